@@ -1,0 +1,132 @@
+package cloud
+
+import (
+	"cmp"
+	"regexp"
+	"strings"
+)
+
+// Unspecified stands for the project, zone or region in the handle of a
+// volume that was migrated from the in-tree provisioner.
+const Unspecified = "UNSPECIFIED"
+
+// MaxNameLength is the longest name of a disk, snapshot, image or instance.
+const MaxNameLength = 63
+
+var (
+	namePattern = regexp.MustCompile(`^[a-z]([-a-z0-9]*[a-z0-9])?$`)
+	// Domain-scoped projects look like example.com:name.
+	projectPattern = regexp.MustCompile(`^[a-z0-9][-a-z0-9.:]*$`)
+)
+
+// ValidName reports whether s is a legal name for a Compute resource.
+func ValidName(s string) bool { return len(s) <= MaxNameLength && namePattern.MatchString(s) }
+
+// ValidProject reports whether s can be a project's ID or number.
+func ValidProject(s string) bool { return len(s) <= 255 && projectPattern.MatchString(s) }
+
+// RegionOf returns the region of a zone such as us-central1-a.
+func RegionOf(zone string) (string, error) {
+	parts := strings.Split(zone, "-")
+	if !ValidName(zone) || (len(parts) != 3 && (len(parts) != 4 || parts[0] != "u")) {
+		return "", Errorf(Invalid, "%.80q is not a zone; a zone looks like us-central1-a", zone)
+	}
+	return strings.Join(parts[:len(parts)-1], "-"), nil
+}
+
+// DiskID names a disk. Its text form is the CSI volume ID.
+// Exactly one of Zone and Region is set.
+type DiskID struct {
+	Project, Zone, Region, Name string
+}
+
+// ParseDiskID reads a volume ID. Every part of the result is safe to put in an API path or filter.
+func ParseDiskID(s string) (DiskID, error) {
+	p := strings.SplitN(s, "/", 7)
+	if len(p) != 6 || p[0] != "projects" || (p[2] != "zones" && p[2] != "regions") || p[4] != "disks" ||
+		(!ValidProject(p[1]) && p[1] != Unspecified) || (!ValidName(p[3]) && p[3] != Unspecified) || !ValidName(p[5]) {
+		return DiskID{}, Errorf(Invalid, "volume ID %.200q is neither projects/P/zones/Z/disks/NAME nor projects/P/regions/R/disks/NAME", s)
+	}
+	if p[2] == "regions" {
+		return DiskID{Project: p[1], Region: p[3], Name: p[5]}, nil
+	}
+	return DiskID{Project: p[1], Zone: p[3], Name: p[5]}, nil
+}
+
+func (id DiskID) String() string {
+	return "projects/" + id.Project + "/" + id.Scope() + "/disks/" + id.Name
+}
+
+// Scope is zones/Z or regions/R.
+func (id DiskID) Scope() string {
+	if id.Regional() {
+		return "regions/" + id.Region
+	}
+	return "zones/" + id.Zone
+}
+
+// Location is the disk's zone, or its region if it is regional.
+func (id DiskID) Location() string { return cmp.Or(id.Zone, id.Region) }
+
+// Regional reports whether the disk is replicated over two zones.
+func (id DiskID) Regional() bool { return id.Region != "" }
+
+// MultiZone reports whether this is one of GKE's handles for same-named disks in several zones.
+func (id DiskID) MultiZone() bool { return id.Zone == "multi-zone" }
+
+// DeviceName is the name under which the disk is attached, and which it reports to the guest.
+func (id DiskID) DeviceName() string {
+	if id.Regional() {
+		return id.Name + "_regional"
+	}
+	return id.Name
+}
+
+// InstanceID names a virtual machine. Its text form is the CSI node ID.
+type InstanceID struct {
+	Project, Zone, Name string
+}
+
+// ParseInstanceID reads a node ID.
+func ParseInstanceID(s string) (InstanceID, error) {
+	p := strings.SplitN(s, "/", 7)
+	if len(p) != 6 || p[0] != "projects" || p[2] != "zones" || p[4] != "instances" ||
+		!ValidProject(p[1]) || !ValidName(p[3]) || !ValidName(p[5]) {
+		return InstanceID{}, Errorf(Invalid, "node ID %.200q is not projects/P/zones/Z/instances/NAME", s)
+	}
+	return InstanceID{Project: p[1], Zone: p[3], Name: p[5]}, nil
+}
+
+func (id InstanceID) String() string {
+	return "projects/" + id.Project + "/zones/" + id.Zone + "/instances/" + id.Name
+}
+
+// SnapshotKind is the resource that holds a snapshot's data.
+type SnapshotKind string
+
+// The values are those of the snapshot-type parameter, and of the collection in a snapshot ID.
+const (
+	Snapshots SnapshotKind = "snapshots"
+	Images    SnapshotKind = "images"
+)
+
+// SnapshotID names a snapshot or an image. Its text form is the CSI snapshot ID.
+type SnapshotID struct {
+	Project string
+	Kind    SnapshotKind
+	Name    string
+}
+
+// ParseSnapshotID reads a snapshot ID.
+func ParseSnapshotID(s string) (SnapshotID, error) {
+	p := strings.SplitN(s, "/", 6)
+	if len(p) != 5 || p[0] != "projects" || p[2] != "global" || (p[3] != string(Snapshots) && p[3] != string(Images)) ||
+		!ValidProject(p[1]) || !ValidName(p[4]) {
+		return SnapshotID{}, Errorf(Invalid, "snapshot ID %.200q is neither projects/P/global/snapshots/NAME nor projects/P/global/images/NAME", s)
+	}
+	return SnapshotID{Project: p[1], Kind: SnapshotKind(p[3]), Name: p[4]}, nil
+}
+
+func (id SnapshotID) String() string {
+	return "projects/" + id.Project + "/global/" + string(id.Kind) + "/" + id.Name
+}
