@@ -1,0 +1,75 @@
+version: "2"
+run:
+  build-tags: [e2e, kernel]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/platter-csi/platter]
+linters:
+  default: standard
+  enable: [bodyclose, copyloopvar, depguard, errorlint, gocognit, intrange, misspell, nolintlint, revive, unconvert, unparam, usestdlibvars]
+  exclusions:
+    presets: [std-error-handling]
+  settings:
+    gocognit:
+      min-complexity: 25
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    # Imports point one way; docs/architecture.md has the order.
+    depguard:
+      rules:
+        compute-library:
+          files: ["!**/pkg/cloud/gce/**", "!$test"]
+          deny:
+            - {pkg: cloud.google.com/go/compute/apiv1, desc: only pkg/cloud/gce uses the Compute library}
+        emulator-stays-out:
+          files: ["**/pkg/**", "**/cmd/**", "!**/pkg/emulator/**", "!**/pkg/sandbox/**", "!**/cmd/platter-sandbox/**", "!$test"]
+          deny:
+            - {pkg: github.com/platter-csi/platter/pkg/emulator, desc: the product does not know that it is emulated}
+            - {pkg: github.com/platter-csi/platter/pkg/sandbox, desc: the product does not know that it is emulated}
+            - {pkg: github.com/platter-csi/platter/test, desc: the product does not import its tests}
+        emulator:
+          files: ["**/pkg/emulator/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/platter-csi/platter/pkg/emulator]
+          deny:
+            - {pkg: github.com/platter-csi/platter, desc: the emulator must not share the driver's mistakes}
+        below-csi:
+          files: ["**/pkg/cloud/**", "**/pkg/host/**", "**/pkg/placement/**", "**/pkg/filesystem/**", "**/pkg/keyed/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/platter-csi/platter/pkg/cloud$
+            - github.com/platter-csi/platter/pkg/filesystem
+            - github.com/platter-csi/platter/pkg/keyed
+            - github.com/platter-csi/platter/pkg/version
+          deny:
+            - {pkg: github.com/platter-csi/platter, desc: imports point down}
+            - {pkg: github.com/container-storage-interface, desc: these packages know no CSI}
+            - {pkg: google.golang.org/grpc, desc: these packages know no gRPC}
+        driver:
+          files: ["**/pkg/driver/**", "**/cmd/platter-controller/**", "**/cmd/platter-node/**", "!$test"]
+          deny:
+            - {pkg: github.com/platter-csi/platter/pkg/claims, desc: imports point down}
+            - {pkg: github.com/platter-csi/platter/pkg/recovery, desc: imports point down}
+            - {pkg: github.com/platter-csi/platter/pkg/plugin, desc: imports point down}
+            - {pkg: sigs.k8s.io/controller-runtime, desc: too heavy for the driver}
+            - {pkg: k8s.io/client-go/kubernetes, desc: the typed clients are too heavy for the driver}
+        node:
+          files: ["**/pkg/driver/*.go", "**/pkg/driver/node/**", "**/cmd/platter-node/**", "!$test"]
+          deny:
+            - {pkg: github.com/platter-csi/platter/pkg/cloud/gce, desc: the node runs on every machine and must stay small}
+            - {pkg: github.com/platter-csi/platter/pkg/driver/controller, desc: the node runs on every machine and must stay small}
+        claims:
+          files: ["**/pkg/claims/**", "!$test"]
+          deny:
+            - {pkg: github.com/platter-csi/platter/pkg/recovery, desc: imports point down}
+            - {pkg: github.com/platter-csi/platter/pkg/plugin, desc: imports point down}
+        recovery:
+          files: ["**/pkg/recovery/**", "!$test"]
+          deny:
+            - {pkg: github.com/platter-csi/platter/pkg/plugin, desc: imports point down}

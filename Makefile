@@ -1,0 +1,35 @@
+# One setting for every build, so that they share Go's cache. The race detector overrides it.
+export CGO_ENABLED ?= 0
+
+.PHONY: test lint build dist manifests image-test e2e cluster kernel-test bench
+
+test: ## Unit, contract, simulation and sanity tests; as root also on real mounts
+	go test $(TESTFLAGS) ./...
+
+lint: ## go vet and golangci-lint
+	go vet -tags e2e,kernel ./...
+	golangci-lint run
+
+build: ## The programs, into bin/
+	go build -o bin/ ./cmd/...
+
+dist: ## Release archives, into dist/
+	hack/dist
+
+manifests: ## Render deploy/manifests from the chart
+	hack/manifests
+
+image-test: ## Build the Dockerfile with buildah and run the result (root)
+	hack/image-test
+
+e2e: ## Tests on a real Kubernetes cluster (root)
+	test/e2e/run
+
+cluster: ## Leave that cluster up (root)
+	test/e2e/run cluster
+
+kernel-test: ## The node service on a real kernel, under QEMU
+	test/kernel/run
+
+bench: ## Benchmarks; INCUMBENT=path adds that driver's binary (root)
+	go run ./test/bench $(if $(INCUMBENT),-incumbent $(INCUMBENT)) $(BENCHFLAGS)
