@@ -1,0 +1,16 @@
+{{- if .Values.driver.enabled }}
+{{- $component := dict "root" $ "name" "node" }}
+{{ include "platter.serviceAccount" $component }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "platter.clusterMetadata" $component | nindent 2 }}
+rules:
+  # A node's labels give its disk types and can override its attach limit.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+---
+{{ include "platter.binding" (merge (dict "kind" "ClusterRole") $component) }}
+{{- end }}

@@ -1,0 +1,120 @@
+# Required. The image built from the Dockerfile, with its tag or digest.
+image: ""
+# Pull policy of every container.
+imagePullPolicy: IfNotPresent
+# Secrets to pull images with, as `[{name: NAME}]`.
+imagePullSecrets: []
+
+# The name that classes give as their provisioner. Change it only to run beside another driver.
+driverName: pd.csi.storage.gke.io
+# The text of a `gce.conf`, to name a project or zone other than the metadata server's.
+cloudConfig: ""
+# From 4 up, the driver also logs the calls that only read.
+logLevel: 0
+
+driver:
+  # Install the CSI driver. Turn it off to run the recovery controller alone, beside another driver.
+  enabled: true
+  # Let the kubelet label a volume with a mount option instead of file by file, on nodes with SELinux.
+  seLinuxMount: true
+  # Publish the region's free disk quota as CSIStorageCapacity, so that the scheduler holds back pods whose disks would exceed it.
+  capacityTracking: false
+
+# StorageClasses to create, by name. Each takes `parameters`, `default`, `reclaimPolicy`, `mountOptions` and `allowedTopologies`, and binds on the first consumer.
+storageClasses: {}
+
+controller:
+  # Each sidecar elects one leader among the replicas.
+  replicas: 2
+  # Disks are named `CLUSTERNAME-dynamic-pvc-UID`, or `pvc-UID` if this is empty.
+  clusterName: kubernetes
+  # Compute Engine labels for every new disk.
+  extraLabels: {}
+  # Annotations of the service account, such as `iam.gke.io/gcp-service-account` for Workload Identity.
+  serviceAccountAnnotations: {}
+  # A Secret that holds a service account key as `cloud-sa.json`. If empty, credentials come from the metadata server.
+  keySecret: ""
+  # Use the node's network, where pods cannot reach the metadata server. GKE's Workload Identity does not apply there.
+  hostNetwork: false
+  # Port of `/metrics` and `/healthz`.
+  httpPort: 9808
+  # More [flags](flags.md) for `platter-controller`.
+  extraArgs: []
+  # More environment variables, as in a container.
+  extraEnv: []
+  # Requests and limits of the driver's container.
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+    limits: {memory: 512Mi}
+  # An existing PriorityClass. If empty, the chart creates one.
+  priorityClassName: ""
+  # More annotations for the pods.
+  podAnnotations: {}
+  # Labels that a node must have, besides being Linux.
+  nodeSelector: {}
+  # Tolerations, besides that of the start-up taint.
+  tolerations:
+    - {key: CriticalAddonsOnly, operator: Exists}
+  # Affinity of the pods. They are spread over zones and nodes in any case.
+  affinity: {}
+
+sidecars:
+  provisioner:
+    # Creates and deletes volumes.
+    image: registry.k8s.io/sig-storage/csi-provisioner:v6.4.1
+    # Port of its metrics and health check.
+    httpPort: 9810
+    # More flags, which override the chart's.
+    extraArgs: []
+  attacher:
+    # Attaches and detaches volumes.
+    image: registry.k8s.io/sig-storage/csi-attacher:v4.8.1
+    # Port of its metrics and health check.
+    httpPort: 9811
+    # More flags, which override the chart's.
+    extraArgs: []
+  resizer:
+    # Grows volumes and applies VolumeAttributesClasses.
+    image: registry.k8s.io/sig-storage/csi-resizer:v2.3.1
+    # Port of its metrics and health check.
+    httpPort: 9812
+    # More flags, which override the chart's.
+    extraArgs: []
+  snapshotter:
+    # Until the snapshot CRDs are installed it only logs that they are missing.
+    enabled: true
+    # Creates and deletes snapshots.
+    image: registry.k8s.io/sig-storage/csi-snapshotter:v8.7.1
+    # Port of its metrics and health check.
+    httpPort: 9813
+    # More flags, which override the chart's.
+    extraArgs: []
+  # More environment variables for every sidecar.
+  extraEnv: []
+  # Requests and limits of each sidecar. Their caches grow with the cluster, so there is no limit.
+  resources:
+    requests: {cpu: 10m, memory: 48Mi}
+
+node:
+  # The kubelet's `--root-dir`.
+  kubeletDir: /var/lib/kubelet
+  # Port of `/metrics` and `/healthz`, on the node's own network.
+  httpPort: 9809
+  # More [flags](flags.md) for `platter-node`.
+  extraArgs: []
+  # More environment variables, as in a container.
+  extraEnv: []
+  # Requests and limits. There is no memory limit, because fsck runs in this container and needs hundreds of MiB for a disk of some TiB.
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+  # An existing PriorityClass. If empty, the chart creates one.
+  priorityClassName: ""
+  # More annotations for the pods.
+  podAnnotations: {}
+  # Labels that a node must have, besides being Linux.
+  nodeSelector: {}
+  # By default every taint is tolerated, since any pod may need a disk.
+  tolerations:
+    - {operator: Exists}
+  # Affinity of the pods, such as to keep them off nodes outside Compute Engine.
+  affinity: {}
