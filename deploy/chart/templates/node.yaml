@@ -26,12 +26,12 @@ spec:
       containers:
         - {{ include "platter.container" $component | indent 10 | trim }}
           args:
-            - --endpoint=unix:{{ $socketDir }}/csi.sock
+            - --endpoint=unix:/csi/csi.sock
             - --driver-name={{ .Values.driverName }}
             - --http-endpoint=:{{ $values.httpPort }}
             - --v={{ .Values.logLevel }}
             - --node-name=$(NODE_NAME)
-            - --registration-dir={{ $kubelet }}/plugins_registry
+            - --kubelet-registration-path={{ $socketDir }}/csi.sock
             {{- range $values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -41,10 +41,11 @@ spec:
           securityContext:
             privileged: true
             runAsUser: 0
-          # The kubelet and the plugin exchange paths, so each folder keeps its own.
+            readOnlyRootFilesystem: true
           volumeMounts:
-            - {name: socket, mountPath: {{ $socketDir }}}
-            - {name: registration, mountPath: {{ $kubelet }}/plugins_registry}
+            - {name: socket, mountPath: /csi}
+            - {name: registration, mountPath: /registration}
+            # The kubelet names its own paths in calls, so these two keep theirs.
             - {name: staging, mountPath: {{ $kubelet }}/plugins/kubernetes.io/csi, mountPropagation: Bidirectional}
             - {name: pods, mountPath: {{ $kubelet }}/pods, mountPropagation: Bidirectional}
             - {name: dev, mountPath: /dev}
