@@ -1,0 +1,148 @@
+package claims
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/platter-csi/platter/pkg/cloud"
+)
+
+// Cloud is what is known of the disks. It must be read after the volumes, or
+// the disk of a volume made in between would seem to be gone.
+type Cloud struct {
+	// Project is where the driver makes disks, and what an in-tree volume means.
+	Project string
+	// Listings has an entry for each project that could be read.
+	Listings []Listing
+}
+
+// Listing holds a project's disks, but for those in the Unreachable scopes (zones/Z or regions/R).
+type Listing struct {
+	Project     string
+	Disks       []cloud.Disk
+	Unreachable []string
+}
+
+// Presence says whether a disk exists.
+type Presence int
+
+// A disk is Gone only if the place where it would be was listed without it.
+const (
+	Unchecked Presence = iota
+	Present
+	Gone
+)
+
+type projectDisk struct{ project, name string }
+
+type diskIndex struct {
+	listings map[string]*Listing
+	// byName goes by the listing's project: one asked for by number has disks that give its ID.
+	byName   map[projectDisk][]*cloud.Disk
+	byVolume map[string][]*cloud.Disk
+	all      []*cloud.Disk
+}
+
+func indexDisks(c Cloud) diskIndex {
+	x := diskIndex{
+		listings: index(c.Listings, func(l *Listing) string { return l.Project }),
+		byName:   map[projectDisk][]*cloud.Disk{},
+		byVolume: map[string][]*cloud.Disk{},
+	}
+	seen := map[cloud.DiskID]bool{}
+	for _, listing := range c.Listings {
+		for i := range listing.Disks {
+			disk := &listing.Disks[i]
+			key := projectDisk{listing.Project, disk.ID.Name}
+			x.byName[key] = append(x.byName[key], disk)
+			if !seen[disk.ID] {
+				seen[disk.ID] = true
+				x.all = append(x.all, disk)
+				x.byVolume[volumeNameOf(disk)] = append(x.byVolume[volumeNameOf(disk)], disk)
+			}
+		}
+	}
+	return x
+}
+
+// volumeNameOf returns the volume that a disk was made for. Where the GCE PD
+// CSI driver wrote no such tag, it still gave the disk the volume's name.
+func volumeNameOf(disk *cloud.Disk) string { return cmp.Or(disk.Tags.VolumeName, disk.ID.Name) }
+
+// Disk looks up a volume's disk. An ID that fits several disks is Unchecked.
+func (s *State) Disk(id cloud.DiskID) (*cloud.Disk, Presence) {
+	switch disks, complete := s.disksMatching(id); {
+	case len(disks) == 1:
+		return disks[0], Present
+	case len(disks) == 0 && complete:
+		return nil, Gone
+	}
+	return nil, Unchecked
+}
+
+// disksMatching returns the disks that an ID can mean, and whether every place for one was listed.
+func (s *State) disksMatching(id cloud.DiskID) (disks []*cloud.Disk, complete bool) {
+	if id.Project == cloud.Unspecified {
+		id.Project = s.Cloud.Project
+	}
+	listing := s.disks.listings[id.Project]
+	if listing == nil {
+		return nil, false
+	}
+	anywhere := id.Location() == cloud.Unspecified || id.MultiZone()
+	for _, disk := range s.disks.byName[projectDisk{id.Project, id.Name}] {
+		if anywhere || disk.ID.Scope() == id.Scope() {
+			disks = append(disks, disk)
+		}
+	}
+	if anywhere {
+		return disks, len(listing.Unreachable) == 0
+	}
+	return disks, !slices.Contains(listing.Unreachable, id.Scope())
+}
+
+// DisksMadeFor returns the disks whose tags name the volume and no other
+// cluster, and whether the whole of the driver's project was listed.
+func (s *State) DisksMadeFor(volume string) (disks []*cloud.Disk, complete bool) {
+	clusterID := s.ClusterID()
+	for _, disk := range s.disks.byVolume[volume] {
+		if !disk.Tags.OtherCluster(clusterID) {
+			disks = append(disks, disk)
+		}
+	}
+	home := s.disks.listings[s.Cloud.Project]
+	return disks, home != nil && len(home.Unreachable) == 0
+}
+
+// HomeProject tells the driver's project from the nodes, or else from the
+// volumes. It is "" if they name none, and an error if they disagree.
+func HomeProject(nodes []corev1.Node, volumes []corev1.PersistentVolume) (string, error) {
+	var projects []string
+	for i := range nodes {
+		if id, ok := NodeInstance(&nodes[i]); ok {
+			projects = append(projects, id.Project)
+		}
+	}
+	if projects = sortedSet(projects); len(projects) == 0 {
+		projects = VolumeProjects(volumes)
+	}
+	if len(projects) > 1 {
+		return "", fmt.Errorf("the cluster uses several projects (%s)", strings.Join(projects, ", "))
+	}
+	return cmp.Or(projects...), nil
+}
+
+// VolumeProjects lists the projects that the volumes name.
+func VolumeProjects(volumes []corev1.PersistentVolume) []string {
+	var projects []string
+	for i := range volumes {
+		if id, ok := DiskID(&volumes[i]); ok && id.Project != cloud.Unspecified {
+			projects = append(projects, id.Project)
+		}
+	}
+	return sortedSet(projects)
+}
