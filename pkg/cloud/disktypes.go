@@ -24,6 +24,8 @@ type DiskType struct {
 	// FilledBeforeSharing types may be made empty for read-only use: they are written once, then switched.
 	FilledBeforeSharing bool
 	StoragePools        bool
+	// QuotaMetric is the regional quota that counts the type's GiB, if the API shows one.
+	QuotaMetric string
 }
 
 // Rate describes a provisioned rate. Its floor is PerGiB times the size, kept between Min and FloorCap.
@@ -35,6 +37,7 @@ type Rate struct {
 
 const (
 	tib              = 1024
+	ssdQuota         = "SSD_TOTAL_GB"
 	highAvailability = "hyperdisk-balanced-high-availability"
 )
 
@@ -45,13 +48,13 @@ var (
 )
 
 var diskTypes = []DiskType{
-	{Name: "pd-standard", MinGiB: 1, MaxGiB: 64 * tib, RegionalMinGiB: 200},
-	{Name: "pd-balanced", MinGiB: 1, MaxGiB: 64 * tib, RegionalMinGiB: 10},
-	{Name: "pd-ssd", MinGiB: 1, MaxGiB: 64 * tib, RegionalMinGiB: 10},
+	{Name: "pd-standard", MinGiB: 1, MaxGiB: 64 * tib, RegionalMinGiB: 200, QuotaMetric: "DISKS_TOTAL_GB"},
+	{Name: "pd-balanced", MinGiB: 1, MaxGiB: 64 * tib, RegionalMinGiB: 10, QuotaMetric: ssdQuota},
+	{Name: "pd-ssd", MinGiB: 1, MaxGiB: 64 * tib, RegionalMinGiB: 10, QuotaMetric: ssdQuota},
 	// No source confirms pd-extreme's minimum, so the cloud decides.
-	{Name: "pd-extreme", MinGiB: 1, MaxGiB: 64 * tib, IOPS: Rate{Settable: true, Min: 2500}},
+	{Name: "pd-extreme", MinGiB: 1, MaxGiB: 64 * tib, IOPS: Rate{Settable: true, Min: 2500}, QuotaMetric: ssdQuota},
 	{
-		Name: "hyperdisk-balanced", MinGiB: 4, MaxGiB: 64 * tib, ClonesTo: highAvailability,
+		Name: "hyperdisk-balanced", MinGiB: 4, MaxGiB: 64 * tib, ClonesTo: highAvailability, QuotaMetric: "HDB_TOTAL_GB",
 		IOPS: balancedIOPS, Throughput: balancedThroughput, AccessModes: everyAccessMode, StoragePools: true,
 	},
 	{

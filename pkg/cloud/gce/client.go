@@ -1,0 +1,138 @@
+// Package gce carries out disk work on the Compute Engine API.
+//
+// Every method is idempotent, and right after a timeout, a lost reply, a
+// restart or a change of leader: what it knows, it reads from the cloud. A
+// final error (any cloud.Kind but Transient) means that nothing is left
+// running. Callers keep their own calls on one volume from overlapping.
+package gce
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	compute "cloud.google.com/go/compute/apiv1"
+	"cloud.google.com/go/compute/apiv1/computepb"
+	"google.golang.org/api/option"
+
+	"github.com/platter-csi/platter/pkg/cloud"
+	"github.com/platter-csi/platter/pkg/keyed"
+)
+
+const (
+	// urgentSpacing separates shared reads that a caller is waiting on. They
+	// overlap, since queueing behind one list would add a whole round trip.
+	urgentSpacing = 40 * time.Millisecond
+	// relaxedSpacing is for checks that run beside an operation, and so have time.
+	relaxedSpacing = 250 * time.Millisecond
+	// pollSpacing keeps to a few lists a second in each zone; filtered lists have a budget of their own.
+	pollSpacing = 200 * time.Millisecond
+	// writesPerInstance, for attaches and again for detaches, stays under the
+	// 32 operations that an instance queues. Neither kind can starve the other.
+	writesPerInstance = 12
+)
+
+// Client works on the disks of one home project and region, and on any others that an ID names.
+type Client struct {
+	project, zone, region string
+
+	api      api
+	metrics  metrics
+	lifetime context.Context // bounds reads that several callers share
+	stop     context.CancelFunc
+
+	disksByName   *batcher[string, projectList[cloud.Disk]]
+	insertsByName *batcher[string, projectList[*computepb.Operation]]
+	pendingNow    *batcher[scope, []*computepb.Operation]
+	pendingBeside *batcher[scope, []*computepb.Operation]
+	polls         *batcher[scope, []*computepb.Operation]
+	watchers      watchers
+
+	attaching, detaching *keyed.Limiter[cloud.InstanceID]
+	// unsureAttaches holds each AttachRequest whose last try ended without a result. It only saves a duplicate write.
+	unsureAttaches sync.Map
+}
+
+// New returns a Client. It makes no Compute call.
+func New(ctx context.Context, config Config) (*Client, error) {
+	c := &Client{
+		project:   config.Project,
+		zone:      config.Zone,
+		metrics:   newMetrics(config.Metrics),
+		attaching: keyed.NewLimiter[cloud.InstanceID](writesPerInstance),
+		detaching: keyed.NewLimiter[cloud.InstanceID](writesPerInstance),
+	}
+	if c.project != "" && !cloud.ValidProject(c.project) {
+		return nil, cloud.Errorf(cloud.Invalid, "%.80q is not a project ID", c.project)
+	}
+	if c.zone != "" {
+		var err error
+		if c.region, err = cloud.RegionOf(c.zone); err != nil {
+			return nil, err
+		}
+	}
+	c.lifetime, c.stop = context.WithCancel(context.WithoutCancel(ctx))
+	if err := c.api.connect(c.lifetime, config); err != nil {
+		c.stop()
+		return nil, err
+	}
+	c.disksByName = newBatcher(c.lifetime, urgentSpacing, c.listDisksNamed)
+	c.insertsByName = newBatcher(c.lifetime, relaxedSpacing, c.listOperationsOn)
+	c.pendingNow = newBatcher(c.lifetime, urgentSpacing, c.listPending)
+	c.pendingBeside = newBatcher(c.lifetime, relaxedSpacing, c.listPending)
+	c.polls = newBatcher(c.lifetime, pollSpacing, c.listOperationsNamed)
+	c.polls.paced = true
+	return c, nil
+}
+
+// Project is the home project.
+func (c *Client) Project() string { return c.project }
+
+// Region is the home region.
+func (c *Client) Region() string { return c.region }
+
+// Close abandons every request in flight.
+func (c *Client) Close() {
+	c.stop()
+	c.api.http.CloseIdleConnections()
+}
+
+// api holds the library's clients, which share one HTTP client.
+type api struct {
+	connection
+	disks            *compute.DisksClient
+	regionDisks      *compute.RegionDisksClient
+	instances        *compute.InstancesClient
+	snapshots        *compute.SnapshotsClient
+	images           *compute.ImagesClient
+	zoneOperations   *compute.ZoneOperationsClient
+	regionOperations *compute.RegionOperationsClient
+	globalOperations *compute.GlobalOperationsClient
+	zones            *compute.ZonesClient
+	regions          *compute.RegionsClient
+}
+
+func (a *api) connect(ctx context.Context, config Config) (err error) {
+	if a.connection, err = newConnection(ctx, config); err != nil {
+		return err
+	}
+	options := []option.ClientOption{option.WithHTTPClient(a.http), option.WithEndpoint(a.endpoint)}
+	return errors.Join(
+		open(ctx, &a.disks, compute.NewDisksRESTClient, options),
+		open(ctx, &a.regionDisks, compute.NewRegionDisksRESTClient, options),
+		open(ctx, &a.instances, compute.NewInstancesRESTClient, options),
+		open(ctx, &a.snapshots, compute.NewSnapshotsRESTClient, options),
+		open(ctx, &a.images, compute.NewImagesRESTClient, options),
+		open(ctx, &a.zoneOperations, compute.NewZoneOperationsRESTClient, options),
+		open(ctx, &a.regionOperations, compute.NewRegionOperationsRESTClient, options),
+		open(ctx, &a.globalOperations, compute.NewGlobalOperationsRESTClient, options),
+		open(ctx, &a.zones, compute.NewZonesRESTClient, options),
+		open(ctx, &a.regions, compute.NewRegionsRESTClient, options),
+	)
+}
+
+func open[C any](ctx context.Context, client *C, construct func(context.Context, ...option.ClientOption) (C, error), options []option.ClientOption) (err error) {
+	*client, err = construct(ctx, options...)
+	return err
+}

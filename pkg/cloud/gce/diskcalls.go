@@ -1,0 +1,150 @@
+package gce
+
+import (
+	"context"
+	"strings"
+
+	"cloud.google.com/go/compute/apiv1/computepb"
+
+	"github.com/platter-csi/platter/pkg/cloud"
+)
+
+// The API has each disk call twice, for zones and for regions. This file is the only place that chooses.
+
+func diskMethod(regional bool, verb string) string {
+	if regional {
+		return "regionDisks." + verb
+	}
+	return "disks." + verb
+}
+
+func (c *Client) getDisk(ctx context.Context, id cloud.DiskID) (cloud.Disk, error) {
+	d, err := read(ctx, c, diskMethod(id.Regional(), "get"), func(ctx context.Context) (*computepb.Disk, error) {
+		if id.Regional() {
+			return c.api.regionDisks.Get(ctx, &computepb.GetRegionDiskRequest{Project: id.Project, Region: id.Region, Disk: id.Name}, noRetry)
+		}
+		return c.api.disks.Get(ctx, &computepb.GetDiskRequest{Project: id.Project, Zone: id.Zone, Disk: id.Name}, noRetry)
+	})
+	if err != nil {
+		return cloud.Disk{}, err
+	}
+	return diskOf(d), nil
+}
+
+func diskWrite(id cloud.DiskID, verb string, send func(context.Context, *string) (*computepb.Operation, error)) write {
+	return write{method: diskMethod(id.Regional(), verb), subject: id.Name, send: send}
+}
+
+func (c *Client) insertDisk(id cloud.DiskID, spec cloud.DiskSpec) write {
+	d := diskResource(id, spec)
+	return diskWrite(id, "insert", func(ctx context.Context, requestID *string) (*computepb.Operation, error) {
+		switch {
+		case spec.MultiWriter:
+			return c.insertMultiWriter(ctx, id, d, *requestID)
+		case id.Regional():
+			return started(c.api.regionDisks.Insert(ctx, &computepb.InsertRegionDiskRequest{Project: id.Project, Region: id.Region, DiskResource: d, RequestId: requestID}))
+		}
+		return started(c.api.disks.Insert(ctx, &computepb.InsertDiskRequest{Project: id.Project, Zone: id.Zone, DiskResource: d, RequestId: requestID}))
+	})
+}
+
+func (c *Client) deleteDisk(id cloud.DiskID) write {
+	return diskWrite(id, "delete", func(ctx context.Context, requestID *string) (*computepb.Operation, error) {
+		if id.Regional() {
+			return started(c.api.regionDisks.Delete(ctx, &computepb.DeleteRegionDiskRequest{Project: id.Project, Region: id.Region, Disk: id.Name, RequestId: requestID}))
+		}
+		return started(c.api.disks.Delete(ctx, &computepb.DeleteDiskRequest{Project: id.Project, Zone: id.Zone, Disk: id.Name, RequestId: requestID}))
+	})
+}
+
+func (c *Client) resizeDisk(id cloud.DiskID, sizeGiB int64) write {
+	return diskWrite(id, "resize", func(ctx context.Context, requestID *string) (*computepb.Operation, error) {
+		if id.Regional() {
+			return started(c.api.regionDisks.Resize(ctx, &computepb.ResizeRegionDiskRequest{
+				Project: id.Project, Region: id.Region, Disk: id.Name, RequestId: requestID,
+				RegionDisksResizeRequestResource: &computepb.RegionDisksResizeRequest{SizeGb: &sizeGiB},
+			}))
+		}
+		return started(c.api.disks.Resize(ctx, &computepb.ResizeDiskRequest{
+			Project: id.Project, Zone: id.Zone, Disk: id.Name, RequestId: requestID,
+			DisksResizeRequestResource: &computepb.DisksResizeRequest{SizeGb: &sizeGiB},
+		}))
+	})
+}
+
+// updateDisk changes the fields that are set in d.
+func (c *Client) updateDisk(id cloud.DiskID, d *computepb.Disk) write {
+	var fields []string
+	for _, field := range []struct {
+		name string
+		set  bool
+	}{
+		{"sizeGb", d.SizeGb != nil}, {"accessMode", d.AccessMode != nil},
+		{"provisionedIops", d.ProvisionedIops != nil}, {"provisionedThroughput", d.ProvisionedThroughput != nil},
+	} {
+		if field.set {
+			fields = append(fields, field.name)
+		}
+	}
+	paths := new(strings.Join(fields, ","))
+	d.Name = &id.Name
+	return diskWrite(id, "update", func(ctx context.Context, requestID *string) (*computepb.Operation, error) {
+		if id.Regional() {
+			return started(c.api.regionDisks.Update(ctx, &computepb.UpdateRegionDiskRequest{
+				Project: id.Project, Region: id.Region, Disk: id.Name, DiskResource: d, Paths: paths, RequestId: requestID,
+			}))
+		}
+		return started(c.api.disks.Update(ctx, &computepb.UpdateDiskRequest{
+			Project: id.Project, Zone: id.Zone, Disk: id.Name, DiskResource: d, Paths: paths, RequestId: requestID,
+		}))
+	})
+}
+
+func (c *Client) setDiskLabels(id cloud.DiskID, labels cloud.Labels, fingerprint string) write {
+	return diskWrite(id, "setLabels", func(ctx context.Context, requestID *string) (*computepb.Operation, error) {
+		if id.Regional() {
+			return started(c.api.regionDisks.SetLabels(ctx, &computepb.SetLabelsRegionDiskRequest{
+				Project: id.Project, Region: id.Region, Resource: id.Name, RequestId: requestID,
+				RegionSetLabelsRequestResource: &computepb.RegionSetLabelsRequest{Labels: labels, LabelFingerprint: &fingerprint},
+			}))
+		}
+		return started(c.api.disks.SetLabels(ctx, &computepb.SetLabelsDiskRequest{
+			Project: id.Project, Zone: id.Zone, Resource: id.Name, RequestId: requestID,
+			ZoneSetLabelsRequestResource: &computepb.ZoneSetLabelsRequest{Labels: labels, LabelFingerprint: &fingerprint},
+		}))
+	})
+}
+
+// diskLister lists a zone or a region, with the few fields that a long list needs.
+func (c *Client) diskLister(where scope) lister[cloud.Disk] {
+	fetch := func(ctx context.Context, size int, token string) (page[cloud.Disk], error) {
+		var p page[*computepb.Disk]
+		var err error
+		if where.region != "" {
+			p, err = pageOf(c.api.regionDisks.List(ctx, &computepb.ListRegionDisksRequest{Project: where.project, Region: where.region}).InternalFetch(size, token))
+		} else {
+			p, err = pageOf(c.api.disks.List(ctx, &computepb.ListDisksRequest{Project: where.project, Zone: where.zone}).InternalFetch(size, token))
+		}
+		return pageOf(disksOf(p.items), p.next, err)
+	}
+	return lister[cloud.Disk]{diskMethod(where.region != "", "list"), "items(selfLink,sizeGb,status,users,replicaZones)", fetch}
+}
+
+// listProjectDisks covers every zone and region in one call a page.
+func (c *Client) listProjectDisks(ctx context.Context, project string, filter *string) (projectList[cloud.Disk], error) {
+	fetch := func(ctx context.Context, size int, token string) (page[cloud.Disk], error) {
+		it := c.api.disks.AggregatedList(ctx, &computepb.AggregatedListDisksRequest{Project: project, Filter: filter})
+		scopes, next, err := it.InternalFetch(size, token)
+		reply, _ := it.Response.(*computepb.DiskAggregatedList)
+		p := page[cloud.Disk]{next: next, unreachable: scopeNames(reply.GetUnreachables())}
+		for _, s := range scopes {
+			p.items = append(p.items, disksOf(s.Value.GetDisks())...)
+		}
+		return p, err
+	}
+	return lister[cloud.Disk]{"disks.aggregatedList", "unreachables,items/*/disks", fetch}.all(ctx, c)
+}
+
+func (c *Client) listDisksNamed(ctx context.Context, project string, endings []string) (projectList[cloud.Disk], error) {
+	return c.listProjectDisks(ctx, project, endsWith("name", endings))
+}

@@ -1,0 +1,127 @@
+package gce
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"strings"
+
+	"cloud.google.com/go/compute/apiv1/computepb"
+	"google.golang.org/api/googleapi"
+
+	"github.com/platter-csi/platter/pkg/cloud"
+)
+
+// cause is a condition that this package handles in its own way.
+type cause int
+
+const (
+	// unanswered requests may or may not have reached the service.
+	unanswered cause = iota + 1
+	rateLimited
+	notReady
+	unsupported
+)
+
+// apiError is a failure that the service reported, or its silence.
+type apiError struct {
+	kind    cloud.Kind
+	cause   cause
+	message string
+}
+
+func (e *apiError) Error() string { return e.message }
+func (e *apiError) Unwrap() error { return &cloud.Error{Kind: e.kind, Message: e.message} }
+
+func causeOf(err error) cause {
+	if e, ok := errors.AsType[*apiError](err); ok {
+		return e.cause
+	}
+	return 0
+}
+
+// byReason is keyed in lower case without underscores, because one condition
+// comes as resourceNotReady from a call and as RESOURCE_NOT_READY from an operation.
+var byReason = map[string]apiError{
+	"notfound":                             {kind: cloud.NotFound},
+	"resourcenotfound":                     {kind: cloud.NotFound},
+	"alreadyexists":                        {kind: cloud.Mismatch},
+	"resourcealreadyexists":                {kind: cloud.Mismatch},
+	"resourceinusebyanotherresource":       {kind: cloud.InUse},
+	"resourcenotready":                     {kind: cloud.Transient, cause: notReady},
+	"quotaexceeded":                        {kind: cloud.Exhausted},
+	"regionquotaexceeded":                  {kind: cloud.Exhausted},
+	"limitexceeded":                        {kind: cloud.Exhausted},
+	"zoneresourcepoolexhausted":            {kind: cloud.Exhausted},
+	"zoneresourcepoolexhaustedwithdetails": {kind: cloud.Exhausted},
+	"ratelimitexceeded":                    {kind: cloud.Transient, cause: rateLimited},
+	"userratelimitexceeded":                {kind: cloud.Transient, cause: rateLimited},
+	"resourceoperationrateexceeded":        {kind: cloud.Transient},
+	"conditionnotmet":                      {kind: cloud.Transient},
+	"operationcanceledbyuser":              {kind: cloud.Transient},
+	"unsupportedoperation":                 {kind: cloud.Invalid, cause: unsupported},
+	"badrequest":                           {kind: cloud.Invalid, cause: unsupported},
+	"invalidusage":                         {kind: cloud.Invalid},
+}
+
+// byStatus serves unknown reasons. It has no 404: without the service's own
+// reason that may be a proxy's answer, and must not be read as "gone".
+var byStatus = map[int]apiError{
+	http.StatusBadRequest:      {kind: cloud.Invalid},
+	http.StatusUnauthorized:    {kind: cloud.Denied},
+	http.StatusForbidden:       {kind: cloud.Denied},
+	http.StatusTooManyRequests: {kind: cloud.Transient, cause: rateLimited},
+}
+
+func classify(status int, reason, message string) *apiError {
+	e, ok := byReason[strings.ToLower(strings.ReplaceAll(reason, "_", ""))]
+	if !ok {
+		e, ok = byStatus[status]
+	}
+	if !ok {
+		e = apiError{kind: cloud.Transient, cause: unanswered}
+	}
+	e.message = message
+	return &e
+}
+
+// callError replaces the library's error, whose gRPC status would turn a rate limit into PermissionDenied.
+func callError(method string, err error) error {
+	answer, ok := errors.AsType[*googleapi.Error](err)
+	if !ok {
+		return classify(0, "", method+": "+err.Error())
+	}
+	var reason string
+	if len(answer.Errors) > 0 {
+		reason = answer.Errors[0].Reason
+	}
+	return classify(answer.Code, reason, method+": "+cmp.Or(answer.Message, http.StatusText(answer.Code)))
+}
+
+// operationError is nil unless the operation has failed.
+func operationError(op *computepb.Operation) error {
+	status := int(op.GetHttpErrorStatusCode())
+	for _, e := range op.GetError().GetErrors() {
+		return classify(status, e.GetCode(), op.GetOperationType()+" failed with "+e.GetCode()+": "+e.GetMessage())
+	}
+	if status >= http.StatusBadRequest {
+		return classify(status, "", op.GetOperationType()+" failed: "+op.GetHttpErrorMessage())
+	}
+	return nil
+}
+
+// stillOpen turns a failure to find out into one that callers retry. A final
+// error would make a sidecar forget work that may be running.
+func stillOpen(err error) error {
+	if err == nil || !final(err) {
+		return err
+	}
+	return cloud.Errorf(cloud.Transient, "the outcome is not known yet: %v", err)
+}
+
+func final(err error) bool {
+	return cloud.KindOf(err) != cloud.Transient && !errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded)
+}
+
+func notFound(err error) bool { return cloud.KindOf(err) == cloud.NotFound }

@@ -1,0 +1,111 @@
+package gce
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/platter-csi/platter/pkg/cloud"
+)
+
+const maxPageSize = 500
+
+// page is one reply to a list call.
+type page[T any] struct {
+	items       []T
+	next        string
+	unreachable []string
+}
+
+// pageFunc fetches one page. It uses an iterator's InternalFetch: Next passes
+// over empty pages, and with them the zones that they report unreachable.
+type pageFunc[T any] func(ctx context.Context, size int, token string) (page[T], error)
+
+// lister is one list call with its arguments.
+type lister[T any] struct {
+	method string
+	// fields masks the reply; the paging fields are added to it.
+	fields string
+	fetch  pageFunc[T]
+}
+
+func pageOf[T any](items []T, next string, err error) (page[T], error) {
+	return page[T]{items: items, next: next}, err
+}
+
+// try fetches a page once. It returns when ctx ends, which the library's lists do not.
+func (l lister[T]) try(ctx context.Context, c *Client, size int, token string) (page[T], error) {
+	return attempt(ctx, c, l.method, attemptTimeout, func(ctx context.Context) (page[T], error) {
+		var result page[T]
+		failed := make(chan error, 1)
+		go func() {
+			var err error
+			result, err = l.fetch(withFields(ctx, "nextPageToken,"+l.fields), size, token)
+			failed <- err
+		}()
+		select {
+		case err := <-failed:
+			return result, err
+		case <-ctx.Done():
+			return page[T]{}, ctx.Err()
+		}
+	})
+}
+
+func (l lister[T]) page(ctx context.Context, c *Client, size int, token string) (page[T], error) {
+	return retry(ctx, func() (page[T], error) { return l.try(ctx, c, size, token) })
+}
+
+func (l lister[T]) all(ctx context.Context, c *Client) (projectList[T], error) {
+	var list projectList[T]
+	for token := ""; ; {
+		p, err := l.page(ctx, c, maxPageSize, token)
+		if err != nil {
+			return projectList[T]{}, err
+		}
+		list.items = append(list.items, p.items...)
+		list.unreachable = append(list.unreachable, p.unreachable...)
+		if token = p.next; token == "" {
+			slices.Sort(list.unreachable)
+			list.unreachable = slices.Compact(list.unreachable)
+			return list, nil
+		}
+	}
+}
+
+// projectList is a whole list. An aggregated one succeeds even when it could not reach some zones.
+type projectList[T any] struct {
+	items []T
+	// unreachable holds zones/Z and regions/R.
+	unreachable []string
+}
+
+// complete fails if the list may lack something in the zones or their regions.
+// With no zones, that is anywhere in the home region.
+func (l projectList[T]) complete(zones []string, home string) error {
+	for _, missing := range l.unreachable {
+		kind, name, _ := strings.Cut(missing, "/")
+		matters := len(zones) == 0 && (home == "" || name == home || strings.HasPrefix(name, home+"-"))
+		for _, zone := range zones {
+			matters = matters || name == zone || (kind == "regions" && strings.HasPrefix(zone, name+"-"))
+		}
+		if matters {
+			return cloud.Errorf(cloud.Transient, "%s is unreachable, and the disk may be there", missing)
+		}
+	}
+	return nil
+}
+
+// scopeNames reduces what the service reports as unreachable, which may be links, to zones/Z and regions/R.
+func scopeNames(unreachable []string) []string {
+	names := make([]string, len(unreachable))
+	for i, text := range unreachable {
+		name := lastPart(text)
+		if _, err := cloud.RegionOf(name); err == nil && !strings.Contains(text, "regions/") {
+			names[i] = "zones/" + name
+		} else {
+			names[i] = "regions/" + name
+		}
+	}
+	return names
+}
