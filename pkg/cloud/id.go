@@ -43,7 +43,8 @@ type DiskID struct {
 // ParseDiskID reads a volume ID. Every part of the result is safe to put in an API path or filter.
 func ParseDiskID(s string) (DiskID, error) {
 	p := strings.SplitN(s, "/", 7)
-	if len(p) != 6 || p[0] != "projects" || (p[2] != "zones" && p[2] != "regions") || p[4] != "disks" ||
+	// The GCE PD CSI driver ignores the words "projects" and "disks", so hand-written volumes that misspell them are in use.
+	if len(p) != 6 || (p[2] != "zones" && p[2] != "regions") ||
 		(!ValidProject(p[1]) && p[1] != Unspecified) || (!ValidName(p[3]) && p[3] != Unspecified) || !ValidName(p[5]) {
 		return DiskID{}, Errorf(Invalid, "volume ID %.200q is neither projects/P/zones/Z/disks/NAME nor projects/P/regions/R/disks/NAME", s)
 	}
