@@ -23,6 +23,14 @@ driver:
 # StorageClasses to create, by name. Each takes `parameters`, `default`, `reclaimPolicy`, `mountOptions` and `allowedTopologies`, and binds on the first consumer.
 storageClasses: {}
 
+monitoring:
+  # Create a PodMonitor. Needs the Prometheus operator.
+  podMonitor: false
+  # Create a PrometheusRule with the [alerts](monitoring.md#alerts). Needs the Prometheus operator.
+  prometheusRule: false
+  # Labels by which your Prometheus selects those two.
+  labels: {}
+
 controller:
   # Each sidecar elects one leader among the replicas.
   replicas: 2

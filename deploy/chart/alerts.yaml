@@ -1,0 +1,81 @@
+# A Prometheus rule file. The chart wraps it in a PrometheusRule, keeping the
+# groups whose names are enabled blocks of its values.
+# Each rate's window is shorter than its "for", so one passing error alerts nobody.
+groups:
+  - name: platter-driver
+    rules:
+      - alert: PlatterControllerDown
+        expr: absent(up{container="platter-controller"} == 1)
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: No controller answers, so no disk is created, attached or detached.
+          description: Mounted volumes keep working. Read the controller pods' events and logs.
+      - alert: PlatterNodePluginDown
+        expr: up{container="platter-node"} == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A node plugin does not answer, so pods with disks cannot start or stop on its node.
+          description: Check the node, then the pod's events and logs.
+      - alert: PlatterCloudAccessDenied
+        expr: sum by (namespace, method) (rate(platter_compute_request_seconds_count{outcome="denied"}[5m])) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: The Compute API refuses the controller's credentials or permissions.
+          description: The log names the permission. Compare the account's role with docs/install.md.
+      - alert: PlatterCloudRateLimited
+        expr: |
+          sum by (namespace) (rate(platter_compute_request_seconds_count{outcome="rate_limited"}[5m]))
+            / sum by (namespace) (rate(platter_compute_request_seconds_count[5m])) > 0.2
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Over a fifth of Compute API requests meet a rate limit, which slows every volume.
+          description: Find what else spends the project's API quota, or raise it.
+      - alert: PlatterResourcesExhausted
+        expr: sum by (namespace, method_name) (rate(csi_plugin_operations_seconds_count{grpc_status_code="ResourceExhausted"}[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Calls keep failing for lack of disk quota, of stock in a zone or of attachment slots.
+          description: The events of the waiting claim or pod say which. Raise the quota, or allow other zones or machines.
+      - alert: PlatterCallsFailing
+        expr: |
+          sum by (namespace, method_name, grpc_status_code) (
+            rate(csi_plugin_operations_seconds_count{grpc_status_code!~"OK|Aborted|ResourceExhausted", method_name!~".*Get.*"}[10m])
+          ) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A CSI call keeps failing, so some claim, pod or snapshot is stuck.
+          description: The log's errors name the volume and the cause. Run kubectl platter doctor -A.
+      - alert: PlatterFilesystemRefused
+        expr: sum by (namespace, pod, error_type) (rate(node_mount_errors{error_type=~"HasFilesystemErrors|FilesystemMismatch|UnformattedReadOnly"}[5m])) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: A disk is damaged or does not hold the expected filesystem, and is not being mounted.
+          description: Retries will not help. Take a snapshot, then follow the message in the waiting pod's events.
+      - alert: PlatterVolumeUnhealthy
+        expr: platter_node_volume_unhealthy > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A mounted volume has lost its device or gone read-only.
+          description: The labels name the volume and the reason. Stop its pod so that the filesystem is checked at the next mount.
+      - alert: PlatterDiskUnhealthy
+        expr: max by (namespace, volume_id, reason) (platter_controller_volume_unhealthy) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: A volume's disk is gone, failed, unavailable or no longer attached where Kubernetes expects it.
+          description: The labels name the volume and the reason. Run kubectl platter doctor -A.
+      - alert: PlatterToolMissing
+        expr: count by (namespace, tool) (platter_node_missing_tool > 0)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The node image lacks a filesystem tool, so some volumes cannot be formatted, checked or grown.
+          description: Rebuild the image with the packages that the Dockerfile installs.

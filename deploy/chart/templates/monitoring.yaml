@@ -1,0 +1,32 @@
+{{- $component := dict "root" $ "name" "monitoring" }}
+{{- if .Values.monitoring.podMonitor }}
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  {{- include "platter.metadata" $component | nindent 2 }}
+    {{- with .Values.monitoring.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: platter
+      app.kubernetes.io/instance: {{ quote .Release.Name }}
+  podMetricsEndpoints:
+    - port: metrics
+{{- end }}
+{{- if .Values.monitoring.prometheusRule }}
+{{- $groups := list }}
+{{- range (.Files.Get "alerts.yaml" | fromYaml).groups }}
+{{- if (index $.Values (trimPrefix "platter-" .name)).enabled }}
+{{- $groups = append $groups . }}
+{{- end }}
+{{- end }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  {{- include "platter.metadata" $component | nindent 2 }}
+    {{- with .Values.monitoring.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+spec:
+  groups:
+    {{- toYaml $groups | nindent 4 }}
+{{- end }}
