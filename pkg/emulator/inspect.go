@@ -1,0 +1,77 @@
+package emulator
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+)
+
+// Disk returns a disk as the API would show it.
+func (e *Emulator) Disk(path string) (found Disk, ok bool) {
+	ok = with(e, e.diskAt, path, func(d *disk) *Error { found = d.Disk; return nil }) == nil
+	return found, ok
+}
+
+// Instance returns an instance as the API would show it.
+func (e *Emulator) Instance(path string) (found Instance, ok bool) {
+	ok = with(e, e.instanceAt, path, func(in *instance) *Error { found = in.Instance; return nil }) == nil
+	return found, ok
+}
+
+// Disks returns every project's disks, oldest first: also those that the API
+// does not show yet, but no boot disks.
+func (e *Emulator) Disks() []Disk {
+	return gather(e, func(s *scope) []*disk {
+		return slices.DeleteFunc(slices.Clone(s.disks), func(d *disk) bool { return d.boot })
+	}, func(d *disk) Disk { return d.Disk })
+}
+
+// Instances returns every project's instances, oldest first.
+func (e *Emulator) Instances() []Instance {
+	return gather(e, func(s *scope) []*instance { return s.instances }, func(in *instance) Instance { return in.Instance })
+}
+
+// Snapshots returns every project's snapshots and images, oldest first.
+func (e *Emulator) Snapshots() []Snapshot {
+	return gather(e, func(s *scope) []*snapshot { return slices.Concat(s.snapshots, s.images) }, func(s *snapshot) Snapshot { return s.Snapshot })
+}
+
+// Operations returns the operations that are still remembered, oldest first.
+func (e *Emulator) Operations() []Operation {
+	return gather(e, func(s *scope) []*operation { return s.operations }, func(op *operation) Operation { return op.Operation })
+}
+
+func gather[T item, V any](e *Emulator, of func(*scope) []T, view func(T) V) []V {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	var all []T
+	for key, p := range e.projects {
+		if key != p.id {
+			continue
+		}
+		for _, s := range p.scopes {
+			all = append(all, of(s)...)
+		}
+	}
+	slices.SortFunc(all, func(a, b T) int { return cmp.Compare(a.header().ID, b.header().ID) })
+	var views []V
+	for _, member := range all {
+		views = append(views, view(member))
+	}
+	return views
+}
+
+// Calls counts requests by method, such as disks.insert, refused ones included.
+// Those to the metadata server are left out.
+func (e *Emulator) Calls() map[string]int {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return maps.Clone(e.calls)
+}
+
+// ResetCalls sets the counts to zero.
+func (e *Emulator) ResetCalls() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	clear(e.calls)
+}
