@@ -68,13 +68,24 @@ func (u Usage) accessMode(t cloud.DiskType) (cloud.AccessMode, error) {
 	return "", driver.Invalid("type %s does not offer %s; use ReadWriteOnce, or a type such as hyperdisk-balanced", t.Name, name)
 }
 
+// Offered reports whether a disk of this type can be made for the usage.
+func (u Usage) Offered(diskType string) bool {
+	_, err := u.accessMode(cloud.LookupDiskType(diskType))
+	return err == nil
+}
+
+// NeedsMultiWriter reports whether a disk of this type needs DiskSpec.MultiWriter for the usage.
+func (u Usage) NeedsMultiWriter(diskType string) bool {
+	return u.manyWriters && !cloud.LookupDiskType(diskType).Hyperdisk()
+}
+
 // share sets how a new disk may be shared.
 func (u Usage) share(spec *cloud.DiskSpec) (err error) {
 	facts := cloud.LookupDiskType(spec.Type)
 	if spec.AccessMode, err = u.accessMode(facts); err != nil {
 		return err
 	}
-	spec.MultiWriter = u.manyWriters && !facts.Hyperdisk()
+	spec.MultiWriter = u.NeedsMultiWriter(spec.Type)
 	if u.readOnly && spec.Source.Blank() {
 		if !facts.FilledBeforeSharing {
 			return driver.Invalid("an empty read-only volume could never be filled; give the claim a dataSource, to restore a snapshot or clone a volume")
@@ -92,7 +103,7 @@ func (u Usage) Unserved(disk cloud.DiskSpec) error {
 	switch {
 	case err != nil:
 		return err
-	case u.manyWriters && !facts.Hyperdisk() && !disk.MultiWriter:
+	case u.NeedsMultiWriter(disk.Type) && !disk.MultiWriter:
 		return fmt.Errorf("it is a %s disk that was not made for several writers", disk.Type)
 	case want == "" || want == have, u.manyReaders && facts.FilledBeforeSharing && have != cloud.ReadWriteMany:
 		return nil

@@ -198,10 +198,18 @@ func (c Class) check() error {
 		return driver.Invalid("enable-confidential-storage needs a key; add disk-encryption-kms-key")
 	case len(c.StoragePools) > 0 && (!facts.StoragePools || c.Regional || c.Confidential):
 		return driver.Invalid("storage-pools hold only zonal hyperdisk-balanced and hyperdisk-throughput disks that are not confidential; change the class's type or remove the pools")
+	}
+	return c.CheckRates(c.Type)
+}
+
+// CheckRates refuses a rate that the class sets and the disk type lacks.
+func (c Class) CheckRates(diskType string) error {
+	facts := cloud.LookupDiskType(diskType)
+	switch c = c.Resolve(diskType); {
 	case c.IOPS > 0 && !facts.IOPS.Settable:
-		return driver.Invalid("type %s has no provisioned IOPS; remove the setting, or use a type such as hyperdisk-balanced", c.Type)
+		return driver.Invalid("type %s has no provisioned IOPS; remove the setting, or use a type such as hyperdisk-balanced", diskType)
 	case c.ThroughputMiB > 0 && !facts.Throughput.Settable:
-		return driver.Invalid("type %s has no provisioned throughput; remove the setting, or use a type such as hyperdisk-balanced", c.Type)
+		return driver.Invalid("type %s has no provisioned throughput; remove the setting, or use a type such as hyperdisk-balanced", diskType)
 	}
 	return nil
 }

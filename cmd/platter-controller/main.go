@@ -1,0 +1,84 @@
+// Command platter-controller serves the CSI controller service.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+
+	"github.com/platter-csi/platter/pkg/cloud/gce"
+	"github.com/platter-csi/platter/pkg/driver"
+	"github.com/platter-csi/platter/pkg/driver/controller"
+	"github.com/platter-csi/platter/pkg/driver/controller/cluster"
+)
+
+const about = `platter-controller makes, attaches, grows and snapshots Compute Engine disks.
+It runs beside the Kubernetes CSI sidecars, which call it over --endpoint.
+
+Example:
+  platter-controller --endpoint=unix:/csi/csi.sock --cluster-name=production --extra-labels=team=data`
+
+func main() {
+	flags := flag.NewFlagSet("platter-controller", flag.ExitOnError)
+	driver.Main(flags, about, addFlags(flags).run)
+}
+
+func (o *options) run(ctx context.Context, program driver.Program) error {
+	client, err := o.connectCloud(ctx, program)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	config := o.config
+	config.DriverName, config.Metrics = program.Name, program.Metrics
+	if config.Cluster, err = o.connectCluster(ctx, program); err != nil {
+		return fmt.Errorf("connect to Kubernetes: %w", err)
+	}
+	service := controller.New(client, config)
+	if config.Cluster != nil {
+		go config.Cluster.RemoveStartupTaints(ctx, program.Log)
+		go service.WatchHealth(ctx, program.Log)
+	}
+	server := driver.NewServer(program.Name, program.Log, program.Metrics)
+	csi.RegisterControllerServer(server, service)
+	listener, err := driver.Listen(ctx, program.Endpoint)
+	if err != nil {
+		return err
+	}
+	return driver.Serve(ctx, server, listener)
+}
+
+func (o *options) connectCloud(ctx context.Context, program driver.Program) (*gce.Client, error) {
+	config, err := gce.LoadConfig(ctx, o.cloudConfig)
+	if err != nil {
+		return nil, err
+	}
+	config.Endpoint, config.Metrics = o.computeEndpoint, program.Metrics
+	return gce.New(ctx, config)
+}
+
+// connectCluster returns nil outside a cluster.
+func (o *options) connectCluster(ctx context.Context, program driver.Program) (*cluster.Cluster, error) {
+	klog.SetSlogLogger(program.Log)
+	var config *rest.Config
+	var err error
+	switch {
+	case o.kubeconfig != "":
+		config, err = clientcmd.BuildConfigFromFlags("", o.kubeconfig)
+	case os.Getenv("KUBERNETES_SERVICE_HOST") != "":
+		config, err = rest.InClusterConfig()
+	default:
+		program.Log.Info("no Kubernetes API: placement follows the requests alone, and no taint is removed")
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return cluster.Connect(ctx, config, program.Name)
+}

@@ -1,0 +1,194 @@
+// Package cluster is the little that the controller needs of Kubernetes: the
+// cluster's identity, the zones that have nodes, a claim's selected node, the
+// volumes in use, and the start-up taint.
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/platter-csi/platter/pkg/cloud"
+	"github.com/platter-csi/platter/pkg/driver"
+)
+
+const (
+	selectedNodeAnnotation = "volume.kubernetes.io/selected-node"
+	connectTimeout         = 2 * time.Minute
+)
+
+// The fields that are read of each kind of object.
+type (
+	none     struct{}
+	nodeSpec struct {
+		Taints []struct {
+			Key string `json:"key"`
+		} `json:"taints"`
+	}
+	csiNodeSpec struct {
+		Drivers []struct {
+			Name   string `json:"name"`
+			NodeID string `json:"nodeID"`
+		} `json:"drivers"`
+	}
+	volumeSpec struct {
+		CSI struct {
+			Driver       string `json:"driver"`
+			VolumeHandle string `json:"volumeHandle"`
+		} `json:"csi"`
+	}
+	volumeStatus struct {
+		Phase string `json:"phase"`
+	}
+	attachmentSpec struct {
+		NodeName string `json:"nodeName"`
+		Source   struct {
+			PersistentVolumeName string `json:"persistentVolumeName"`
+		} `json:"source"`
+	}
+	attachmentStatus struct {
+		Attached bool `json:"attached"`
+	}
+)
+
+// Cluster is one driver's view of a Kubernetes cluster.
+type Cluster struct {
+	// ID is the UID of the kube-system namespace.
+	ID string
+
+	driverName  string
+	core        group
+	nodes       watched[nodeSpec, none]
+	csiNodes    watched[csiNodeSpec, none]
+	volumes     watched[volumeSpec, volumeStatus]
+	attachments watched[attachmentSpec, attachmentStatus]
+}
+
+// Connect returns once the cluster's ID and nodes are known, and follows the cluster until ctx ends.
+func Connect(ctx context.Context, config *rest.Config, driverName string) (*Cluster, error) {
+	config = rest.CopyConfig(config)
+	config.QPS = -1 // the sidecars' workers bound the calls, and the server has its own fairness
+	core, coreErr := newGroup(config, "", "/api")
+	storage, storageErr := newGroup(config, "storage.k8s.io", "/apis")
+	if err := cmp.Or(coreErr, storageErr); err != nil {
+		return nil, err
+	}
+	c := &Cluster{driverName: driverName, core: core}
+	c.nodes = watch[nodeSpec, none](core, "Node", "nodes", indexBy(zoneOf))
+	c.csiNodes = watch[csiNodeSpec, none](storage, "CSINode", "csinodes", nil)
+	c.volumes = watch[volumeSpec, volumeStatus](core, "PersistentVolume", "persistentvolumes", indexBy(c.boundHandle))
+	c.attachments = watch[attachmentSpec, attachmentStatus](storage, "VolumeAttachment", "volumeattachments", indexBy(attachedVolume))
+
+	starting, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	if err := c.readID(starting); err != nil {
+		return nil, cmp.Or(ctx.Err(), err)
+	}
+	for _, informer := range []cache.SharedIndexInformer{c.nodes, c.csiNodes, c.volumes, c.attachments} {
+		go informer.RunWithContext(ctx)
+	}
+	if !cache.WaitForCacheSync(starting.Done(), c.nodes.HasSynced) {
+		return nil, cmp.Or(ctx.Err(), fmt.Errorf("could not list the nodes within %s; the controller's account needs list and watch on them", connectTimeout))
+	}
+	return c, nil
+}
+
+// readID outlasts an API server that is restarting, but not one that refuses.
+func (c *Cluster) readID(ctx context.Context) (err error) {
+	_ = wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) { // err has the cause
+		var namespace metav1.ObjectMeta
+		namespace, err = readMetadata(ctx, c.core.Get().Resource("namespaces").Name(metav1.NamespaceSystem))
+		c.ID = string(namespace.UID)
+		return err == nil || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err), nil
+	})
+	if err != nil {
+		return fmt.Errorf("read the namespace kube-system, whose UID marks this cluster's disks (the controller's account needs get on it): %w", err)
+	}
+	return nil
+}
+
+func readMetadata(ctx context.Context, request *rest.Request) (metav1.ObjectMeta, error) {
+	result := request.Do(ctx)
+	if err := result.Error(); err != nil {
+		return metav1.ObjectMeta{}, err
+	}
+	body, _ := result.Raw() // Error has reported any failure, in the server's words
+	var o metav1.PartialObjectMetadata
+	err := json.Unmarshal(body, &o)
+	return o.ObjectMeta, err
+}
+
+// SelectedNode returns the node that the scheduler chose for a claim, or "". It
+// asks the server, because a cache could lag behind the sidecar's.
+func (c *Cluster) SelectedNode(ctx context.Context, namespace, name string) (string, error) {
+	claim, err := readMetadata(ctx, c.core.Get().Namespace(namespace).Resource("persistentvolumeclaims").Name(name))
+	if err != nil && !apierrors.IsNotFound(err) {
+		return "", cloud.Errorf(cloud.Transient, "read claim %s/%s to learn its node: %v", namespace, name, err)
+	}
+	return claim.Annotations[selectedNodeAnnotation], nil
+}
+
+// NodeZones lists the zones that have nodes, in no order.
+func (c *Cluster) NodeZones() []string { return c.nodes.keys() }
+
+// NodeZone returns a node's zone, or "".
+func (c *Cluster) NodeZone(name string) string { return zoneOf(new(c.nodes.get(name))) }
+
+func zoneOf(node *object[nodeSpec, none]) string { return node.Labels[driver.ZoneKey] }
+
+// zoneLabel reduces labels to the zone. A node has the driver's own key only once the driver has registered there.
+func zoneLabel(labels map[string]string) map[string]string {
+	zone := cmp.Or(labels[driver.ZoneKey], labels["topology.kubernetes.io/zone"])
+	if _, err := cloud.RegionOf(zone); err != nil {
+		return nil
+	}
+	return map[string]string{driver.ZoneKey: zone}
+}
+
+// BoundVolumes lists the IDs of the driver's volumes that have a claim, in no order.
+func (c *Cluster) BoundVolumes() []string { return c.volumes.keys() }
+
+func (c *Cluster) boundHandle(volume *object[volumeSpec, volumeStatus]) string {
+	if volume.Spec.CSI.Driver != c.driverName || volume.Status.Phase != "Bound" {
+		return ""
+	}
+	return volume.Spec.CSI.VolumeHandle
+}
+
+// AttachedNodes lists the CSI IDs of the nodes to which Kubernetes believes a bound volume to be attached.
+func (c *Cluster) AttachedNodes(volumeID string) []string {
+	var ids []string
+	for _, volume := range c.volumes.names(volumeID) {
+		for _, attachment := range c.attachments.names(volume) {
+			if id := c.nodeID(c.csiNodes.get(c.attachments.get(attachment).Spec.NodeName)); id != "" {
+				ids = append(ids, id)
+			}
+		}
+	}
+	return ids
+}
+
+func attachedVolume(attachment *object[attachmentSpec, attachmentStatus]) string {
+	if !attachment.Status.Attached || attachment.DeletionTimestamp != nil {
+		return ""
+	}
+	return attachment.Spec.Source.PersistentVolumeName
+}
+
+// nodeID is empty until the driver has registered on the node.
+func (c *Cluster) nodeID(csiNode object[csiNodeSpec, none]) string {
+	for _, registered := range csiNode.Spec.Drivers {
+		if registered.Name == c.driverName {
+			return registered.NodeID
+		}
+	}
+	return ""
+}

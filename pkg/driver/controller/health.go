@@ -1,0 +1,176 @@
+package controller
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/platter-csi/platter/pkg/cloud"
+	"github.com/platter-csi/platter/pkg/cloud/gce"
+)
+
+// surveyInterval keeps the health gauge fresh for a few list calls.
+const surveyInterval = 2 * time.Minute
+
+type conditions = []*csi.VolumeHealth_VolumeHealthEntry
+
+func newHealthGauge(registry prometheus.Registerer) *prometheus.GaugeVec {
+	return promauto.With(registry).NewGaugeVec(prometheus.GaugeOpts{
+		Name: "platter_controller_volume_unhealthy",
+		Help: "1 for each bound volume whose disk is gone, failed or unavailable, or lacks an attachment that Kubernetes counts on.",
+	}, []string{"volume_id", "reason"})
+}
+
+// ControllerGetVolumeHealth reports what is wrong with one volume. The spec makes a disk that is gone NotFound.
+func (s *Service) ControllerGetVolumeHealth(ctx context.Context, req *csi.ControllerGetVolumeHealthRequest) (*csi.ControllerGetVolumeHealthResponse, error) {
+	disk, err := s.readDisk(ctx, req.GetVolumeId())
+	if err != nil {
+		return nil, err
+	}
+	return &csi.ControllerGetVolumeHealthResponse{VolumeHealth: &csi.VolumeHealth{
+		VolumeId:       req.GetVolumeId(),
+		HealthStatuses: conditionsOf(disk, s.expectedNodes(req.GetVolumeId())),
+	}}, nil
+}
+
+// ControllerListVolumeHealth lists the volumes that are not healthy. A page's token is its last volume's ID.
+func (s *Service) ControllerListVolumeHealth(ctx context.Context, req *csi.ControllerListVolumeHealthRequest) (*csi.ControllerListVolumeHealthResponse, error) {
+	if req.GetMaxEntries() < 0 {
+		return nil, errNegativeLimit
+	}
+	after := req.GetStartingToken()
+	if _, err := cloud.ParseDiskID(after); after != "" && err != nil {
+		return nil, listError(gce.ErrBadToken)
+	}
+	unhealthy, err := s.survey(ctx)
+	if err != nil {
+		return nil, err
+	}
+	reply := &csi.ControllerListVolumeHealthResponse{}
+	for _, id := range slices.Sorted(maps.Keys(unhealthy)) {
+		if n := len(reply.Entries); n > 0 && n == int(req.GetMaxEntries()) {
+			reply.NextToken = reply.Entries[n-1].GetVolumeId()
+			break
+		}
+		if id > after {
+			reply.Entries = append(reply.Entries, &csi.VolumeHealth{VolumeId: id, HealthStatuses: unhealthy[id]})
+		}
+	}
+	return reply, nil
+}
+
+// WatchHealth keeps the health gauge current until ctx ends, since few clusters
+// run anything that makes the health calls. A survey that fails leaves the gauge as it was.
+func (s *Service) WatchHealth(ctx context.Context, log *slog.Logger) {
+	for ticks := time.Tick(surveyInterval); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks:
+		}
+		bounded, cancel := context.WithTimeout(ctx, surveyInterval)
+		unhealthy, err := s.survey(bounded)
+		cancel()
+		if err != nil {
+			log.WarnContext(ctx, "could not check the volumes' health", "error", err)
+			continue
+		}
+		s.unhealthy.Reset()
+		for id, found := range unhealthy {
+			for _, condition := range found {
+				s.unhealthy.WithLabelValues(id, condition.GetReason()).Set(1)
+			}
+		}
+	}
+}
+
+// survey finds the unhealthy ones among the cluster's bound volumes or, without Kubernetes, the region's disks.
+func (s *Service) survey(ctx context.Context) (map[string]conditions, error) {
+	kubernetes := s.config.Cluster
+	suspects := map[string]bool{}
+	if kubernetes != nil {
+		for _, id := range kubernetes.BoundVolumes() {
+			suspects[id] = true
+		}
+		if len(suspects) == 0 {
+			return nil, nil
+		}
+	}
+	for token, more := "", true; more; more = token != "" {
+		disks, next, err := s.cloud.ListDisks(ctx, 0, token)
+		if err != nil {
+			return nil, err
+		}
+		for _, disk := range disks {
+			if id := disk.ID.String(); len(conditionsOf(disk, s.expectedNodes(id))) == 0 {
+				delete(suspects, id)
+			} else if kubernetes == nil {
+				suspects[id] = true
+			}
+		}
+		token = next
+	}
+	return s.confirm(ctx, suspects)
+}
+
+// confirm reads each suspect by itself: a list is not one moment, and covers only the home region.
+func (s *Service) confirm(ctx context.Context, suspects map[string]bool) (map[string]conditions, error) {
+	unhealthy := map[string]conditions{}
+	for volumeID := range suspects {
+		id, err := cloud.ParseDiskID(volumeID)
+		if err != nil || id.MultiZone() {
+			continue
+		}
+		disk, err := s.cloud.Disk(ctx, id)
+		var found conditions
+		switch {
+		case notFound(err):
+			found = condition(csi.VolumeHealthErrorType_DATA_LOSS, "DiskGone", "the disk no longer exists; restore a snapshot into a new claim")
+		case err == nil:
+			found = conditionsOf(disk, s.expectedNodes(volumeID))
+		case cloud.KindOf(err) == cloud.Transient || ctx.Err() != nil:
+			return nil, err
+		default:
+			found = condition(csi.VolumeHealthErrorType_INACCESSIBLE, "DiskUnavailable", "the driver cannot read the disk: "+err.Error())
+		}
+		if len(found) > 0 {
+			unhealthy[volumeID] = found
+		}
+	}
+	return unhealthy, nil
+}
+
+func (s *Service) expectedNodes(volumeID string) []string {
+	if s.config.Cluster == nil {
+		return nil
+	}
+	return s.config.Cluster.AttachedNodes(volumeID)
+}
+
+func conditionsOf(disk cloud.Disk, expectedNodes []string) conditions {
+	switch disk.Status {
+	case cloud.StatusFailed:
+		return condition(csi.VolumeHealthErrorType_DATA_LOSS, "DiskFailed", "Compute Engine reports the disk as failed; restore a snapshot into a new claim")
+	case cloud.StatusUnavailable:
+		return condition(csi.VolumeHealthErrorType_INACCESSIBLE, "DiskUnavailable", "Compute Engine reports the disk as unavailable; check its zone's status")
+	}
+	holders := nodeIDs(disk)
+	missing := slices.DeleteFunc(expectedNodes, func(node string) bool { return slices.Contains(holders, node) })
+	if len(missing) == 0 {
+		return nil
+	}
+	// Not INACCESSIBLE, which on the controller would mean from every node.
+	return condition(csi.VolumeHealthErrorType_DEGRADED, "AttachmentMissing",
+		fmt.Sprintf("Kubernetes counts on the disk being attached to %v, and it is not; restart the pods that use it there", missing))
+}
+
+func condition(status csi.VolumeHealthErrorType, reason, message string) conditions {
+	return conditions{{Status: status, Reason: reason, Message: message}}
+}

@@ -1,0 +1,121 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/platter-csi/platter/pkg/cloud"
+	"github.com/platter-csi/platter/pkg/cloud/gce"
+	"github.com/platter-csi/platter/pkg/driver"
+	"github.com/platter-csi/platter/pkg/driver/controller/params"
+)
+
+var errNegativeLimit = driver.Invalid("max_entries is negative")
+
+// ListVolumes lists every disk of the region, whoever made it: older disks carry no mark of their owner.
+func (s *Service) ListVolumes(ctx context.Context, req *csi.ListVolumesRequest) (*csi.ListVolumesResponse, error) {
+	if req.GetMaxEntries() < 0 {
+		return nil, errNegativeLimit
+	}
+	disks, next, err := s.cloud.ListDisks(ctx, int(req.GetMaxEntries()), req.GetStartingToken())
+	if err != nil {
+		return nil, listError(err)
+	}
+	reply := &csi.ListVolumesResponse{NextToken: next}
+	for _, disk := range disks {
+		reply.Entries = append(reply.Entries, &csi.ListVolumesResponse_Entry{
+			Volume: volumeOf(disk),
+			Status: &csi.ListVolumesResponse_VolumeStatus{PublishedNodeIds: nodeIDs(disk)},
+		})
+	}
+	return reply, nil
+}
+
+// listError gives a bad token the code that makes the caller start again.
+func listError(err error) error {
+	if errors.Is(err, gce.ErrBadToken) {
+		return status.Error(codes.Aborted, err.Error())
+	}
+	return err
+}
+
+// ControllerGetVolume reports a disk's size, zones and nodes.
+func (s *Service) ControllerGetVolume(ctx context.Context, req *csi.ControllerGetVolumeRequest) (*csi.ControllerGetVolumeResponse, error) {
+	disk, err := s.readDisk(ctx, req.GetVolumeId())
+	if err != nil {
+		return nil, err
+	}
+	volume := volumeOf(disk)
+	volume.VolumeId = req.GetVolumeId()
+	return &csi.ControllerGetVolumeResponse{
+		Volume: volume,
+		Status: &csi.ControllerGetVolumeResponse_VolumeStatus{PublishedNodeIds: nodeIDs(disk)},
+	}, nil
+}
+
+func (s *Service) readDisk(ctx context.Context, volumeID string) (cloud.Disk, error) {
+	id, err := driver.ParseVolumeID(volumeID)
+	if err != nil {
+		return cloud.Disk{}, err
+	}
+	disk, err := s.cloud.Disk(ctx, id)
+	if err == nil {
+		driver.DescribeDisk(ctx, disk.DiskSpec)
+	}
+	return disk, err
+}
+
+func volumeOf(disk cloud.Disk) *csi.Volume {
+	return &csi.Volume{
+		VolumeId:           disk.ID.String(),
+		CapacityBytes:      disk.SizeGiB * cloud.GiB,
+		AccessibleTopology: params.Class{}.Topology(disk.DiskSpec),
+	}
+}
+
+func nodeIDs(disk cloud.Disk) []string {
+	ids := make([]string, len(disk.Users))
+	for i, user := range disk.Users {
+		ids[i] = user.String()
+	}
+	return ids
+}
+
+// ValidateVolumeCapabilities confirms the request, or says what the disk cannot do.
+func (s *Service) ValidateVolumeCapabilities(ctx context.Context, req *csi.ValidateVolumeCapabilitiesRequest) (*csi.ValidateVolumeCapabilitiesResponse, error) {
+	usage, unsupported := params.ParseUsage(req.GetVolumeCapabilities())
+	if len(req.GetVolumeCapabilities()) == 0 {
+		return nil, unsupported
+	}
+	class, err := s.parseClass(req.GetParameters(), req.GetMutableParameters())
+	if err != nil {
+		return nil, err
+	}
+	disk, err := s.readDisk(ctx, req.GetVolumeId())
+	if err == nil {
+		disk, err = s.withMultiWriter(ctx, disk, usage)
+	}
+	if err != nil {
+		return nil, err
+	}
+	_, badContext := driver.ParseVolumeContext(req.GetVolumeContext())
+	unsupported = cmp.Or(unsupported, badContext, usage.Unserved(disk.DiskSpec), class.CheckRates(disk.Type))
+	if len(req.GetParameters()) > 0 {
+		unsupported = cmp.Or(unsupported, class.Misfit(disk))
+	}
+	if unsupported != nil {
+		return &csi.ValidateVolumeCapabilitiesResponse{Message: fmt.Sprintf("disk %s does not fit: %v", disk.ID.Name, unsupported)}, nil
+	}
+	return &csi.ValidateVolumeCapabilitiesResponse{Confirmed: &csi.ValidateVolumeCapabilitiesResponse_Confirmed{
+		VolumeContext:      req.GetVolumeContext(),
+		VolumeCapabilities: req.GetVolumeCapabilities(),
+		Parameters:         req.GetParameters(),
+		MutableParameters:  req.GetMutableParameters(),
+	}}, nil
+}

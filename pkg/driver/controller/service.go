@@ -1,0 +1,105 @@
+// Package controller is the CSI controller service: it turns requests into
+// calls on the cloud, and keeps no state that an answer depends on.
+package controller
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/platter-csi/platter/pkg/cloud"
+	"github.com/platter-csi/platter/pkg/cloud/gce"
+	"github.com/platter-csi/platter/pkg/driver/controller/cluster"
+	"github.com/platter-csi/platter/pkg/driver/controller/params"
+	"github.com/platter-csi/platter/pkg/keyed"
+)
+
+// RegionalGate is the feature gate that allows new regional disks.
+const RegionalGate = "GCERegionalPersistentDisk"
+
+// Config is what an operator chooses. The zero value works.
+type Config struct {
+	// DriverName is recorded in each disk's tags. Empty is the default name.
+	DriverName string
+	// ClusterName begins each disk's name. Empty gives bare names.
+	ClusterName string
+	Extras      params.Extras
+	// FallbackZones supply a regional disk's second zone when a request offers only one.
+	FallbackZones []string
+	// DisableRegional turns RegionalGate off.
+	DisableRegional bool
+	// Cluster is nil without a Kubernetes API.
+	Cluster *cluster.Cluster
+	// Metrics may be nil.
+	Metrics prometheus.Registerer
+}
+
+// Service implements csi.ControllerServer.
+type Service struct {
+	csi.UnimplementedControllerServer
+	cloud     *gce.Client
+	config    Config
+	busy      *keyed.Limiter[subject]
+	upZones   zoneCache
+	unhealthy *prometheus.GaugeVec
+}
+
+// subject is what a call has to itself. It goes by name, because one disk can have several IDs.
+// Attachments to different nodes are apart, or a detach that hangs in a dead zone would hold up the failover.
+type subject struct {
+	disk, snapshot string
+	node           cloud.InstanceID
+}
+
+// New returns a Service that works through client.
+func New(client *gce.Client, config Config) *Service {
+	config.DriverName = cmp.Or(config.DriverName, cloud.DefaultDriverName)
+	return &Service{
+		cloud:     client,
+		config:    config,
+		busy:      keyed.NewLimiter[subject](1),
+		upZones:   zoneCache{turn: make(chan struct{}, 1)},
+		unhealthy: newHealthGauge(config.Metrics),
+	}
+}
+
+// sign marks tags as this driver's and this cluster's.
+func (s *Service) sign(tags cloud.Tags) cloud.Tags {
+	tags.CreatedBy = s.config.DriverName
+	if s.config.Cluster != nil {
+		tags.ClusterID = s.config.Cluster.ID
+	}
+	return tags
+}
+
+// ControllerGetCapabilities lists the optional calls that the service answers.
+func (s *Service) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {
+	reply := &csi.ControllerGetCapabilitiesResponse{}
+	for _, rpc := range []csi.ControllerServiceCapability_RPC_Type{
+		csi.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME,
+		csi.ControllerServiceCapability_RPC_CLONE_VOLUME,
+		csi.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME,
+		csi.ControllerServiceCapability_RPC_PUBLISH_READONLY,
+		csi.ControllerServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER,
+		csi.ControllerServiceCapability_RPC_EXPAND_VOLUME,
+		csi.ControllerServiceCapability_RPC_MODIFY_VOLUME,
+		csi.ControllerServiceCapability_RPC_GET_VOLUME,
+		csi.ControllerServiceCapability_RPC_LIST_VOLUMES,
+		csi.ControllerServiceCapability_RPC_LIST_VOLUMES_PUBLISHED_NODES,
+		csi.ControllerServiceCapability_RPC_GET_CAPACITY,
+		csi.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT,
+		csi.ControllerServiceCapability_RPC_GET_SNAPSHOT,
+		csi.ControllerServiceCapability_RPC_LIST_SNAPSHOTS,
+		csi.ControllerServiceCapability_RPC_GET_VOLUME_HEALTH,
+		csi.ControllerServiceCapability_RPC_LIST_VOLUME_HEALTH,
+	} {
+		reply.Capabilities = append(reply.Capabilities, &csi.ControllerServiceCapability{
+			Type: &csi.ControllerServiceCapability_Rpc{Rpc: &csi.ControllerServiceCapability_RPC{Type: rpc}},
+		})
+	}
+	return reply, nil
+}
+
+func notFound(err error) bool { return cloud.KindOf(err) == cloud.NotFound }
