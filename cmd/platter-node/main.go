@@ -1,0 +1,47 @@
+//go:build linux
+
+// Command platter-node serves the CSI node service.
+package main
+
+import (
+	"context"
+	"flag"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/platter-csi/platter/pkg/driver"
+	"github.com/platter-csi/platter/pkg/driver/node"
+)
+
+const about = `platter-node formats and mounts the persistent disks that are attached to this machine.
+It runs as root on every node, and needs no Google credentials.
+
+Example:
+  platter-node --endpoint=unix:/var/lib/kubelet/plugins/pd.csi.storage.gke.io/csi.sock \
+    --registration-dir=/var/lib/kubelet/plugins_registry --node-name=worker-1`
+
+func main() {
+	flags := flag.NewFlagSet("platter-node", flag.ExitOnError)
+	nodeName := flags.String("node-name", "", "This machine's Kubernetes Node, whose labels can set the attach limit and disk types. Not read if empty.")
+	registrationDir := flags.String("registration-dir", "",
+		"The kubelet's plugins_registry folder. The kubelet must see --endpoint at the same path. No registration if empty.")
+	driver.Main(flags, about, func(ctx context.Context, program driver.Program) error {
+		return run(ctx, program, *nodeName, *registrationDir)
+	})
+}
+
+func run(ctx context.Context, program driver.Program, nodeName, registrationDir string) error {
+	server := driver.NewServer(program.Name, program.Log, program.Metrics)
+	csi.RegisterNodeServer(server, node.New(node.Config{DriverName: program.Name, NodeName: nodeName, Log: program.Log, Metrics: program.Metrics}))
+	listener, err := driver.Listen(ctx, program.Endpoint)
+	if err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return driver.Serve(ctx, server, listener) })
+	if registrationDir != "" {
+		group.Go(func() error { return node.Register(ctx, registrationDir, program.Name, listener.Addr(), program.Log) })
+	}
+	return group.Wait()
+}

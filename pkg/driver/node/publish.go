@@ -1,0 +1,188 @@
+//go:build linux
+
+package node
+
+import (
+	"context"
+	"slices"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/platter-csi/platter/pkg/host"
+)
+
+// publication is a request to show a volume to one pod.
+type publication struct {
+	use
+	staging, target string
+	readOnly        bool
+}
+
+func parsePublication(req *csi.NodePublishVolumeRequest) (publication, error) {
+	id, target, err := parseVolumeAt(req.GetVolumeId(), "target path", req.GetTargetPath())
+	if err != nil {
+		return publication{}, err
+	}
+	p := publication{target: target}
+	if p.use, err = parseUse(id, req); err != nil {
+		return p, err
+	}
+	p.readOnly = req.GetReadonly() || p.volume.Options.ReadOnly
+	if req.GetStagingTargetPath() == "" {
+		return p, status.Error(codes.FailedPrecondition, "the staging path is missing; stage the volume first")
+	}
+	p.staging, err = parsePath("staging path", req.GetStagingTargetPath())
+	return p, err
+}
+
+// NodePublishVolume binds the staged filesystem, or the device, to a pod's path.
+func (s *Service) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
+	p, err := parsePublication(req)
+	if err != nil {
+		return nil, err
+	}
+	return &csi.NodePublishVolumeResponse{}, s.change(ctx, p.id, func() error {
+		if err := p.findDevice(ctx); err != nil {
+			return err
+		}
+		publish := s.publishFilesystem
+		if p.Block {
+			publish = s.publishBlock
+		}
+		if err := publish(ctx, p); err != nil {
+			return err
+		}
+		if !p.readOnly {
+			s.notes.writableTargets.Store(p.target, true)
+		}
+		return nil
+	})
+}
+
+func (s *Service) publishFilesystem(ctx context.Context, p publication) error {
+	staged, mounted, err := host.MountAt(p.staging)
+	if err != nil {
+		return err
+	}
+	// Binding an empty folder would send the pod's writes to the node's own disk.
+	if !mounted || staged.Block || !staged.Of(p.volume.Device) {
+		return status.Errorf(codes.FailedPrecondition, "%s (%s) is not mounted at %s; the volume must be staged first", p.deviceName, p.volume.Device, p.staging)
+	}
+	wantWritable := !p.readOnly && !p.volume.ReadOnly()
+	if wantWritable || s.notes.read(p.id).path == "" {
+		s.notes.staged(p.id, p.staging, wantWritable)
+	}
+	// A filesystem that has gone read-only still serves a reader, who may want to save its data.
+	if err := staged.CheckUsable(wantWritable); err != nil && (wantWritable || host.ReasonOf(err) != host.FilesystemReadOnly) {
+		return err
+	}
+	p.readOnly = !wantWritable
+	if published, err := s.keepPublished(ctx, p); published || err != nil {
+		return err
+	}
+	if p.singleWriter() {
+		if _, err := p.others(); err != nil {
+			return err
+		}
+	}
+	options := p.volume.Options
+	options.ReadOnly = p.readOnly
+	return staged.Bind(p.target, options)
+}
+
+// publishBlock makes the device itself read-only for a reader, since a
+// read-only bind does not stop writes to a device. That holds for the whole
+// node, so readers and writers cannot be there at once.
+func (s *Service) publishBlock(ctx context.Context, p publication) error {
+	device := p.volume.Device
+	published, err := s.keepPublished(ctx, p)
+	if err != nil || (published && !p.readOnly) {
+		return err
+	}
+	others, err := p.others()
+	if err != nil && !published {
+		return err
+	}
+	conflict := slices.IndexFunc(others, func(m host.Mount) bool { return m.ReadOnly != p.readOnly })
+	switch {
+	case conflict >= 0 && published:
+		return nil // another driver allowed it, and both pods are running
+	case conflict >= 0 && !(p.readOnly && device.ReadOnly()):
+		return status.Errorf(codes.FailedPrecondition, "the device is %s at %s, and cannot be %s on the same node; give all its pods here the same readOnly setting",
+			modeName(!p.readOnly), others[conflict].Path, modeName(p.readOnly))
+	}
+	if err := device.SetReadOnly(p.readOnly); err != nil || published {
+		return err
+	}
+	s.notes.seen(p.id, p.target)
+	return device.Bind(p.target, p.readOnly)
+}
+
+func (p publication) singleWriter() bool {
+	return p.Mode == csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER
+}
+
+// others lists the volume's other publications, and fails if its access mode allows none.
+func (p publication) others() ([]host.Mount, error) {
+	others, err := otherMounts(p.volume.Device, p.staging, p.target)
+	if err == nil && len(others) > 0 && p.singleWriter() {
+		err = status.Errorf(codes.FailedPrecondition, "the volume is ReadWriteOncePod and already published at %s", others[0].Path)
+	}
+	return others, err
+}
+
+// keepPublished reports whether the target already has the mount that was asked for.
+func (s *Service) keepPublished(ctx context.Context, p publication) (bool, error) {
+	m, mounted, err := host.MountAt(p.target)
+	if err != nil || !mounted {
+		return false, err
+	}
+	if _, err := m.Device(); err != nil {
+		return false, host.Unmount(ctx, p.target) // what is left of an earlier attachment
+	}
+	if !m.Of(p.volume.Device) || m.Block != p.Block {
+		return false, status.Errorf(codes.AlreadyExists, "%s already has another volume mounted, or this one in another volume mode", p.target)
+	}
+	if m.ReadOnly == p.readOnly {
+		return true, nil
+	}
+	// A driver that binds first and remounts second leaves a read-only request
+	// writable: everywhere if it crashes in between, and always outside its own container.
+	if _, ours := s.notes.writableTargets.Load(p.target); p.readOnly && !ours && m.Restrict() == nil {
+		return true, nil
+	}
+	return false, status.Errorf(codes.AlreadyExists, "the volume is already published %s at %s", modeName(m.ReadOnly), p.target)
+}
+
+// NodeUnpublishVolume unmounts a pod's path and removes it.
+func (s *Service) NodeUnpublishVolume(ctx context.Context, req *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
+	id, target, err := parseVolumeAt(req.GetVolumeId(), "target path", req.GetTargetPath())
+	if err != nil {
+		return nil, err
+	}
+	return &csi.NodeUnpublishVolumeResponse{}, s.change(ctx, id, func() error {
+		s.notes.writableTargets.Delete(target)
+		device, lastReader := lastBlockReader(target)
+		if err := host.Unmount(ctx, target); err != nil || !lastReader {
+			return err
+		}
+		// After a crash here the device stays read-only until the next writer's publish.
+		return device.SetReadOnly(false)
+	})
+}
+
+// lastBlockReader reports whether target is all that keeps a device read-only.
+func lastBlockReader(target string) (host.Device, bool) {
+	m, mounted, err := host.MountAt(target)
+	if err != nil || !mounted || !m.Block || !m.ReadOnly {
+		return host.Device{}, false
+	}
+	device, err := m.Device()
+	if err != nil {
+		return device, false
+	}
+	others, err := otherMounts(device, target)
+	return device, err == nil && len(others) == 0
+}

@@ -1,0 +1,138 @@
+//go:build linux
+
+package node
+
+import (
+	"context"
+	"slices"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/platter-csi/platter/pkg/cloud"
+	"github.com/platter-csi/platter/pkg/host"
+)
+
+// NodeStageVolume mounts a volume's filesystem once for the node. For a block volume it only finds the device.
+func (s *Service) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
+	id, path, err := parseVolumeAt(req.GetVolumeId(), "staging path", req.GetStagingTargetPath())
+	if err != nil {
+		return nil, err
+	}
+	u, err := parseUse(id, req)
+	if err != nil {
+		return nil, err
+	}
+	return &csi.NodeStageVolumeResponse{}, s.change(ctx, id, func() error {
+		err := s.stage(ctx, u, path)
+		s.notes.attempted(id, err)
+		return s.tolerateSmall(ctx, id, path, err)
+	})
+}
+
+func (s *Service) stage(ctx context.Context, u use, path string) error {
+	if err := u.findDevice(ctx); err != nil {
+		return err
+	}
+	staged, err := keepStaged(ctx, u, path)
+	if err != nil || u.Block {
+		return err
+	}
+	if !staged {
+		err := s.host.Mount(ctx, u.volume, path)
+		s.metrics.countMount(u.volume.FSType, err)
+		if err != nil {
+			return err
+		}
+	}
+	s.notes.staged(u.id, path, !u.volume.ReadOnly())
+	return s.host.Settle(ctx, u.volume, path)
+}
+
+// tolerateSmall lets pods have a mounted filesystem that would not grow: too
+// little room is better than no data. Its health says so.
+func (s *Service) tolerateSmall(ctx context.Context, id cloud.DiskID, path string, err error) error {
+	if host.ReasonOf(err) != host.FilesystemNotGrown {
+		return err
+	}
+	if _, mounted, _ := host.MountAt(path); !mounted {
+		return err
+	}
+	s.config.Log.WarnContext(ctx, "mounted, but smaller than its disk", "volume", id.String(), "error", err)
+	return nil
+}
+
+// keepStaged reports whether path already has the mount that was asked for.
+// It takes away one that has broken and that no pod uses, to start afresh.
+func keepStaged(ctx context.Context, u use, path string) (bool, error) {
+	m, mounted, err := host.MountAt(path)
+	if err != nil || !mounted {
+		return false, err
+	}
+	trouble := m.CheckUsable(false)
+	switch {
+	case host.ReasonOf(trouble) == host.DeviceMissing:
+		return false, host.Unmount(ctx, path) // what is left of an earlier attachment
+	case !m.Of(u.volume.Device):
+		return false, status.Errorf(codes.AlreadyExists, "%s has another disk mounted than %s (%s); unstage it first", path, u.deviceName, u.volume.Device)
+	case u.Block || !u.volume.Accepts(m.FSType):
+		return false, status.Errorf(codes.AlreadyExists, "the volume is already staged as an %s filesystem, which is not what was asked for", m.FSType)
+	case trouble != nil:
+		if others, err := otherMounts(u.volume.Device, path); err != nil || len(others) > 0 {
+			return false, trouble
+		}
+		return false, host.Unmount(ctx, path)
+	case m.ReadOnly != u.volume.ReadOnly():
+		return false, status.Errorf(codes.AlreadyExists, "the volume is already staged %s; unstage it first", modeName(m.ReadOnly))
+	}
+	return true, nil
+}
+
+func modeName(readOnly bool) string {
+	if readOnly {
+		return "read-only"
+	}
+	return "writable"
+}
+
+// otherMounts lists where else than at the given paths a device is mounted.
+func otherMounts(device host.Device, paths ...string) ([]host.Mount, error) {
+	mounts, err := device.Mounts()
+	return slices.DeleteFunc(mounts, func(m host.Mount) bool { return slices.ContainsFunc(paths, m.At) }), err
+}
+
+// NodeUnstageVolume succeeds only once the filesystem has let go of the disk, which is detached next.
+func (s *Service) NodeUnstageVolume(ctx context.Context, req *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
+	id, path, err := parseVolumeAt(req.GetVolumeId(), "staging path", req.GetStagingTargetPath())
+	if err != nil {
+		return nil, err
+	}
+	return &csi.NodeUnstageVolumeResponse{}, s.change(ctx, id, func() error { return s.unstage(ctx, id, path) })
+}
+
+func (s *Service) unstage(ctx context.Context, id cloud.DiskID, path string) error {
+	m, mounted, err := host.MountAt(path)
+	if err != nil {
+		return err
+	}
+	var device host.Device
+	if mounted {
+		device, err = m.Device()
+	} else {
+		device, err = host.Find(id.DeviceName(), 0) // an earlier try may have got as far as unmounting
+	}
+	attached := err == nil
+	if err := host.Unmount(ctx, path); err != nil {
+		return err
+	}
+	s.notes.forget(id)
+	// What a pod has built on a block volume is not for the driver to take down.
+	if !attached || device.Stacked() {
+		return nil
+	}
+	if err := device.AwaitIdle(ctx); host.ReasonOf(err) == host.DeviceBusy {
+		return err
+	}
+	return nil // a disk that cannot even be opened is best detached
+}

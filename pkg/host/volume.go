@@ -1,0 +1,179 @@
+//go:build linux
+
+package host
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/platter-csi/platter/pkg/filesystem"
+)
+
+// Volume is a device and the filesystem that it should have.
+type Volume struct {
+	Device Device
+	// FSType may be empty: then any supported filesystem will do, and a blank disk gets the default.
+	FSType  filesystem.Type
+	Format  filesystem.Options
+	Options MountOptions
+	// HasContent forbids formatting.
+	HasContent bool
+	// Shared says that other nodes may be reading the disk, so that not even its journal may be replayed.
+	Shared bool
+}
+
+func (v Volume) fsType() filesystem.Type { return cmp.Or(v.FSType, filesystem.Default) }
+
+// ReadOnly reports whether the volume is mounted read-only, by request or because it is attached that way.
+func (v Volume) ReadOnly() bool { return v.Options.ReadOnly || v.Shared || v.Device.ReadOnly() }
+
+// Accepts reports whether a filesystem of the given type serves the volume.
+// The ext4 driver also mounts its forerunners.
+func (v Volume) Accepts(found string) bool {
+	if found == "ext2" || found == "ext3" {
+		return v.FSType == "" || v.FSType == filesystem.Ext4 || string(v.FSType) == found
+	}
+	t, err := filesystem.Parse(found)
+	return err == nil && t != "" && (v.FSType == "" || v.FSType == t)
+}
+
+// Mount formats a blank disk or checks its filesystem, and mounts it at path.
+// After a crash at any point it can be called again. Call Settle next.
+func (h *Host) Mount(ctx context.Context, v Volume, path string) error {
+	found, err := h.probe(ctx, v.Device)
+	if err != nil {
+		return err
+	}
+	needsFormat, err := judge(v, found)
+	if err != nil {
+		return err
+	}
+	if needsFormat {
+		err = h.format(ctx, v, found)
+	} else {
+		v.FSType = cmp.Or(v.FSType, found.super.family)
+	}
+	if err == nil && !v.ReadOnly() && (needsFormat || found.marked) {
+		err = clearMarker(v.Device)
+	}
+	if err == nil && !v.ReadOnly() && !needsFormat && v.FSType.Ext() {
+		err = h.checkExt(ctx, v.Device, found)
+	}
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(path, 0o750); err != nil {
+		return err
+	}
+	return h.mount(ctx, v, found.super, path)
+}
+
+// judge decides between formatting, mounting and refusing.
+func judge(v Volume, found contents) (needsFormat bool, err error) {
+	refuse := func(reason Reason, format string, args ...any) (bool, error) {
+		return false, errorf(reason, "%s was left untouched: %s", v.Device, fmt.Sprintf(format, args...))
+	}
+	unrecognised := found.signature == "" && found.partitionTable == ""
+	// A finished filesystem is kept even with the marker on it: another driver may have filled it since.
+	interrupted := found.marked && !found.super.complete() && (unrecognised || found.super.unfinished)
+	empty := interrupted || (found.blank && unrecognised)
+	switch {
+	case empty && v.HasContent:
+		return refuse(Unformatted, "it was restored or cloned, yet holds no filesystem; check its source, or make a new claim without one")
+	case empty && v.ReadOnly():
+		return refuse(Unformatted, "it holds no filesystem and is read-only; fill it through a writable claim first")
+	case empty:
+		if err := v.Format.Validate(v.fsType()); err != nil {
+			return refuse(FormatFailed, "%v", err)
+		}
+		return true, nil
+	case found.partitionTable != "":
+		return refuse(UnexpectedContent, "it holds a %s partition table; set the volume attribute `partition`, or use volumeMode: Block", found.partitionTable)
+	case found.signature == "LVM2_member":
+		return refuse(UnexpectedContent, "it belongs to LVM, as disks with GKE's data cache do; copy its data to a plain volume, or use volumeMode: Block")
+	case found.signature != "" && !(Volume{}).Accepts(found.signature):
+		return refuse(UnexpectedContent, "it holds %s, which Platter does not mount; use volumeMode: Block", found.signature)
+	case found.signature != "" && !v.Accepts(found.signature):
+		return refuse(UnexpectedContent, "it holds %s, not %s; set the volume's fsType to match", found.signature, v.FSType)
+	case found.signature == "" || !found.super.complete():
+		return refuse(FilesystemErrors, "it holds data but no usable superblock; take a snapshot, then repair it from a backup superblock "+
+			"(e2fsck -b 32768, xfs_repair or btrfs rescue super-recover), or erase it with blkdiscard if nothing on it matters")
+	}
+	return false, nil
+}
+
+// checkExt makes only the repairs that e2fsck holds safe without asking. XFS
+// and btrfs check themselves as they mount.
+func (h *Host) checkExt(ctx context.Context, d Device, found contents) error {
+	const corrected = 1 | 2 // every other bit of the status is a failure
+	args, queue := []string{"-p", d.Path()}, h.light
+	offline := growsOffline(found)
+	if offline {
+		args = append([]string{"-f"}, args...) // resize2fs insists on it
+	}
+	if offline || found.super.fullCheckLikely {
+		queue = h.heavy
+	}
+	output, err := e2fsck.run(ctx, queue, args...)
+	switch code := exitCode(err); {
+	case code < 0:
+		return toolFailed(err, FilesystemErrors, "%s was not mounted, because its check did not finish", d)
+	case code&^corrected != 0:
+		return toolFailed(err, FilesystemErrors, "%s failed its check and was not mounted; take a snapshot, then run `e2fsck %s` on the node", d, d)
+	case code != 0:
+		h.log.WarnContext(ctx, "e2fsck repaired the filesystem", "device", d.Path(), "output", output)
+	}
+	if !offline {
+		return nil
+	}
+	if _, err := resize2fs.run(ctx, h.heavy, d.Path()); err != nil {
+		return toolFailed(err, FilesystemNotGrown, "growing %s before mounting it failed", d)
+	}
+	return nil
+}
+
+// mount falls back on leaving a dirty journal as it is where the disk may not be written.
+func (h *Host) mount(ctx context.Context, v Volume, super superblock, path string) error {
+	v.Options.ReadOnly = v.ReadOnly()
+	var extra []string
+	if v.FSType == filesystem.XFS {
+		// A restored or cloned disk carries its source's UUID, and XFS will not
+		// mount one twice. The device was identified, so that check protects nothing.
+		extra = append(extra, "nouuid")
+	}
+	writeProtected := v.Device.ReadOnly()
+	if writeProtected || !v.Shared {
+		err := mountFilesystem(v.Device, v.fsType(), v.Options, extra, path)
+		if err == nil || !writeProtected {
+			return err
+		}
+	}
+	noReplay := "norecovery"
+	if v.FSType == filesystem.Btrfs {
+		noReplay = "rescue=nologreplay"
+	}
+	err := mountFilesystem(v.Device, v.fsType(), v.Options, append(extra, noReplay), path)
+	if err == nil && (super.needsReplay || writeProtected || !v.FSType.Ext()) {
+		h.log.WarnContext(ctx, "mounted read-only without replaying the journal; the last writes before the disk was copied or detached may be missing",
+			"device", v.Device.Path())
+	}
+	return err
+}
+
+// Settle finishes a mounted volume: it applies the options that are not the
+// kernel's mount options, and grows the filesystem to its device.
+func (h *Host) Settle(ctx context.Context, v Volume, path string) error {
+	super, size, err := readSuperblock(v.Device)
+	if err != nil {
+		return err
+	}
+	if err := v.Options.tune(v.Device, super, v.ReadOnly()); err != nil {
+		return err
+	}
+	if v.ReadOnly() {
+		return nil
+	}
+	return h.growMounted(ctx, v.Device, super, size, path)
+}
