@@ -1,7 +1,7 @@
 # One setting for every build, so that they share Go's cache. The race detector overrides it.
 export CGO_ENABLED ?= 0
 
-.PHONY: test lint build dist manifests image-test e2e cluster kernel-test bench
+.PHONY: test lint build dist generate image-test e2e cluster kernel-test bench
 
 test: ## Unit, contract, simulation and sanity tests; as root also on real mounts
 	go test $(TESTFLAGS) ./...
@@ -16,8 +16,9 @@ build: ## The programs, into bin/
 dist: ## Release archives, into dist/
 	hack/dist
 
-manifests: ## Render deploy/manifests from the chart
+generate: ## Render deploy/manifests and the reference pages
 	hack/manifests
+	go run ./hack/references
 
 image-test: ## Build the Dockerfile with buildah and run the result (root)
 	hack/image-test

@@ -53,7 +53,7 @@ func readCloudConfig(path string) (Config, error) {
 	}
 	defer file.Close()
 	parsed, err := ini.LoadSources(
-		ini.LoadOptions{Insensitive: true, UnescapeValueDoubleQuotes: true},
+		ini.LoadOptions{Insensitive: true, UnescapeValueDoubleQuotes: true, AllowBooleanKeys: true},
 		transform.NewReader(file, unicode.BOMOverride(transform.Nop)),
 	)
 	if err != nil {

@@ -1,0 +1,179 @@
+package gce
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/platter-csi/platter/pkg/cloud"
+	"github.com/platter-csi/platter/pkg/emulator"
+)
+
+func TestLateDetachCannotUndoAnAttach(t *testing.T) {
+	emulated(t, func(t *testing.T, r rig) {
+		disk := r.zonalDisk()
+		req := AttachRequest{Disk: disk.ID, Instance: r.vm}
+		must(r.Attach(t.Context(), req))(t)
+		r.cloud.FailNext("instances.detachDisk", 1, emulator.Fault{Stall: time.Minute})
+		if r.Detach(r.within(time.Second), disk.ID, r.vm) == nil {
+			t.Fatal("a stalled detach succeeded")
+		}
+		check(t, r.cloud.DetachDisk(disk.ID.String()))
+		r = r.restarted()
+		_, err := r.Attach(t.Context(), req)
+		wantKind(t, err, cloud.Transient)
+		must(r.Attach(t.Context(), req))(t)
+		if time.Sleep(time.Hour); !r.attached(disk) {
+			t.Error("the old detach removed the disk after the attach had succeeded")
+		}
+	})
+}
+
+func TestLateAttachCannotUndoADetach(t *testing.T) {
+	emulated(t, func(t *testing.T, r rig) {
+		disk := r.zonalDisk()
+		r.cloud.FailNext("instances.attachDisk", 1, emulator.Fault{Stall: time.Minute})
+		if _, err := r.Attach(r.within(time.Second), AttachRequest{Disk: disk.ID, Instance: r.vm}); err == nil {
+			t.Fatal("a stalled attach succeeded")
+		}
+		check(t, r.restarted().Detach(t.Context(), disk.ID, r.vm))
+		if time.Sleep(time.Hour); r.attached(disk) {
+			t.Error("the old attach ran after the detach had succeeded")
+		}
+	})
+}
+
+func TestRetriesJoinTheRunningOperation(t *testing.T) {
+	emulated(t, func(t *testing.T, r rig) {
+		disk := r.zonalDisk()
+		r.cloud.SetLatency(emulator.Latency{Read: 100 * time.Millisecond, Attach: time.Minute, Detach: time.Minute, Resize: time.Minute})
+		for method, try := range map[string]func() error{
+			"instances.attachDisk": func() error {
+				_, err := r.Attach(r.within(10*time.Second), AttachRequest{Disk: disk.ID, Instance: r.vm})
+				return err
+			},
+			"disks.resize": func() error {
+				_, err := r.restarted().ResizeDisk(r.within(10*time.Second), disk.ID, 20)
+				return err
+			},
+		} {
+			r.retryOnce(method, try)
+		}
+		r.retryOnce("instances.detachDisk", func() error { return r.restarted().Detach(r.within(10*time.Second), disk.ID, r.vm) })
+	})
+}
+
+// retryOnce repeats try until it succeeds, and wants one write in all.
+func (r rig) retryOnce(method string, try func() error) {
+	r.t.Helper()
+	for err := try(); err != nil; err = try() {
+		if final(err) {
+			r.t.Fatal(err)
+		}
+	}
+	if n := r.cloud.Calls()[method]; n != 1 {
+		r.t.Errorf("%d calls of %s", n, method)
+	}
+}
+
+func TestDetachUsesTheDeviceNameThatTheInstanceHas(t *testing.T) {
+	emulated(t, func(t *testing.T, r rig) {
+		disk, other := r.zonalDisk(), r.zonalDisk()
+		check(t, r.cloud.AttachDisk(disk.ID.String(), r.vm.String(), "custom"))
+		check(t, r.cloud.AttachDisk(other.ID.String(), r.vm.String(), disk.ID.Name))
+		if got := must(r.Attach(t.Context(), AttachRequest{Disk: disk.ID, Instance: r.vm}))(t); got.DeviceName != "custom" {
+			t.Errorf("got %+v", got)
+		}
+		for range 2 {
+			check(t, r.Detach(t.Context(), disk.ID, r.vm))
+		}
+		if r.attached(disk) || !r.attached(other) {
+			t.Error("the wrong disk was detached")
+		}
+	})
+}
+
+func TestFailedReadIsNeverTakenForDetached(t *testing.T) {
+	for _, refusal := range []*emulator.Error{emulator.ErrForbidden, emulator.ErrBackend, {Status: 404, Reason: "fromAProxy"}} {
+		emulated(t, func(t *testing.T, r rig) {
+			r.cloud.FailNext("instances.get", 1000, emulator.Fault{Refuse: refusal})
+			if r.Detach(t.Context(), r.zonalDisk().ID, r.vm) == nil {
+				t.Errorf("%+v was read as success", refusal)
+			}
+		})
+	}
+}
+
+func TestAttachFailuresAreToldApart(t *testing.T) {
+	emulated(t, func(t *testing.T, r rig) {
+		attach := func(spec emulator.DiskSpec, vm cloud.InstanceID) error {
+			spec.Name = scratchName()
+			_, err := r.Attach(t.Context(), AttachRequest{Disk: must(cloud.ParseDiskID(must(r.cloud.AddDisk(spec))(t)))(t), Instance: vm})
+			return err
+		}
+		small := r.addInstance("small", "c4-standard-2")
+		wantKind(t, attach(emulator.DiskSpec{AttachedTo: r.addInstance("holder", "").String()}, r.vm), cloud.InUse)
+		wantKind(t, attach(emulator.DiskSpec{Type: "pd-balanced"}, small), cloud.Incompatible)
+		for range 7 {
+			check(t, attach(emulator.DiskSpec{Type: "hyperdisk-balanced"}, small))
+		}
+		wantKind(t, attach(emulator.DiskSpec{Type: "hyperdisk-balanced"}, small), cloud.Exhausted)
+	})
+}
+
+func (r rig) life(vm cloud.InstanceID, name string) error {
+	ctx := r.t.Context()
+	disk, err := r.EnsureDisk(ctx, request(name, specIn(vm.Zone)))
+	if err != nil {
+		return err
+	}
+	if _, err := r.Attach(ctx, AttachRequest{Disk: disk.ID, Instance: vm}); err != nil {
+		return err
+	}
+	if err := r.Detach(ctx, disk.ID, vm); err != nil {
+		return err
+	}
+	return r.DeleteDisk(ctx, disk.ID)
+}
+
+func (r rig) lives(n, instances int) {
+	var vms []cloud.InstanceID
+	for i := range instances {
+		vms = append(vms, r.addInstance(fmt.Sprint("vm-", i), ""))
+	}
+	var group errgroup.Group
+	for i := range n {
+		group.Go(func() error { return r.life(vms[i%instances], fmt.Sprint("data-", i)) })
+	}
+	check(r.t, group.Wait())
+}
+
+func TestCallsForAVolumesLife(t *testing.T) {
+	for volumes, limit := range map[int]int{1: 13, 100: 7} {
+		emulated(t, func(t *testing.T, r rig) {
+			r.lives(volumes, volumes)
+			if r.totalCalls() > limit*volumes {
+				t.Errorf("%d volumes took %d calls: %v", volumes, r.totalCalls(), r.cloud.Calls())
+			}
+		})
+	}
+}
+
+func TestBurstOnOneInstanceStaysWithinItsQueue(t *testing.T) {
+	emulated(t, func(t *testing.T, r rig) {
+		r.lives(60, 1)
+		if calls := r.cloud.Calls(); calls["instances.attachDisk"] != 60 || calls["instances.detachDisk"] != 60 {
+			t.Errorf("some writes were refused or repeated: %v", calls)
+		}
+	})
+}
+
+func TestBurstOutlastsARateQuota(t *testing.T) {
+	emulated(t, func(t *testing.T, r rig) {
+		r.cloud.SetRateQuota(emulator.RateQuota{Reads: 100, Writes: 100})
+		r.lives(40, 40)
+		r.wantDisks(0)
+	})
+}
