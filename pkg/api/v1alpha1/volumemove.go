@@ -109,6 +109,11 @@ const (
 // Final reports whether the move is over and holds nothing.
 func (p Phase) Final() bool { return p == Finished || p == Aborted || p == Refused }
 
+// Disruptive reports whether the pod may be down, and its claims terminating or missing.
+func (p Phase) Disruptive() bool {
+	return slices.Contains([]Phase{Stopping, Copying, Switching, Starting, Reverting, Restoring}, p)
+}
+
 // Reason says what keeps a move in its phase.
 type Reason string
 
@@ -170,6 +175,8 @@ type Location struct {
 	Disk   Disk     `json:"disk"`
 	Zones  []string `json:"zones"`
 	Class  string   `json:"class,omitempty"`
+	// Type is the disk's type.
+	Type string `json:"type"`
 }
 
 // Disks lists the old and new disks of a move that is not over. Some have no
@@ -182,8 +189,7 @@ func (m *VolumeMove) Disks() []cloud.DiskID {
 	return disks
 }
 
-// Holds reports whether the move is at work on this claim of its namespace,
-// which may then be terminating or missing by design.
+// Holds reports whether the move is not over and has this claim of its namespace.
 func (m *VolumeMove) Holds(claim string) bool {
 	return slices.ContainsFunc(m.heldVolumes(), func(v MovedVolume) bool { return v.Claim.Name == claim })
 }
