@@ -2,9 +2,9 @@ package claims
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -108,9 +108,8 @@ func (s *State) disksMatching(id cloud.DiskID) (disks []*cloud.Disk, complete bo
 // DisksMadeFor returns the disks whose tags name the volume and no other
 // cluster, and whether the whole of the driver's project was listed.
 func (s *State) DisksMadeFor(volume string) (disks []*cloud.Disk, complete bool) {
-	clusterID := s.ClusterID()
 	for _, disk := range s.disks.byVolume[volume] {
-		if !disk.Tags.OtherCluster(clusterID) {
+		if !disk.Tags.OtherCluster(s.clusterID) {
 			disks = append(disks, disk)
 		}
 	}
@@ -119,7 +118,7 @@ func (s *State) DisksMadeFor(volume string) (disks []*cloud.Disk, complete bool)
 }
 
 // HomeProject tells the driver's project from the nodes, or else from the
-// volumes. It is "" if they name none, and an error if they disagree.
+// volumes. It fails if they name none, or several.
 func HomeProject(nodes []corev1.Node, volumes []corev1.PersistentVolume) (string, error) {
 	var projects []string
 	for i := range nodes {
@@ -130,10 +129,13 @@ func HomeProject(nodes []corev1.Node, volumes []corev1.PersistentVolume) (string
 	if projects = sortedSet(projects); len(projects) == 0 {
 		projects = VolumeProjects(volumes)
 	}
-	if len(projects) > 1 {
-		return "", fmt.Errorf("the cluster uses several projects (%s)", strings.Join(projects, ", "))
+	switch len(projects) {
+	case 0:
+		return "", errors.New("no node or volume names a project")
+	case 1:
+		return projects[0], nil
 	}
-	return cmp.Or(projects...), nil
+	return "", fmt.Errorf("the cluster uses the projects %s", and(projects))
 }
 
 // VolumeProjects lists the projects that the volumes name.

@@ -7,6 +7,8 @@ package claims
 import (
 	"cmp"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -17,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/component-helpers/storage/ephemeral"
 
+	"github.com/platter-csi/platter/pkg/api/v1alpha1"
 	"github.com/platter-csi/platter/pkg/cloud"
 )
 
@@ -37,6 +40,13 @@ type Objects struct {
 	Attachments  []storagev1.VolumeAttachment
 	StatefulSets []appsv1.StatefulSet
 	Budgets      []policyv1.PodDisruptionBudget
+
+	// A cluster need not serve these kinds.
+	AttributesClasses []DriverClass
+	SnapshotClasses   []DriverClass
+	Moves             []v1alpha1.VolumeMove
+	// MovesUnread is set if there may be moves that could not be listed.
+	MovesUnread bool
 }
 
 // State is a cluster's objects and its cloud's disks, indexed. It is read-only.
@@ -53,6 +63,8 @@ type State struct {
 	users       map[types.NamespacedName][]*corev1.Pod
 	attachments map[string][]*storagev1.VolumeAttachment
 	disks       diskIndex
+	classTypes  map[string]string
+	clusterID   string
 }
 
 // NewState indexes what was read. The zero Cloud leaves every disk unchecked.
@@ -72,18 +84,22 @@ func NewState(objects Objects, disks Cloud) *State {
 		disks:       indexDisks(disks),
 	}
 	for i := range s.Pods {
-		if pod := &s.Pods[i]; !finished(pod) {
+		if pod := &s.Pods[i]; !Finished(pod) {
 			for _, name := range ClaimNames(pod) {
 				key := types.NamespacedName{Namespace: pod.Namespace, Name: name}
 				s.users[key] = append(s.users[key], pod)
 			}
 		}
 	}
+	if system := index(s.Namespaces, (*corev1.Namespace).GetName)[metav1.NamespaceSystem]; system != nil {
+		s.clusterID = string(system.UID)
+	}
 	for i := range s.Attachments {
 		if name := s.Attachments[i].Spec.Source.PersistentVolumeName; name != nil {
 			s.attachments[*name] = append(s.attachments[*name], &s.Attachments[i])
 		}
 	}
+	s.indexClassTypes()
 	return s
 }
 
@@ -100,14 +116,7 @@ func keyOf[T metav1.Object](object T) types.NamespacedName {
 }
 
 // ClusterID is the UID of kube-system, which the driver writes into a disk's tags.
-func (s *State) ClusterID() string {
-	for i := range s.Namespaces {
-		if s.Namespaces[i].Name == metav1.NamespaceSystem {
-			return string(s.Namespaces[i].UID)
-		}
-	}
-	return ""
-}
+func (s *State) ClusterID() string { return s.clusterID }
 
 // Node returns the node, or nil.
 func (s *State) Node(name string) *corev1.Node { return s.nodes[name] }
@@ -147,6 +156,28 @@ func (s *State) BoundVolume(claim *corev1.PersistentVolumeClaim) *corev1.Persist
 	return volume
 }
 
+// MoveOf returns the move that may have a claim terminating, missing or unbound, or nil.
+func (s *State) MoveOf(namespace, claim string) *v1alpha1.VolumeMove {
+	for i := range s.Moves {
+		if move := &s.Moves[i]; move.Namespace == namespace && move.Holds(claim) && move.Status.Phase.Disruptive() {
+			return move
+		}
+	}
+	return nil
+}
+
+// ClaimTemplate returns the template from which the set makes a claim of this name, or nil.
+func ClaimTemplate(set *appsv1.StatefulSet, claim string) *corev1.PersistentVolumeClaim {
+	for i := range set.Spec.VolumeClaimTemplates {
+		template := &set.Spec.VolumeClaimTemplates[i]
+		ordinal, ok := strings.CutPrefix(claim, template.Name+"-"+set.Name+"-")
+		if _, err := strconv.ParseUint(ordinal, 10, 31); ok && err == nil {
+			return template
+		}
+	}
+	return nil
+}
+
 // ClaimNames lists a pod's claims, those of ephemeral volumes included, each once.
 func ClaimNames(pod *corev1.Pod) []string {
 	var names []string
@@ -168,11 +199,12 @@ func claimName(pod *corev1.Pod, volume *corev1.Volume) string {
 	return ""
 }
 
-func finished(pod *corev1.Pod) bool {
+// Finished reports whether the pod will never run again.
+func Finished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
 // unscheduled reports whether the pod waits for a node.
 func unscheduled(pod *corev1.Pod) bool {
-	return pod.Spec.NodeName == "" && pod.DeletionTimestamp == nil && !finished(pod)
+	return pod.Spec.NodeName == "" && pod.DeletionTimestamp == nil && !Finished(pod)
 }

@@ -11,15 +11,16 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/platter-csi/platter/pkg/cloud"
+	"github.com/platter-csi/platter/pkg/driver"
 )
 
 // zoneKeys are the labels that name a zone, the driver's own first.
-var zoneKeys = []string{plugins.GCEPDTopologyKey, corev1.LabelTopologyZone, corev1.LabelFailureDomainBetaZone}
+var zoneKeys = []string{driver.ZoneKey, corev1.LabelTopologyZone, corev1.LabelFailureDomainBetaZone}
 
 var inTree = plugins.NewGCEPersistentDiskCSITranslator()
 
-// asCSI returns an in-tree volume as the scheduler and the driver see it, and any other as it is.
-func asCSI(volume *corev1.PersistentVolume) *corev1.PersistentVolume {
+// AsCSI returns an in-tree volume as the scheduler and the driver see it, and any other as it is.
+func AsCSI(volume *corev1.PersistentVolume) *corev1.PersistentVolume {
 	if inTree.CanSupport(volume) {
 		if translated, err := inTree.TranslateInTreePVToCSI(klog.Background(), volume.DeepCopy()); err == nil {
 			return translated
@@ -31,7 +32,7 @@ func asCSI(volume *corev1.PersistentVolume) *corev1.PersistentVolume {
 // DiskID returns the disk of a CSI or in-tree volume, or false if the volume is
 // not a Compute Engine disk. Parts of an in-tree volume's ID are cloud.Unspecified.
 func DiskID(volume *corev1.PersistentVolume) (cloud.DiskID, bool) {
-	source := asCSI(volume).Spec.CSI
+	source := AsCSI(volume).Spec.CSI
 	if source == nil {
 		return cloud.DiskID{}, false
 	}
@@ -119,7 +120,8 @@ func registeredNodeID(node *corev1.Node) string {
 	return ""
 }
 
-func machineType(node *corev1.Node) string {
+// MachineType returns the node's machine type, such as n2-standard-4, or "".
+func MachineType(node *corev1.Node) string {
 	return cmp.Or(node.Labels[corev1.LabelInstanceTypeStable], node.Labels[corev1.LabelInstanceType])
 }
 

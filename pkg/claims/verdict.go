@@ -36,6 +36,8 @@ type DrainReport struct {
 	Pods []Outcome `json:"pods"`
 	// NewNodes is the scale-up that places every pod whose verdict is NeedsNode.
 	NewNodes []NewNodes `json:"newNodes"`
+	// OthersWaiting counts the pods without a volume that find no room. NewNodes makes none for them.
+	OthersWaiting int `json:"othersWaiting"`
 }
 
 // Outcome is the verdict on one pod.

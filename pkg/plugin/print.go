@@ -100,3 +100,24 @@ func (p *page) table(rows [][]string) {
 	}
 	_ = w.Flush() // a buffer takes everything
 }
+
+// notChecked ends a report with what could not be read.
+func (p *page) notChecked(unchecked []string) {
+	if len(unchecked) > 0 {
+		p.line("")
+	}
+	for _, what := range unchecked {
+		p.line("%s %s.", p.paint(yellow, "Not checked:"), printers.EscapeTerminal(what))
+	}
+}
+
+// count words a number of things whose plural takes an s.
+func count(n int, thing string) string {
+	if n == 1 {
+		return "1 " + thing
+	}
+	return fmt.Sprintf("%d %ss", n, thing)
+}
+
+// orEmpty keeps an empty list from being encoded as null.
+func orEmpty[T any](items []T) []T { return append([]T{}, items...) }

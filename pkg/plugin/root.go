@@ -85,7 +85,9 @@ func newRootCommand(o *options) *cobra.Command {
 	flags.StringVar(&o.project, "project", "", "The Google Cloud project in which the driver makes disks. By default, that of the nodes.")
 	flags.StringVar(&o.computeEndpoint, "compute-endpoint", "", "Scheme and host of the Compute API, if not Google's.")
 	flags.StringVar(&o.driverName, "driver-name", cloud.DefaultDriverName, "The name under which the driver is installed.")
-	root.AddCommand()
+	root.AddCommand(newDoctorCommand(o), newDrainCheckCommand(o), newDisksCommand(o))
+	completeFlag(root, "namespace", o.completeNames(namespaces))
+	completeFlag(root, "context", o.completeContexts)
 	return root
 }
 
@@ -119,4 +121,12 @@ func (o *options) restConfig() (*rest.Config, error) {
 	config.QPS = -1
 	config.UserAgent = "kubectl-platter/" + version.String()
 	return config, nil
+}
+
+// foundIf ends a command with exit code 1 if found, and otherwise with 0.
+func foundIf(found bool) error {
+	if found {
+		return errFound
+	}
+	return nil
 }

@@ -1,0 +1,98 @@
+package claims
+
+import (
+	"cmp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	volumehelper "k8s.io/component-helpers/storage/volume"
+	"k8s.io/klog/v2"
+
+	"github.com/platter-csi/platter/pkg/cloud"
+	"github.com/platter-csi/platter/pkg/driver"
+	"github.com/platter-csi/platter/pkg/driver/controller/params"
+)
+
+const (
+	defaultClassAnnotation     = "storageclass.kubernetes.io/is-default-class"
+	betaDefaultClassAnnotation = "storageclass.beta.kubernetes.io/is-default-class"
+)
+
+// DriverClass is a VolumeAttributesClass or a VolumeSnapshotClass.
+type DriverClass struct {
+	Name, Driver string
+	Parameters   map[string]string
+}
+
+// classOf returns the claim's class, or nil.
+func (s *State) classOf(claim *corev1.PersistentVolumeClaim) *storagev1.StorageClass {
+	if claim == nil {
+		return nil
+	}
+	return s.classes[volumehelper.GetPersistentVolumeClaimClass(claim)]
+}
+
+// DriverOf returns the CSI driver that makes the class's volumes, also for an in-tree class.
+func DriverOf(class *storagev1.StorageClass) string {
+	if class.Provisioner == inTree.GetInTreePluginName() {
+		return cloud.DefaultDriverName
+	}
+	return class.Provisioner
+}
+
+func waitsForPod(class *storagev1.StorageClass) bool {
+	return class.VolumeBindingMode != nil && *class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer
+}
+
+// DefaultClass returns the class that a claim without one gets, or nil.
+func (s *State) DefaultClass() *storagev1.StorageClass { return cmp.Or(s.defaultClasses()...) }
+
+// defaultClasses lists the classes that are marked as the default, the one
+// that wins first: the newest, and of those the first by name.
+func (s *State) defaultClasses() []*storagev1.StorageClass {
+	var defaults []*storagev1.StorageClass
+	for _, class := range s.classes {
+		if class.Annotations[defaultClassAnnotation] == "true" || class.Annotations[betaDefaultClassAnnotation] == "true" {
+			defaults = append(defaults, class)
+		}
+	}
+	slices.SortFunc(defaults, func(a, b *storagev1.StorageClass) int {
+		return cmp.Or(b.CreationTimestamp.Compare(a.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
+	})
+	return defaults
+}
+
+// Serves reports whether the driver makes the class's volumes.
+func (s *State) Serves(class *storagev1.StorageClass) bool { return DriverOf(class) == s.DriverName }
+
+// ParseClass reads a class of the driver, or of the in-tree provisioner, as the driver would.
+func ParseClass(class *storagev1.StorageClass) (params.Class, error) {
+	if class.Provisioner == inTree.GetInTreePluginName() {
+		var err error
+		if class, err = inTree.TranslateInTreeStorageClassToCSI(klog.Background(), class.DeepCopy()); err != nil {
+			return params.Class{}, driver.Invalid("%v", err)
+		}
+	}
+	return params.ParseClass(class.Parameters)
+}
+
+// indexClassTypes notes the type of each class's disks, where that is certain.
+func (s *State) indexClassTypes() {
+	s.classTypes = map[string]string{}
+	for name, class := range s.classes {
+		if parsed, err := ParseClass(class); s.Serves(class) && err == nil && len(parsed.Types()) == 1 {
+			s.classTypes[name] = parsed.Type
+		}
+	}
+}
+
+// HasClass reports whether a class of this name exists or has volumes: those made by hand need no object for it.
+func (s *State) HasClass(name string) bool {
+	for i := range s.Volumes {
+		if name != "" && volumehelper.GetPersistentVolumeClass(&s.Volumes[i]) == name {
+			return true
+		}
+	}
+	return s.classes[name] != nil
+}

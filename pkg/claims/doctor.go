@@ -1,0 +1,228 @@
+package claims
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
+
+	"github.com/platter-csi/platter/pkg/cloud"
+)
+
+// A check looks at one object and returns a finding, or nil.
+var (
+	claimChecks = []func(*doctor, *corev1.PersistentVolumeClaim) *Finding{
+		(*doctor).lostClaim, (*doctor).terminatingClaim, (*doctor).goneDisk, (*doctor).unboundClaim,
+		(*doctor).heldDisk, (*doctor).remoteIdleClaim,
+	}
+	podChecks   = []func(*doctor, *corev1.Pod) *Finding{(*doctor).unschedulablePod, (*doctor).misplacedPod}
+	setChecks   = []func(*doctor, *appsv1.StatefulSet) *Finding{(*doctor).crowdedZone}
+	classChecks = []func(*doctor, *storagev1.StorageClass) *Finding{
+		(*doctor).refusedClass, (*doctor).immediateClass, (*doctor).rivalDefault,
+	}
+)
+
+// doctor is one run of Diagnose.
+type doctor struct {
+	*model
+	defaults  []*storagev1.StorageClass
+	instances map[cloud.InstanceID]*corev1.Node
+	// reserved finds volumes by the name of the claim that they were or will be bound to.
+	reserved map[Ref]*corev1.PersistentVolume
+	// nodeZones are the zones that have nodes.
+	nodeZones []string
+}
+
+// scope is what a run looks at.
+type scope struct {
+	pods    sets.Set[*corev1.Pod]
+	claims  sets.Set[*corev1.PersistentVolumeClaim]
+	sets    sets.Set[*appsv1.StatefulSet]
+	classes sets.Set[*storagev1.StorageClass]
+}
+
+// Diagnose examines a pod, claim or StatefulSet and what it depends on, and
+// fails only if there is no such object. A target without a kind means
+// everything in its namespace, or in all if that is empty, and every class.
+func (s *State) Diagnose(target Ref) ([]Finding, error) {
+	in, ok := s.scopeOf(target)
+	if !ok {
+		return nil, fmt.Errorf("there is no %s %q in namespace %q", target.Kind, target.Name, target.Namespace)
+	}
+	d := newDoctor(s)
+	findings := slices.Concat(
+		examine(d, in.claims, claimChecks), examine(d, in.pods, podChecks),
+		examine(d, in.sets, setChecks), examine(d, in.classes, classChecks),
+	)
+	for pod := range in.pods {
+		findings = append(findings, d.missingClaims(pod)...)
+	}
+	findings = append(findings, d.refusedDriverClasses(in, target.Kind == "")...)
+	rank := func(f Finding) int { return slices.Index([]Severity{Problem, Warning, Note}, f.Severity) }
+	slices.SortFunc(findings, func(a, b Finding) int {
+		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.Object.Namespace, b.Object.Namespace),
+			cmp.Compare(a.Object.Name, b.Object.Name), cmp.Compare(a.Code, b.Code), cmp.Compare(a.Cause, b.Cause))
+	})
+	return findings, nil
+}
+
+func newDoctor(s *State) *doctor {
+	d := &doctor{
+		model: newModel(s, func(*corev1.Node) bool { return false }), defaults: s.defaultClasses(),
+		instances: map[cloud.InstanceID]*corev1.Node{}, reserved: map[Ref]*corev1.PersistentVolume{},
+	}
+	for _, h := range d.hosts {
+		if id, ok := NodeInstance(h.Node); ok {
+			d.instances[id] = h.Node
+		}
+		if h.zone != "" {
+			d.nodeZones = append(d.nodeZones, h.zone)
+		}
+	}
+	d.nodeZones = sortedSet(d.nodeZones)
+	for i := range s.Volumes {
+		if volume, ref := &s.Volumes[i], s.Volumes[i].Spec.ClaimRef; ref != nil {
+			key := Ref{KindClaim, ref.Namespace, ref.Name}
+			if other := d.reserved[key]; other == nil || other.CreationTimestamp.Before(&volume.CreationTimestamp) {
+				d.reserved[key] = volume
+			}
+		}
+	}
+	return d
+}
+
+func examine[T comparable](d *doctor, objects sets.Set[T], checks []func(*doctor, T) *Finding) []Finding {
+	var findings []Finding
+	for object := range objects {
+		for _, check := range checks {
+			if finding := check(d, object); finding != nil {
+				findings = append(findings, *finding)
+			}
+		}
+	}
+	return findings
+}
+
+func (s *State) scopeOf(target Ref) (in scope, found bool) {
+	in = scope{sets.New[*corev1.Pod](), sets.New[*corev1.PersistentVolumeClaim](), sets.New[*appsv1.StatefulSet](), sets.New[*storagev1.StorageClass]()}
+	switch target.Kind {
+	case KindPod:
+		found = s.addPod(in, s.Pod(target.Namespace, target.Name))
+	case KindClaim:
+		found = s.addClaim(in, s.Claim(target.Namespace, target.Name))
+		for _, pod := range s.PodsUsing(target.Namespace, target.Name) {
+			found = s.addPod(in, pod) // a claim that is missing can be asked about, if a pod wants it
+		}
+	case KindStatefulSet:
+		found = s.addSet(in, s.StatefulSet(target.Namespace, target.Name))
+	default:
+		addAll(in.pods, s.pods, target.Namespace)
+		addAll(in.claims, s.claims, target.Namespace)
+		addAll(in.sets, s.sets, target.Namespace)
+		addAll(in.classes, s.classes, "")
+		found = true
+	}
+	return in, found
+}
+
+func addAll[K comparable, T interface {
+	comparable
+	GetNamespace() string
+}](to sets.Set[T], objects map[K]T, namespace string) {
+	for _, object := range objects {
+		if namespace == "" || object.GetNamespace() == namespace {
+			to.Insert(object)
+		}
+	}
+}
+
+func (s *State) addClaim(in scope, claim *corev1.PersistentVolumeClaim) bool {
+	if claim == nil {
+		return false
+	}
+	in.claims.Insert(claim)
+	if class := s.classOf(claim); class != nil {
+		in.classes.Insert(class)
+	}
+	return true
+}
+
+func (s *State) addPod(in scope, pod *corev1.Pod) bool {
+	if pod == nil {
+		return false
+	}
+	in.pods.Insert(pod)
+	for _, name := range ClaimNames(pod) {
+		s.addClaim(in, s.Claim(pod.Namespace, name))
+	}
+	return true
+}
+
+func (s *State) addSet(in scope, set *appsv1.StatefulSet) bool {
+	if set == nil {
+		return false
+	}
+	in.sets.Insert(set)
+	for _, r := range s.replicasOf(set) {
+		s.addPod(in, s.Pod(set.Namespace, r.pod))
+		for _, claim := range r.claims {
+			s.addClaim(in, claim)
+		}
+	}
+	return true
+}
+
+// replica is one ordinal of a StatefulSet, with those of its claims that exist.
+type replica struct {
+	pod    string
+	claims []*corev1.PersistentVolumeClaim
+}
+
+func (s *State) replicasOf(set *appsv1.StatefulSet) []replica {
+	first := 0
+	if set.Spec.Ordinals != nil {
+		first = int(set.Spec.Ordinals.Start)
+	}
+	// A set can ask for billions of replicas, but cannot have more than the cluster holds.
+	replicas := make([]replica, min(int(ptr.Deref(set.Spec.Replicas, 1)), len(s.Pods)+len(s.Claims)))
+	for i := range replicas {
+		replicas[i].pod = set.Name + "-" + strconv.Itoa(first+i)
+		for j := range set.Spec.VolumeClaimTemplates {
+			if claim := s.Claim(set.Namespace, set.Spec.VolumeClaimTemplates[j].Name+"-"+replicas[i].pod); claim != nil {
+				replicas[i].claims = append(replicas[i].claims, claim)
+			}
+		}
+	}
+	return replicas
+}
+
+// dataOf says what is known of a volume's data. volume may be nil.
+func (s *State) dataOf(volume *corev1.PersistentVolume) Data {
+	if volume == nil {
+		return Data{Unaffected, "the claim has no volume yet"}
+	}
+	id, ok := DiskID(volume)
+	if !ok {
+		return Data{Unverified, "volume " + volume.Name + " is not a Compute Engine disk"}
+	}
+	return s.dataOnDisk(id)
+}
+
+func (s *State) dataOnDisk(id cloud.DiskID) Data {
+	switch disk, presence := s.Disk(id); {
+	case presence == Gone:
+		return Data{Lost, "the cloud has no disk " + id.Name + "; only a snapshot or backup can bring it back"}
+	case presence == Unchecked:
+		return Data{Unverified, "nothing points to a loss, but disk " + id.Name + " could not be looked up"}
+	case disk.Status != cloud.StatusReady:
+		return Data{Unverified, fmt.Sprintf("disk %s exists, but is %s", id.Name, disk.Status)}
+	default:
+		return Data{Safe, "disk " + id.Name + " exists in " + and(sortedSet(disk.Zones))}
+	}
+}

@@ -1,0 +1,87 @@
+package claims
+
+import (
+	"fmt"
+	"strings"
+
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
+
+	"github.com/platter-csi/platter/pkg/driver/controller/params"
+)
+
+func (d *doctor) refusedClass(class *storagev1.StorageClass) *Finding {
+	if !d.Serves(class) {
+		return nil
+	}
+	_, err := ParseClass(class)
+	return badParameters(refTo(KindClass, class), err)
+}
+
+// refusedDriverClasses judges the attributes classes that the claims name or,
+// with all, every attributes and snapshot class.
+func (d *doctor) refusedDriverClasses(in scope, all bool) []Finding {
+	named := sets.Set[string]{}
+	for claim := range in.claims {
+		named.Insert(ptr.Deref(claim.Spec.VolumeAttributesClassName, ""))
+	}
+	var findings []Finding
+	for _, class := range d.AttributesClasses {
+		if _, err := params.ParseAttributes(class.Parameters); err != nil && class.Driver == d.DriverName && (all || named.Has(class.Name)) {
+			findings = append(findings, *badParameters(Ref{Kind: KindAttributesClass, Name: class.Name}, err))
+		}
+	}
+	for _, class := range d.SnapshotClasses {
+		if _, err := params.ParseSnapshotClass(class.Parameters); err != nil && class.Driver == d.DriverName && all {
+			findings = append(findings, *badParameters(Ref{Kind: KindSnapshotClass, Name: class.Name}, err))
+		}
+	}
+	return findings
+}
+
+func badParameters(class Ref, err error) *Finding {
+	if err == nil {
+		return nil
+	}
+	return &Finding{
+		Code: BadParameters, Severity: Problem, Object: class,
+		Cause: fmt.Sprintf("Platter refuses every request with this class: %v.", err),
+		Data:  Data{Safety: Unaffected},
+		Next:  replaceClass(class, "correct it"),
+	}
+}
+
+func replaceClass(class Ref, change string) Step {
+	return step("Save the class, "+change+", and put it back with kubectl replace --force. Existing volumes are not touched.", "kubectl get %s -o yaml", class)
+}
+
+func (d *doctor) immediateClass(class *storagev1.StorageClass) *Finding {
+	if !d.Serves(class) || waitsForPod(class) {
+		return nil
+	}
+	return &Finding{
+		Code: ImmediateBinding, Severity: Warning, Object: refTo(KindClass, class),
+		Cause: "The class binds immediately: a disk's zone is chosen before its pod is scheduled, and may be one where the pod cannot run.",
+		Data:  Data{Safety: Unaffected},
+		Next:  replaceClass(refTo(KindClass, class), "set volumeBindingMode: WaitForFirstConsumer"),
+	}
+}
+
+// rivalDefault speaks once for all the defaults, about the one that wins.
+func (d *doctor) rivalDefault(class *storagev1.StorageClass) *Finding {
+	if len(d.defaults) < 2 || class != d.defaults[0] {
+		return nil
+	}
+	var losers []string
+	for _, other := range d.defaults[1:] {
+		losers = append(losers, other.Name)
+	}
+	return &Finding{
+		Code: SeveralDefaults, Severity: Warning, Object: refTo(KindClass, class),
+		Cause: fmt.Sprintf("%d classes are marked as the default. %s wins over %s, because the newest does.", len(d.defaults), class.Name, and(losers)),
+		Data:  Data{Safety: Unaffected},
+		Next: step("Leave the mark on one class.", "kubectl annotate storageclass %s %s- %s-",
+			strings.Join(losers, " "), defaultClassAnnotation, betaDefaultClassAnnotation),
+	}
+}

@@ -1,0 +1,295 @@
+package claims
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
+	volumehelper "k8s.io/component-helpers/storage/volume"
+)
+
+// Neither the order of evictions nor the scheduler's choice among nodes that
+// fit can be foreseen, so a drain is tried many ways and the worst is reported.
+// Small drains get maxTrials; large ones stop after stepBudget tests of a node.
+const (
+	maxTrials       = 500
+	stepBudget      = 3_000_000
+	stepsPerAttempt = 20
+)
+
+// drain is one run of a Scenario.
+type drain struct {
+	*model
+	Scenario
+	random *rand.Rand
+	// displaced pods need a place. Those with a volume have an outcome.
+	displaced []*tenant
+	outcomes  map[*tenant]*Outcome
+	doubts    map[*tenant]string
+	// zones have or had nodes, and may get new ones.
+	zones    []string
+	hostsIn  map[string][]*host
+	replicas map[types.UID]*group
+}
+
+// Drain simulates a scenario. The same state always gives the same report.
+func (s *State) Drain(scenario Scenario) DrainReport {
+	named := sets.New(scenario.Nodes...)
+	d := &drain{
+		model: newModel(s, func(node *corev1.Node) bool {
+			return named.Has(node.Name) || (scenario.Zone != "" && NodeZone(node) == scenario.Zone)
+		}),
+		Scenario: scenario, random: rand.New(rand.NewPCG(1, 2)),
+		outcomes: map[*tenant]*Outcome{}, doubts: map[*tenant]string{},
+	}
+	kinds := d.nodeKinds()
+	d.surveyZones()
+	d.displace()
+	d.placeWorstCase()
+	d.placeAll(d.waiting(), d.placeByMoving)
+	for t, outcome := range d.outcomes {
+		if t.host != nil {
+			outcome.Verdict, outcome.Node, outcome.Zone = Fits, t.host.Name, t.host.zone
+		}
+	}
+	d.checkBudgets()
+	for _, t := range d.waiting() {
+		d.explainWait(t)
+	}
+	return d.report(d.scaleUp(kinds))
+}
+
+// displace empties the removed nodes, and gathers the pods that need a place.
+func (d *drain) displace() {
+	var pods []*tenant
+	for _, h := range d.removed {
+		for _, t := range slices.Clone(h.tenants) {
+			t.evict()
+			if !partOfNode(t.Pod) {
+				pods = append(pods, t)
+			}
+		}
+	}
+	for _, t := range d.tenants {
+		if d.Pending && unscheduled(t.Pod) && !partOfNode(t.Pod) {
+			pods = append(pods, t)
+		}
+	}
+	slices.SortFunc(pods, func(a, b *tenant) int {
+		return cmp.Or(byPriority(a, b), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+	for _, t := range pods {
+		if len(t.mounts) == 0 || d.admit(t) {
+			d.displaced = append(d.displaced, t)
+		}
+	}
+}
+
+// admit gives a pod with volumes its outcome, and reports whether its claims let it be scheduled at all.
+func (d *drain) admit(t *tenant) bool {
+	outcome := &Outcome{Namespace: t.Namespace, Pod: t.Name}
+	d.outcomes[t] = outcome
+	for _, v := range t.mounts {
+		if v.ephemeral && !unscheduled(t.Pod) {
+			v.volume = nil // the pod's successor gets a new one
+		}
+		if outcome.Verdict, outcome.Reason = d.claimVerdict(v); outcome.Verdict != "" {
+			if move := d.MoveOf(t.Namespace, v.name); move != nil {
+				outcome.Verdict, outcome.Reason = Unknown, "move "+move.Name+" is at work on claim "+v.name
+			}
+			return false
+		}
+	}
+	d.demandsOf(t)
+	for _, v := range t.mounts {
+		if d.movable(t, v) {
+			d.allowMove(v)
+		}
+	}
+	d.doubts[t] = d.doubt(t)
+	return true
+}
+
+// movable leaves out shared claims, whose pods could pull them two ways.
+func (d *drain) movable(t *tenant, v *mount) bool {
+	return v.claim != nil && v.volume != nil && !v.ephemeral && d.otherUser(t.Pod, v.claim) == nil &&
+		slices.Contains(d.MovableClasses, volumehelper.GetPersistentVolumeClass(v.volume))
+}
+
+func byPriority(a, b *tenant) int {
+	return cmp.Compare(schedulinghelper.PodPriority(b.Pod), schedulinghelper.PodPriority(a.Pod))
+}
+
+// waiting returns the pods with a volume that have neither a place nor a verdict.
+func (d *drain) waiting() []*tenant {
+	return slices.DeleteFunc(slices.Clone(d.displaced), func(t *tenant) bool {
+		return t.host != nil || d.outcomes[t] == nil || d.outcomes[t].Verdict != ""
+	})
+}
+
+// placeWorstCase leaves the model as the trial did that placed the fewest pods with a volume.
+func (d *drain) placeWorstCase() {
+	order, hosts := slices.Clone(d.displaced), slices.Clone(d.hosts)
+	timesPlaced := map[*tenant]int{}
+	var worst map[*tenant]*host
+	trials, mostWaiting := 0, -1
+	for ; trials < maxTrials && (trials < 2 || d.steps < stepBudget); trials++ {
+		d.placeAll(order, func(t *tenant) bool { return d.placeOn(d.attempt(t, false), hosts) })
+		waiting := len(d.waiting())
+		if waiting > mostWaiting {
+			worst, mostWaiting = map[*tenant]*host{}, waiting
+			for _, t := range order {
+				worst[t] = t.host
+			}
+		}
+		for _, t := range order {
+			if t.host != nil {
+				timesPlaced[t]++
+			}
+			t.evict()
+		}
+		shuffle(d.random, hosts)
+		shuffle(d.random, order)
+		slices.SortStableFunc(order, byPriority)
+		d.steps += len(hosts)
+	}
+	for _, t := range d.displaced {
+		if h := worst[t]; h != nil {
+			t.place(h)
+		}
+		if outcome := d.outcomes[t]; outcome != nil {
+			outcome.Contested = timesPlaced[t] > 0 && timesPlaced[t] < trials
+		}
+	}
+}
+
+func shuffle[T any](random *rand.Rand, items []T) {
+	random.Shuffle(len(items), func(i, j int) { items[i], items[j] = items[j], items[i] })
+}
+
+// placeAll goes round until nothing changes, as the scheduler does: one pod's
+// arrival can satisfy another's affinity or spread.
+func (d *drain) placeAll(pods []*tenant, place func(*tenant) bool) {
+	pods = slices.Clone(pods)
+	for before := len(pods) + 1; len(pods) < before; {
+		before = len(pods)
+		pods = slices.DeleteFunc(pods, place)
+	}
+}
+
+// placeOn puts the pod on any of the hosts that takes it.
+func (d *drain) placeOn(a *attempt, hosts []*host) bool {
+	d.steps += stepsPerAttempt
+	start := d.random.IntN(max(len(hosts), 1))
+	for i := range hosts {
+		d.steps++
+		if h := hosts[(start+i)%len(hosts)]; a.obstacle(h) == noObstacle {
+			a.place(h)
+			return true
+		}
+	}
+	return false
+}
+
+// placeByMoving tries the zones in which the pod's workload has the fewest replicas first.
+func (d *drain) placeByMoving(t *tenant) bool {
+	if !slices.ContainsFunc(t.mounts, func(v *mount) bool { return v.reachIfMoved != nil }) {
+		return false
+	}
+	if d.placeOn(d.attempt(t, false), d.hosts) {
+		return true
+	}
+	a := d.attempt(t, true)
+	for _, zone := range d.zonesByReplicas(t) {
+		if d.placeOn(a, d.hostsIn[zone]) {
+			return true
+		}
+	}
+	return false
+}
+
+// zonesByReplicas lists the zones that stay, those with the fewest pods of t's owner first.
+func (d *drain) zonesByReplicas(t *tenant) []string {
+	replicas := map[string]int{}
+	if owner := metav1.GetControllerOfNoCopy(t.Pod); owner != nil {
+		for h, n := range d.replicas[owner.UID].onHost {
+			replicas[h.zone] += n
+		}
+	}
+	zones := slices.Clone(d.zones)
+	shuffle(d.random, zones)
+	slices.SortStableFunc(zones, func(a, b string) int { return cmp.Compare(replicas[a], replicas[b]) })
+	return zones
+}
+
+// surveyZones prepares what the choice of a zone needs.
+func (d *drain) surveyZones() {
+	d.hostsIn, d.replicas = map[string][]*host{}, map[types.UID]*group{}
+	for _, h := range d.hosts {
+		d.hostsIn[h.zone] = append(d.hostsIn[h.zone], h)
+	}
+	for _, h := range slices.Concat(d.hosts, d.removed) {
+		if d.Zone == "" || h.zone != d.Zone {
+			d.zones = append(d.zones, h.zone)
+		}
+	}
+	d.zones = sortedSet(d.zones)
+	for _, t := range d.tenants {
+		if owner := metav1.GetControllerOfNoCopy(t.Pod); owner != nil {
+			cached(d.replicas, owner.UID, func() *group { return newGroup() }).add(t)
+		}
+	}
+}
+
+// explainWait records why the nodes that stay do not take the pod.
+func (d *drain) explainWait(t *tenant) {
+	outcome := d.outcomes[t]
+	if h := d.preemptible(t); h != nil {
+		outcome.Verdict = Unknown
+		outcome.Reason = "it fits on " + h.Name + " only by preempting pods of lower priority, whose fate is not simulated"
+		return
+	}
+	outcome.Reason = d.whyNot(d.attempt(t, true))
+}
+
+func (d *drain) report(newNodes []NewNodes) DrainReport {
+	report := DrainReport{RemovedNodes: []string{}, Pods: []Outcome{}, NewNodes: newNodes}
+	for _, h := range d.removed {
+		report.RemovedNodes = append(report.RemovedNodes, h.Name)
+	}
+	for t, outcome := range d.outcomes {
+		if t.host != nil {
+			d.finish(t, outcome)
+		}
+		report.Pods = append(report.Pods, *outcome)
+	}
+	for _, t := range d.displaced {
+		if t.host == nil && d.outcomes[t] == nil {
+			report.OthersWaiting++
+		}
+	}
+	slices.SortFunc(report.Pods, func(a, b Outcome) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Pod, b.Pod))
+	})
+	return report
+}
+
+// finish completes the outcome of a pod that got a place.
+func (d *drain) finish(t *tenant, outcome *Outcome) {
+	for _, v := range t.mounts {
+		if !v.near(t.host) {
+			outcome.Moves = append(outcome.Moves, Move{Claim: v.name, From: v.where(), ToZone: t.host.zone, LeavesData: !v.isDisk})
+		}
+	}
+	switch {
+	case d.doubts[t] != "":
+		outcome.Verdict, outcome.Node, outcome.Reason = Unknown, "", d.doubts[t]
+	case outcome.Verdict == Fits && !unscheduled(t.Pod) && metav1.GetControllerOfNoCopy(t.Pod) == nil:
+		outcome.Reason = "it has no controller, so you have to create it again"
+	}
+}

@@ -1,0 +1,166 @@
+package claims
+
+import (
+	"cmp"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// nodeKind stands for the nodes that differ only in name, zone and condition: a node pool, in effect.
+type nodeKind struct {
+	// examples has a node for each zone that has one; first is the example for other zones.
+	examples map[string]*host
+	first    *host
+	// daemons come with each new node.
+	daemons []*tenant
+	// spares has the next new node for each zone, once it has been thought of.
+	spares map[string]*host
+}
+
+// nodeKinds lists the cluster's kinds of node, those that stay first.
+func (m *model) nodeKinds() []*nodeKind {
+	var kinds []*nodeKind
+	byPrint := map[string]*nodeKind{}
+	for _, h := range slices.Concat(m.hosts, m.removed) {
+		blank := newNodeLike(h.Node, "", "")
+		kind := cached(byPrint, fingerprint(blank.Labels, blank.Spec.Taints, blank.Status.Allocatable, h.attachLimit), func() *nodeKind {
+			daemons := slices.DeleteFunc(slices.Clone(h.tenants), func(t *tenant) bool { return !partOfNode(t.Pod) })
+			kinds = append(kinds, &nodeKind{examples: map[string]*host{}, first: h, daemons: daemons, spares: map[string]*host{}})
+			return kinds[len(kinds)-1]
+		})
+		cached(kind.examples, h.zone, func() *host { return h })
+	}
+	return kinds
+}
+
+// newNodeLike returns what a healthy new node of the same kind would look like.
+func newNodeLike(node *corev1.Node, name, zone string) *corev1.Node {
+	fresh := &corev1.Node{}
+	fresh.Name, fresh.Labels = name, maps.Clone(node.Labels)
+	for key, value := range node.Labels {
+		switch {
+		case slices.Contains(zoneKeys, key):
+			fresh.Labels[key] = zone
+		case key == corev1.LabelHostname || value == node.Name: // local volume drivers have keys of their own
+			fresh.Labels[key] = name
+		}
+	}
+	fresh.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), passingTaint)
+	fresh.Status.Allocatable = node.Status.Allocatable
+	return fresh
+}
+
+// passingTaint tells a node's condition from its configuration.
+func passingTaint(taint corev1.Taint) bool {
+	return strings.HasPrefix(taint.Key, "node.kubernetes.io/") || strings.HasPrefix(taint.Key, "node.cloudprovider.kubernetes.io/") ||
+		strings.HasSuffix(taint.Key, "/not-ready") || strings.HasSuffix(taint.Key, "ClusterAutoscaler") || taint.Key == "karpenter.sh/disrupted"
+}
+
+// scaleUp adds nodes for the pods that still wait, and calls those stranded whom that does not help.
+func (d *drain) scaleUp(kinds []*nodeKind) []NewNodes {
+	waiting, existing := d.waiting(), len(d.hosts)
+	d.placeAll(waiting, func(t *tenant) bool {
+		for _, moving := range []bool{false, true} {
+			if a := d.attempt(t, moving); d.placeOn(a, d.hosts) || d.placeOnNewNode(a, kinds) {
+				// A pod may fit on an old node once its peers have new ones.
+				d.outcomes[t].Zone = d.hosts[len(d.hosts)-1].zone
+				return true
+			}
+		}
+		return false
+	})
+	for _, t := range waiting {
+		outcome := d.outcomes[t]
+		if t.host == nil {
+			outcome.Verdict, outcome.Reason = Stranded, d.whyStranded(t, kinds)
+			continue
+		}
+		outcome.Verdict = NeedsNode
+		if t.host.like != "" {
+			outcome.Zone = t.host.zone
+		}
+	}
+	return countNewNodes(d.hosts[existing:])
+}
+
+func (d *drain) placeOnNewNode(a *attempt, kinds []*nodeKind) bool {
+	for kind, h := range d.spares(a.tenant, kinds) {
+		if a.obstacle(h) == noObstacle {
+			delete(kind.spares, h.zone)
+			d.hosts = append(d.hosts, h)
+			a.place(h)
+			return true
+		}
+	}
+	return false
+}
+
+// spares yields the new nodes that could be added for a pod, kinds that a zone already has first.
+func (d *drain) spares(t *tenant, kinds []*nodeKind) iter.Seq2[*nodeKind, *host] {
+	zones := d.zonesByReplicas(t)
+	for _, v := range t.mounts {
+		for _, zone := range v.zones {
+			if zone != d.Zone && !slices.Contains(zones, zone) {
+				zones = append(zones, zone)
+			}
+		}
+	}
+	return func(yield func(*nodeKind, *host) bool) {
+		for _, native := range []bool{true, false} {
+			for _, zone := range zones {
+				for _, kind := range kinds {
+					if (kind.examples[zone] != nil) == native && !yield(kind, d.spare(kind, zone)) {
+						return
+					}
+				}
+			}
+		}
+	}
+}
+
+func (m *model) spare(kind *nodeKind, zone string) *host {
+	return cached(kind.spares, zone, func() *host {
+		example := cmp.Or(kind.examples[zone], kind.first)
+		h := m.newHost(newNodeLike(example.Node, fmt.Sprintf("new node %d", m.made), zone), example.attachLimit)
+		h.like = example.Name
+		for _, daemon := range kind.daemons {
+			h.reserve(daemon)
+		}
+		return h
+	})
+}
+
+func (d *drain) whyStranded(t *tenant, kinds []*nodeKind) string {
+	var spares []*host
+	for _, h := range d.spares(t, kinds) {
+		spares = append(spares, h)
+	}
+	a := d.attempt(t, true)
+	h, o := closest(spares, a.obstacle)
+	switch {
+	case h == nil:
+		return "no zone is left for a node"
+	case o == outOfReach:
+		return t.whereabouts() + ", out of the reach of any node that stays or could be added"
+	}
+	return fmt.Sprintf("even a new node like %s in %s %s", h.like, cmp.Or(h.zone, "the cluster"), a.explain(h))
+}
+
+func countNewNodes(added []*host) []NewNodes {
+	counts := map[NewNodes]int{}
+	for _, h := range added {
+		counts[NewNodes{Zone: h.zone, Like: h.like}]++
+	}
+	nodes := []NewNodes{}
+	for n, count := range counts {
+		n.Count = count
+		nodes = append(nodes, n)
+	}
+	slices.SortFunc(nodes, func(a, b NewNodes) int { return cmp.Or(cmp.Compare(a.Zone, b.Zone), cmp.Compare(a.Like, b.Like)) })
+	return nodes
+}
