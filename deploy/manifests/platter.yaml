@@ -271,22 +271,22 @@ spec:
               cpu: 10m
               memory: 32Mi
           args:
-            - --endpoint=unix:/csi/csi.sock
+            - --endpoint=unix:/var/lib/kubelet/plugins/pd.csi.storage.gke.io/csi.sock
             - --driver-name=pd.csi.storage.gke.io
             - --http-endpoint=:9809
             - --v=0
             - --node-name=$(NODE_NAME)
-            - --kubelet-registration-path=/var/lib/kubelet/plugins/pd.csi.storage.gke.io/csi.sock
+            - --registration-dir=/var/lib/kubelet/plugins_registry
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
           securityContext:
             privileged: true
             runAsUser: 0
             readOnlyRootFilesystem: true
+          # The kubelet and the plugin exchange paths, so each folder keeps its own.
           volumeMounts:
-            - {name: socket, mountPath: /csi}
-            - {name: registration, mountPath: /registration}
-            # The kubelet names its own paths in calls, so these two keep theirs.
+            - {name: socket, mountPath: /var/lib/kubelet/plugins/pd.csi.storage.gke.io}
+            - {name: registration, mountPath: /var/lib/kubelet/plugins_registry}
             - {name: staging, mountPath: /var/lib/kubelet/plugins/kubernetes.io/csi, mountPropagation: Bidirectional}
             - {name: pods, mountPath: /var/lib/kubelet/pods, mountPropagation: Bidirectional}
             - {name: dev, mountPath: /dev}

@@ -26,12 +26,12 @@ spec:
       containers:
         - {{ include "platter.container" $component | indent 10 | trim }}
           args:
-            - --endpoint=unix:/csi/csi.sock
+            - --endpoint=unix:{{ $socketDir }}/csi.sock
             - --driver-name={{ .Values.driverName }}
             - --http-endpoint=:{{ $values.httpPort }}
             - --v={{ .Values.logLevel }}
             - --node-name=$(NODE_NAME)
-            - --kubelet-registration-path={{ $socketDir }}/csi.sock
+            - --registration-dir={{ $kubelet }}/plugins_registry
             {{- range $values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -42,10 +42,10 @@ spec:
             privileged: true
             runAsUser: 0
             readOnlyRootFilesystem: true
+          # The kubelet and the plugin exchange paths, so each folder keeps its own.
           volumeMounts:
-            - {name: socket, mountPath: /csi}
-            - {name: registration, mountPath: /registration}
-            # The kubelet names its own paths in calls, so these two keep theirs.
+            - {name: socket, mountPath: {{ $socketDir }}}
+            - {name: registration, mountPath: {{ $kubelet }}/plugins_registry}
             - {name: staging, mountPath: {{ $kubelet }}/plugins/kubernetes.io/csi, mountPropagation: Bidirectional}
             - {name: pods, mountPath: {{ $kubelet }}/pods, mountPropagation: Bidirectional}
             - {name: dev, mountPath: /dev}
