@@ -63,8 +63,8 @@ type faults struct {
 // FailNext applies a fault to the next n calls of a method, or of any if method is empty.
 // It panics if the emulator has no such method, since the fault would never happen.
 func (e *Emulator) FailNext(method string, n int, fault Fault) {
-	if method != "" && !knownMethod(method) {
-		panic(fmt.Sprintf("emulator: no method %q; methods look like regionDisks.insert", method))
+	if method != "" && !slices.Contains(MethodNames(), method) {
+		panic(fmt.Sprintf("emulator: no method %q; see MethodNames", method))
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()

@@ -174,3 +174,11 @@ func reason(err error) string {
 	}
 	return ""
 }
+
+// text returns the body of an answer.
+func (c cloud) text(request string) string {
+	c.t.Helper()
+	_, body, err := c.send(request, "")
+	check(c.t, err)
+	return string(body)
+}

@@ -109,13 +109,13 @@ type pager[T item] struct {
 	newestFirst bool
 	room        int
 	// The page starts at this key in this scope.
-	fromScope, fromKey string
-	next               string
-	discarded          int
+	fromScope, fromKey      string
+	next                    string
+	discarded, discardsLeft int
 }
 
 func newPager[T item](r *request) (*pager[T], *Error) {
-	p := &pager[T]{request: r}
+	p := &pager[T]{request: r, discardsLeft: r.discardsLeft()}
 	size, err := strconv.Atoi(cmp.Or(r.query.Get("maxResults"), "0"))
 	if err != nil || size < 0 || size > maxPageSize {
 		return nil, invalid("maxResults", r.query.Get("maxResults"), "Must be between 0 and 500.")
@@ -162,6 +162,8 @@ func (p *pager[T]) take(scope string, all collection[T]) (items []any) {
 	}
 	for _, member := range all {
 		switch {
+		case p.discarded > p.discardsLeft:
+			return nil // the request will be refused
 		case !member.listed():
 		case p.filter != nil && !p.filter(reflect.ValueOf(member).Elem()):
 			p.discarded++

@@ -19,6 +19,7 @@ type RateQuota struct {
 }
 
 const (
+	filterMetric        = "Filtered list cost overhead"
 	freeDiscards        = 10_000
 	defaultFilterBudget = 750_000
 	// defaultQuotaGiB is too much to run out of by accident.
@@ -43,39 +44,52 @@ func add[N int | int64](counts *map[string]N, key string, change N) {
 	(*counts)[key] += change
 }
 
-func (r *request) spend(metric string, cost, limit int) *Error {
-	if limit == 0 {
-		return nil
-	}
+func (r *request) currentUsage() *usage {
 	u := &r.target.scope.area().usage
 	if window := time.Now().Truncate(cmp.Or(r.config.RateQuota.Window, time.Minute)); !window.Equal(u.window) {
 		u.window, u.spent = window, nil
 	}
-	if u.spent[metric]+cost > limit {
+	return u
+}
+
+func (r *request) spend(metric string, limit int) *Error {
+	if limit == 0 {
+		return nil
+	}
+	u := r.currentUsage()
+	if add(&u.spent, metric, 1); u.spent[metric] > limit {
 		return rateLimited(metric)
 	}
-	add(&u.spent, metric, cost)
 	return nil
 }
 
 func (r *request) spendRateQuota() *Error {
 	quota := r.config.RateQuota
 	if r.method.write {
-		return r.spend("Write requests", 1, quota.Writes)
+		return r.spend("Write requests", quota.Writes)
 	}
 	if r.method.heavy {
-		if err := r.spend("Heavy-weight read requests", 1, quota.HeavyReads); err != nil {
+		if err := r.spend("Heavy-weight read requests", quota.HeavyReads); err != nil {
 			return err
 		}
 	}
-	return r.spend("Read requests", 1, quota.Reads)
+	return r.spend("Read requests", quota.Reads)
+}
+
+// discardsLeft is how many resources a filter may discard in this request.
+func (r *request) discardsLeft() int {
+	return max(freeDiscards, cmp.Or(r.config.RateQuota.FilterBudget, defaultFilterBudget)-r.currentUsage().spent[filterMetric])
 }
 
 func (r *request) spendFilterBudget(discarded int) *Error {
 	if discarded <= freeDiscards {
 		return nil
 	}
-	return r.spend("Filtered list cost overhead", discarded, cmp.Or(r.config.RateQuota.FilterBudget, defaultFilterBudget))
+	left := r.discardsLeft()
+	if add(&r.currentUsage().spent, filterMetric, discarded); discarded > left {
+		return rateLimited(filterMetric)
+	}
+	return nil
 }
 
 // SetRateQuota replaces Config.RateQuota.

@@ -2,6 +2,7 @@ package emulator
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 )
 
@@ -62,13 +63,13 @@ func define(scope, collection, name, permission string, handle handler) {
 	}
 }
 
-func knownMethod(name string) bool {
+// MethodNames lists the methods that are served, as Call and Calls name them.
+func MethodNames() (names []string) {
 	for _, m := range methods {
-		if m.name == name {
-			return true
-		}
+		names = append(names, m.name)
 	}
-	return false
+	slices.Sort(names)
+	return names
 }
 
 func init() {
