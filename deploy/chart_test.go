@@ -3,6 +3,7 @@ package deploy_test
 import (
 	"encoding/json"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -194,6 +195,21 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 	} {
 		if _, err := helmTemplate(t, "platter", values); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want an error with %q", values, err, want)
+		}
+	}
+}
+
+// docs/flags.md holds each program's help, and has its own test against the programs.
+func TestProgramsGetOnlyFlagsThatTheyKnow(t *testing.T) {
+	all, reference := render(t, "platter", everything), string(readFile(t, "../docs/flags.md"))
+	for name := range all.pods() {
+		_, help, _ := strings.Cut(reference, "## "+name+"\n")
+		help, _, _ = strings.Cut(help, "\n## ")
+		for _, arg := range all.container(t, name).Args {
+			flag, _, _ := strings.Cut(strings.TrimLeft(arg, "-"), "=")
+			if !regexp.MustCompile(`(?m)^\s+--?` + flag + `\s`).MatchString(help) {
+				t.Errorf("%s has no flag %s", name, arg)
+			}
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/platter-csi/platter/pkg/cloud"
+	"github.com/platter-csi/platter/pkg/driver/controller/params"
 )
 
 const defaultClassKey = "storageclass.kubernetes.io/is-default-class"
@@ -31,6 +32,21 @@ func TestExampleClassesWaitForAPodAndAreNotTheDefault(t *testing.T) {
 		}
 		if class.Provisioner != cloud.DefaultDriverName || *class.VolumeBindingMode != storagev1.VolumeBindingWaitForFirstConsumer || class.Annotations[defaultClassKey] != "" {
 			t.Errorf("%s: provisioner %s, binding %s, annotations %v", key, class.Provisioner, *class.VolumeBindingMode, class.Annotations)
+		}
+	}
+}
+
+func TestTheDriverAcceptsTheExamplesParameters(t *testing.T) {
+	for key, o := range examples(t) {
+		var err error
+		switch class := o.(type) {
+		case *storagev1.StorageClass:
+			_, err = params.ParseClass(class.Parameters)
+		case *storagev1.VolumeAttributesClass:
+			_, err = params.ParseAttributes(class.Parameters)
+		}
+		if err != nil {
+			t.Errorf("%s: %v", key, err)
 		}
 	}
 }

@@ -1,0 +1,42 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/platter-csi/platter/pkg/cloud/gce"
+)
+
+// programs are those in the image.
+var programs = []string{"platter-controller", "platter-node"}
+
+func helpTexts(ctx context.Context) (string, error) {
+	bin, err := os.MkdirTemp("", "references")
+	if err != nil {
+		return "", err
+	}
+	defer os.RemoveAll(bin)
+	var sections []string
+	for _, program := range programs {
+		// Building first keeps the go command's own messages out of the text.
+		if text, err := exec.CommandContext(ctx, "go", "build", "-o", bin, "./cmd/"+program).CombinedOutput(); err != nil {
+			return "", fmt.Errorf("build %s: %w: %s", program, err, text)
+		}
+		help, err := exec.CommandContext(ctx, filepath.Join(bin, program), "--help").CombinedOutput()
+		if err != nil {
+			return "", fmt.Errorf("%s --help: %w: %s", program, err, help)
+		}
+		sections = append(sections, fmt.Sprintf("## %s\n\n```text\n%s```\n", program, help))
+	}
+	return strings.Join(sections, "\n"), nil
+}
+
+func roleCommand(context.Context) (string, error) {
+	permissions := strings.Join(slices.Sorted(slices.Values(gce.Permissions)), ",\\\n")
+	return "```sh\ngcloud iam roles create platter --project \"$PROJECT\" --permissions=\\\n" + permissions + "\n```\n", nil
+}
