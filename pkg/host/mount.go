@@ -49,7 +49,12 @@ func mountFilesystem(d Device, t filesystem.Type, o MountOptions, extra []string
 			return errorf(MountFailed, "%s does not take the mount option %.40q (%v%s); correct the volume's mountOptions", t, key, err, kernelSays(config))
 		}
 	}
-	if err := unix.FsconfigCreate(config); err != nil {
+	switch err := unix.FsconfigCreate(config); {
+	case errors.Is(err, unix.EUCLEAN) || errors.Is(err, unix.EBADMSG):
+		return errorf(FilesystemErrors, "the kernel finds %s on %s damaged (%v); take a snapshot, then repair it with e2fsck, xfs_repair or btrfs check", t, d, err)
+	case errors.Is(err, unix.EEXIST):
+		return errorf(MountFailed, "%s is a copy of a %s filesystem that is mounted on this node, which needs Linux 6.7; run its pod on another node", d, t)
+	case err != nil:
 		return errorf(MountFailed, "mounting %s as %s failed (%v%s); the node's kernel log says whether an option or damage is the cause", d, t, err, kernelSays(config))
 	}
 	tree, err := unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, int(o.attributes().Attr_set))

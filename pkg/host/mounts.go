@@ -89,13 +89,16 @@ func (m Mount) deviceNumber() uint64 {
 // Of reports whether the mount is of that device.
 func (m Mount) Of(d Device) bool { return m.deviceNumber() == d.number }
 
-// Device returns the device behind the mount.
+// Device returns the device behind the mount. It fails with DeviceMissing only if there was one and it has gone.
 func (m Mount) Device() (Device, error) {
+	if !m.Block && m.info.Major == 0 && m.FSType != string(filesystem.Btrfs) {
+		return Device{}, fmt.Errorf("%s is a %s mount, with no disk behind it", m.Path, m.FSType)
+	}
 	d, err := deviceNumbered(m.deviceNumber())
-	if err != nil || strings.HasSuffix(m.info.Root, "//deleted") {
+	if errors.Is(err, fs.ErrNotExist) || strings.HasSuffix(m.info.Root, "//deleted") {
 		return Device{}, errorf(DeviceMissing, "the disk behind %s has left this node; delete the pods that use it, so that it is attached and mounted again", m.Path)
 	}
-	return d, nil
+	return d, err
 }
 
 // Mounts lists the mounts of the device's filesystem and of its node.

@@ -128,7 +128,8 @@ func (h *Host) checkExt(ctx context.Context, d Device, found contents) error {
 	if !offline {
 		return nil
 	}
-	if _, err := resize2fs.run(ctx, h.heavy, d.Path()); err != nil {
+	// The check may have outlasted the caller, and a retry would have to repeat it.
+	if _, err := resize2fs.run(context.WithoutCancel(ctx), h.heavy, d.Path()); err != nil {
 		return toolFailed(err, FilesystemNotGrown, "growing %s before mounting it failed", d)
 	}
 	return nil

@@ -40,6 +40,8 @@ type Volume struct {
 	Node csi.NodeClient
 	// Name is the disk's, and Dir stands for the kubelet's folder.
 	Name, Dir string
+	// Source names the disk that this one is a copy of, whose record it holds.
+	Source string
 
 	Block   bool
 	FSType  string
@@ -167,7 +169,7 @@ func (v *Volume) Down(t testing.TB) {
 }
 
 func (v *Volume) record() (path string, content []byte) {
-	content = bytes.Repeat([]byte("the only copy of "+v.Name+"\n"), 1000)
+	content = bytes.Repeat([]byte("the only copy of "+cmp.Or(v.Source, v.Name)+"\n"), 1000)
 	if v.Block {
 		return v.Target(Pod), content
 	}
@@ -227,4 +229,14 @@ func Run(t testing.TB, name string, args ...string) string {
 		t.Fatalf("%s %s: %v\n%s", name, strings.Join(args, " "), err, output)
 	}
 	return strings.TrimSpace(string(output))
+}
+
+// Eventually waits for a condition, for long enough on a busy machine.
+func Eventually(t testing.TB, what string, met func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !met(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting for %s", what)
+		}
+	}
 }

@@ -21,12 +21,12 @@ type publication struct {
 }
 
 func parsePublication(req *csi.NodePublishVolumeRequest) (publication, error) {
-	id, target, err := parseVolumeAt(req.GetVolumeId(), "target path", req.GetTargetPath())
+	target, err := parsePath("target path", req.GetTargetPath())
 	if err != nil {
 		return publication{}, err
 	}
 	p := publication{target: target}
-	if p.use, err = parseUse(id, req); err != nil {
+	if p.use, err = parseUse(req); err != nil {
 		return p, err
 	}
 	p.readOnly = req.GetReadonly() || p.volume.Options.ReadOnly
@@ -139,7 +139,7 @@ func (s *Service) keepPublished(ctx context.Context, p publication) (bool, error
 	if err != nil || !mounted {
 		return false, err
 	}
-	if _, err := m.Device(); err != nil {
+	if _, err := m.Device(); host.ReasonOf(err) == host.DeviceMissing {
 		return false, host.Unmount(ctx, p.target) // what is left of an earlier attachment
 	}
 	if !m.Of(p.volume.Device) || m.Block != p.Block {

@@ -106,7 +106,7 @@ func parsePath(field, path string) (string, error) {
 	return filepath.Clean(path), nil
 }
 
-// parseVolumeAt reads the two fields that every call on a volume has.
+// parseVolumeAt reads a request to unstage or to unpublish.
 func parseVolumeAt(volumeID, field, path string) (cloud.DiskID, string, error) {
 	path, err := parsePath(field, path)
 	if err != nil {
@@ -118,6 +118,7 @@ func parseVolumeAt(volumeID, field, path string) (cloud.DiskID, string, error) {
 
 // useRequest is what requests to stage and to publish share.
 type useRequest interface {
+	GetVolumeId() string
 	GetVolumeCapability() *csi.VolumeCapability
 	GetVolumeContext() map[string]string
 	GetPublishContext() map[string]string
@@ -133,7 +134,8 @@ type use struct {
 	volume host.Volume
 }
 
-func parseUse(id cloud.DiskID, req useRequest) (use, error) {
+// parseUse reads the ID last: a malformed one is NotFound, which must not hide a missing field.
+func parseUse(req useRequest) (use, error) {
 	access, err := driver.ParseAccess(req.GetVolumeCapability())
 	if err != nil {
 		return use{}, err
@@ -145,6 +147,10 @@ func parseUse(id cloud.DiskID, req useRequest) (use, error) {
 	options, err := host.ParseMountOptions(access.MountFlags)
 	if err != nil {
 		return use{}, driver.Invalid("%v", err)
+	}
+	id, err := driver.ParseVolumeID(req.GetVolumeId())
+	if err != nil {
+		return use{}, err
 	}
 	options.ReadOnly = options.ReadOnly || access.ReadOnly()
 	return use{

@@ -3,7 +3,9 @@
 package node
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -16,18 +18,20 @@ import (
 
 // NodeStageVolume mounts a volume's filesystem once for the node. For a block volume it only finds the device.
 func (s *Service) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
-	id, path, err := parseVolumeAt(req.GetVolumeId(), "staging path", req.GetStagingTargetPath())
+	path, err := parsePath("staging path", req.GetStagingTargetPath())
 	if err != nil {
 		return nil, err
 	}
-	u, err := parseUse(id, req)
+	u, err := parseUse(req)
 	if err != nil {
 		return nil, err
 	}
-	return &csi.NodeStageVolumeResponse{}, s.change(ctx, id, func() error {
+	return &csi.NodeStageVolumeResponse{}, s.change(ctx, u.id, func() error {
 		err := s.stage(ctx, u, path)
-		s.notes.attempted(id, err)
-		return s.tolerateSmall(ctx, id, path, err)
+		if err != nil {
+			s.notes.attempted(u.id, err)
+		}
+		return err
 	})
 }
 
@@ -36,8 +40,12 @@ func (s *Service) stage(ctx context.Context, u use, path string) error {
 		return err
 	}
 	staged, err := keepStaged(ctx, u, path)
-	if err != nil || u.Block {
+	if err != nil {
 		return err
+	}
+	if u.Block {
+		s.notes.attempted(u.id, nil)
+		return nil
 	}
 	if !staged {
 		err := s.host.Mount(ctx, u.volume, path)
@@ -46,21 +54,30 @@ func (s *Service) stage(ctx context.Context, u use, path string) error {
 			return err
 		}
 	}
-	s.notes.staged(u.id, path, !u.volume.ReadOnly())
-	return s.host.Settle(ctx, u.volume, path)
+	return s.settle(ctx, u, path)
 }
 
-// tolerateSmall lets pods have a mounted filesystem that would not grow: too
-// little room is better than no data. Its health says so.
-func (s *Service) tolerateSmall(ctx context.Context, id cloud.DiskID, path string, err error) error {
-	if host.ReasonOf(err) != host.FilesystemNotGrown {
-		return err
+func (s *Service) settle(ctx context.Context, u use, path string) error {
+	err := s.host.Settle(ctx, u.volume, path)
+	switch {
+	case host.ReasonOf(err) == host.FilesystemNotGrown:
+		// Too little room is better than no data. The volume's health says so.
+		s.config.Log.WarnContext(ctx, "mounted, but smaller than its disk", "volume", u.id.String(), "error", err)
+	case err != nil:
+		// After a failure the kubelet takes the volume for unmounted, and lets it be detached.
+		return errors.Join(err, unmountUnused(ctx, u.volume.Device, path, nil))
 	}
-	if _, mounted, _ := host.MountAt(path); !mounted {
-		return err
-	}
-	s.config.Log.WarnContext(ctx, "mounted, but smaller than its disk", "volume", id.String(), "error", err)
+	s.notes.staged(u.id, path, !u.volume.ReadOnly())
+	s.notes.attempted(u.id, err)
 	return nil
+}
+
+// unmountUnused returns inUse, and leaves the mount, if a pod has it too.
+func unmountUnused(ctx context.Context, device host.Device, path string, inUse error) error {
+	if others, err := otherMounts(device, path); err != nil || len(others) > 0 {
+		return cmp.Or(err, inUse)
+	}
+	return host.Unmount(ctx, path)
 }
 
 // keepStaged reports whether path already has the mount that was asked for.
@@ -79,10 +96,7 @@ func keepStaged(ctx context.Context, u use, path string) (bool, error) {
 	case u.Block || !u.volume.Accepts(m.FSType):
 		return false, status.Errorf(codes.AlreadyExists, "the volume is already staged as an %s filesystem, which is not what was asked for", m.FSType)
 	case trouble != nil:
-		if others, err := otherMounts(u.volume.Device, path); err != nil || len(others) > 0 {
-			return false, trouble
-		}
-		return false, host.Unmount(ctx, path)
+		return false, unmountUnused(ctx, u.volume.Device, path, trouble)
 	case m.ReadOnly != u.volume.ReadOnly():
 		return false, status.Errorf(codes.AlreadyExists, "the volume is already staged %s; unstage it first", modeName(m.ReadOnly))
 	}
