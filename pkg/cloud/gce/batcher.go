@@ -8,8 +8,12 @@ import (
 	"time"
 )
 
-// maxBatchKeys keeps a list's filter under 1,500 characters.
-const maxBatchKeys = 100
+const (
+	// maxBatchKeys keeps a list's filter under 1,500 characters.
+	maxBatchKeys = 100
+	// maxInFlight makes batches larger, not more numerous, when the service is slow or refuses them.
+	maxInFlight = 6
+)
 
 // batcher lets callers share one list. A caller joins a batch only before it
 // is sent, so the answer is never older than the question. A lone caller's
@@ -34,6 +38,7 @@ type lane[Result any] struct {
 
 type batch[Result any] struct {
 	keys   []string
+	due    bool
 	timer  *time.Timer
 	done   chan struct{}
 	result Result
@@ -75,40 +80,40 @@ func (b *batcher[S, R]) join(scope S, names []string) *batch[R] {
 			joined.keys = append(joined.keys, key)
 		}
 	}
-	switch wait := b.spacing - time.Since(l.lastSent); {
-	case wait <= 0, l.inFlight == 0 && !b.paced, len(joined.keys) >= maxBatchKeys:
-		b.send(scope, l)
-	case joined.timer == nil:
+	if joined.timer == nil {
+		wait := b.spacing - time.Since(l.lastSent)
+		joined.due = wait <= 0
 		joined.timer = time.AfterFunc(wait, func() {
 			b.mu.Lock()
 			defer b.mu.Unlock()
-			if l.open == joined {
-				b.send(scope, l)
-			}
+			joined.due = true
+			b.dispatch(scope, l)
 		})
 	}
+	b.dispatch(scope, l)
 	return joined
 }
 
-// send needs b.mu held.
-func (b *batcher[S, R]) send(scope S, l *lane[R]) {
-	sent := l.open
+// dispatch sends the open batch if its time has come. It needs b.mu held.
+func (b *batcher[S, R]) dispatch(scope S, l *lane[R]) {
+	sent, idle := l.open, l.inFlight == 0 && !b.paced
+	switch {
+	case sent == nil:
+		return
+	case idle, sent.due && l.inFlight < maxInFlight, len(sent.keys) >= maxBatchKeys:
+	default:
+		return
+	}
 	l.open, l.lastSent = nil, time.Now()
 	l.inFlight++
-	if sent.timer != nil {
-		sent.timer.Stop()
-	}
+	sent.timer.Stop()
 	go func() {
 		sent.result, sent.err = b.list(b.lifetime, scope, sent.keys)
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		close(sent.done)
-		if l.inFlight--; l.inFlight > 0 || b.paced {
-			return
-		}
-		if l.open != nil {
-			b.send(scope, l)
-		} else {
+		l.inFlight--
+		if b.dispatch(scope, l); l.inFlight == 0 && !b.paced {
 			delete(b.lanes, scope)
 		}
 	}()

@@ -52,6 +52,7 @@ type Client struct {
 	attaching, detaching *keyed.Limiter[cloud.InstanceID]
 	// unsureAttaches holds each AttachRequest whose last try ended without a result. It only saves a duplicate write.
 	unsureAttaches sync.Map
+	unsureZones    unsureZones
 }
 
 // New returns a Client. It makes no Compute call.

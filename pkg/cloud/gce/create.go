@@ -17,7 +17,7 @@ type DiskRequest struct {
 	FormerName string
 	// Tags go into the description, and tell this disk from a foreign one of the same name.
 	Tags cloud.Tags
-	// Zones holds every zone where an earlier try can have put the disk. Empty means the home region.
+	// Zones holds every zone that the disk may be in; while one of them does not answer, none is made. Empty means the home region.
 	Zones []string
 	// Plan runs beside the look-up. Its result and its error count only if there is no disk yet.
 	Plan func(context.Context) (cloud.DiskSpec, error)
@@ -51,6 +51,15 @@ func (c *Client) EnsureDisk(ctx context.Context, req DiskRequest) (cloud.Disk, e
 		_, _ = plan()
 	}()
 
+	req.Zones = c.unsureZones.widen(req)
+	disk, err := c.findOrCreate(ctx, req, plan)
+	if err == nil || final(err) {
+		c.unsureZones.Delete(req.Name)
+	}
+	return disk, err
+}
+
+func (c *Client) findOrCreate(ctx context.Context, req DiskRequest, plan func() (cloud.DiskSpec, error)) (cloud.Disk, error) {
 	found, err := c.findDisks(ctx, req)
 	if err != nil {
 		return cloud.Disk{}, err
@@ -110,6 +119,7 @@ func (c *Client) startInsert(ctx context.Context, req DiskRequest, plan func() (
 			return cloud.Disk{}, nil, err
 		}
 	}
+	c.unsureZones.Store(req.Name, req.Zones)
 	op, err := c.start(ctx, c.insertDisk(id, spec))
 	if err != nil {
 		return cloud.Disk{}, nil, err
@@ -117,34 +127,6 @@ func (c *Client) startInsert(ctx context.Context, req DiskRequest, plan func() (
 	// The link gives the project as every later read will, even if it is configured by number.
 	id = cmp.Or(diskOfLink(op.GetTargetLink()), id)
 	return cloud.Disk{ID: id, DiskSpec: spec, UID: op.GetTargetId(), Status: cloud.StatusReady}, op, nil
-}
-
-// findDisks returns the request's disks, in any state. Its errors are never final.
-func (c *Client) findDisks(ctx context.Context, req DiskRequest) ([]cloud.Disk, error) {
-	list, err := c.disksByName.get(ctx, c.project, req.Name, req.FormerName)
-	if err != nil {
-		return nil, stillOpen(err)
-	}
-	if err := list.complete(req.Zones, c.region); err != nil {
-		return nil, err
-	}
-	return slices.DeleteFunc(slices.Clone(list.items), func(d cloud.Disk) bool { return !req.owns(d) }), nil
-}
-
-// awaitInserts waits for every insert of the request's names but its own,
-// and reports whether one may have made a disk. A disk is not listed at once; its operation is.
-func (c *Client) awaitInserts(ctx context.Context, req DiskRequest, own string) (bool, error) {
-	list, err := c.insertsByName.get(ctx, c.project, req.Name, req.FormerName)
-	if err != nil {
-		return false, stillOpen(err)
-	}
-	if err := list.complete(req.Zones, c.region); err != nil {
-		return false, err
-	}
-	return c.awaitAll(ctx, list.items, func(op *computepb.Operation) bool {
-		return op.GetOperationType() == "insert" && op.GetName() != own &&
-			(targets(op, "disks", req.Name) || targets(op, "disks", req.FormerName))
-	})
 }
 
 // soleDisk waits for the request's disks, keeps one and deletes the rest.

@@ -3,6 +3,7 @@ package gce
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -150,3 +151,42 @@ func TestMultiWriterGoesThroughTheBetaAPI(t *testing.T) {
 	})
 }
 
+func TestRetryWaitsForTheZoneOfItsEarlierTry(t *testing.T) {
+	emulated(t, func(t *testing.T, r rig) {
+		in := func(zone string) DiskRequest {
+			req := request("data", specIn(zone))
+			req.Zones = []string{zone}
+			return req
+		}
+		if _, err := r.EnsureDisk(r.within(time.Second), in(zoneB)); final(err) {
+			t.Fatal(err)
+		}
+		r.cloud.SetLocation(zoneB, emulator.Unreachable)
+		_, err := r.EnsureDisk(t.Context(), in(zoneA))
+		wantKind(t, err, cloud.Transient)
+		r.wantDisks(1)
+	})
+}
+
+func TestWorkGoesOnWhenFiltersAreOverBudget(t *testing.T) {
+	emulated(t, func(t *testing.T, r rig) {
+		spent := &emulator.Error{Status: 403, Reason: "rateLimitExceeded", Message: "Quota exceeded for quota metric 'Filtered list cost overhead'"}
+		r.cloud.SetFaults(func(call emulator.Call) emulator.Fault {
+			if strings.HasSuffix(call.Method, "aggregatedList") {
+				return emulator.Fault{Refuse: spent}
+			}
+			return emulator.Fault{}
+		})
+		first := beside(func() (cloud.Disk, error) { return r.EnsureDisk(t.Context(), request("data", specIn(zoneA))) })
+		time.Sleep(10 * time.Millisecond)
+		second := must(r.restarted().EnsureDisk(t.Context(), request("data", specIn(zoneB))))(t)
+		if first := must(first())(t); first.ID != second.ID {
+			t.Errorf("two controllers gave %s and %s", first.ID, second.ID)
+		}
+		r.wantDisks(1)
+		migrated := cloud.DiskID{Project: cloud.Unspecified, Zone: cloud.Unspecified, Name: "data"}
+		must(r.Attach(t.Context(), AttachRequest{Disk: migrated, Instance: r.vm}))(t)
+		r.cloud.FailNext("zoneOperations.list", 1, emulator.Fault{Refuse: spent})
+		check(t, r.Detach(t.Context(), migrated, r.vm))
+	})
+}

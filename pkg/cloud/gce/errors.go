@@ -7,7 +7,9 @@ import (
 	"net/http"
 	"strings"
 
+	"cloud.google.com/go/auth"
 	"cloud.google.com/go/compute/apiv1/computepb"
+	"cloud.google.com/go/compute/metadata"
 	"google.golang.org/api/googleapi"
 
 	"github.com/platter-csi/platter/pkg/cloud"
@@ -20,6 +22,8 @@ const (
 	// unanswered requests may or may not have reached the service.
 	unanswered cause = iota + 1
 	rateLimited
+	// filtersSpent means that filtered lists have passed over too much this minute. Other reads still work.
+	filtersSpent
 	notReady
 	unsupported
 )
@@ -82,12 +86,20 @@ func classify(status int, reason, message string) *apiError {
 	if !ok {
 		e = apiError{kind: cloud.Transient, cause: unanswered}
 	}
+	// Only the quota metric's name tells this limit from the others.
+	if e.cause == rateLimited && strings.Contains(message, "Filtered list cost overhead") {
+		e.cause = filtersSpent
+	}
 	e.message = message
 	return &e
 }
 
 // callError replaces the library's error, whose gRPC status would turn a rate limit into PermissionDenied.
 func callError(method string, err error) error {
+	refused, isAuth := errors.AsType[*auth.Error](err)
+	if _, noAccount := errors.AsType[metadata.NotDefinedError](err); noAccount || (isAuth && !refused.Temporary()) {
+		return cloud.Errorf(cloud.Denied, "%s: the Google credentials gave no token: %v", method, err)
+	}
 	answer, ok := errors.AsType[*googleapi.Error](err)
 	if !ok {
 		return classify(0, "", method+": "+err.Error())

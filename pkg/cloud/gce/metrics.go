@@ -26,7 +26,7 @@ func (m metrics) observe(method string, start time.Time, err error) {
 	switch {
 	case err == nil:
 		outcome = "ok"
-	case causeOf(err) == rateLimited:
+	case causeOf(err) == rateLimited, causeOf(err) == filtersSpent:
 		outcome = "rate_limited"
 	case outcome == "":
 		outcome = "canceled"

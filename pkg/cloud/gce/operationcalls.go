@@ -2,6 +2,7 @@ package gce
 
 import (
 	"context"
+	"slices"
 
 	"cloud.google.com/go/compute/apiv1/computepb"
 )
@@ -49,7 +50,10 @@ func (c *Client) operationLister(where scope, filter *string) lister[*computepb.
 
 func (c *Client) listPending(ctx context.Context, where scope, _ []string) ([]*computepb.Operation, error) {
 	list, err := c.operationLister(where, new("status != DONE")).all(ctx, c)
-	return list.items, err
+	if causeOf(err) == filtersSpent {
+		list, err = c.operationLister(where, nil).all(ctx, c)
+	}
+	return slices.DeleteFunc(list.items, done), err
 }
 
 // listOperationsNamed tries once: whoever it fails goes back to wait.

@@ -4,6 +4,7 @@ package gce
 // emulator this list and no more. It has no compute.instances.list, which the
 // roles of an existing installation do not grant.
 var Permissions = []string{
+	"compute.disks.addResourcePolicies",
 	"compute.disks.create",
 	"compute.disks.createSnapshot",
 	"compute.disks.createTagBinding",

@@ -3,18 +3,21 @@ package gce
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"cloud.google.com/go/compute/apiv1/computepb"
 
 	"github.com/platter-csi/platter/pkg/cloud"
 )
 
+const zoneUp = "UP"
+
 // Zones returns the home region's zones that are up, sorted.
 func (c *Client) Zones(ctx context.Context) ([]string, error) {
 	zones, err := c.regionZones(ctx)
 	var up []string
 	for _, zone := range zones {
-		if zone.GetStatus() == "UP" {
+		if zone.GetStatus() == zoneUp {
 			up = append(up, zone.GetName())
 		}
 	}
@@ -23,12 +26,12 @@ func (c *Client) Zones(ctx context.Context) ([]string, error) {
 }
 
 func (c *Client) regionZones(ctx context.Context) ([]*computepb.Zone, error) {
-	request := &computepb.ListZonesRequest{Project: c.project, Filter: new(`name eq "` + c.region + `-[a-z0-9]+"`)}
+	request := &computepb.ListZonesRequest{Project: c.project}
 	fetch := func(ctx context.Context, size int, token string) (page[*computepb.Zone], error) {
 		return pageOf(c.api.zones.List(ctx, request).InternalFetch(size, token))
 	}
 	list, err := lister[*computepb.Zone]{"zones.list", "items(name,status)", fetch}.all(ctx, c)
-	return list.items, err
+	return slices.DeleteFunc(list.items, func(z *computepb.Zone) bool { return !strings.HasPrefix(z.GetName(), c.region+"-") }), err
 }
 
 // FreeQuotaGiB returns how much more of a disk type the region's quota allows, if the API shows that quota.

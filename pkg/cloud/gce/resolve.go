@@ -35,7 +35,7 @@ func (c *Client) resolve(ctx context.Context, id cloud.DiskID) (cloud.DiskID, er
 	if id.Zone != cloud.Unspecified {
 		return id, nil
 	}
-	list, err := c.disksByName.get(ctx, id.Project, id.Name)
+	list, err := c.disksNamed(ctx, id.Project, nil, id.Name)
 	if err != nil {
 		return id, err
 	}

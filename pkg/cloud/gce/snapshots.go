@@ -23,7 +23,21 @@ func (c *Client) EnsureSnapshot(ctx context.Context, id cloud.SnapshotID, spec c
 	if !c.matches(spec.Disk, snapshot.Disk) {
 		return cloud.Snapshot{}, cloud.Errorf(cloud.Mismatch, "%s exists already, and was not taken from %s", id, spec.Disk)
 	}
-	return c.followSnapshot(ctx, snapshot, cut)
+	snapshot, err = c.followSnapshot(ctx, snapshot, cut)
+	// An image's ID is handed out only once it is ready, so nobody else would delete a failed one. A failed
+	// snapshot may have been handed out. It stays, or a retry would put a later point in time under its ID.
+	if cloud.KindOf(err) == cloud.Failed && id.Kind == cloud.Images {
+		return snapshot, c.discard(ctx, id, nil)
+	}
+	return snapshot, err
+}
+
+// discard deletes a failed snapshot whose ID nobody has, and returns the error to report.
+func (c *Client) discard(ctx context.Context, id cloud.SnapshotID, failure error) error {
+	if err := c.DeleteSnapshot(ctx, id); err != nil {
+		return stillOpen(err)
+	}
+	return cmp.Or(failure, cloud.Errorf(cloud.Failed, "%s failed as it was made, and was removed", id))
 }
 
 // cut reports whether writes to the disk can no longer reach the snapshot.
@@ -68,11 +82,7 @@ func (c *Client) afterInsert(ctx context.Context, id cloud.SnapshotID, failure e
 	case err != nil:
 		return snapshot, stillOpen(err)
 	case snapshot.Status == cloud.StatusFailed && !taken:
-		// Nobody has its ID yet, so nobody else would delete it.
-		if err := c.DeleteSnapshot(ctx, id); err != nil {
-			return snapshot, stillOpen(err)
-		}
-		return snapshot, cmp.Or(failure, cloud.Errorf(cloud.Failed, "%s failed as it was made, and was removed", id))
+		return snapshot, c.discard(ctx, id, failure)
 	}
 	return snapshot, nil
 }
