@@ -12,16 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Network says what an isolated process can reach.
-type Network int
-
-const (
-	// Loopback is a network of its own that holds only 127.0.0.1.
-	Loopback Network = iota
-	// HostNetwork keeps the machine's network, so that others can connect.
-	HostNetwork
-)
-
 const (
 	isolatedVariable = "PLATTER_ISOLATED"
 	// scratch is a standard directory that holds nothing of the user's, so no

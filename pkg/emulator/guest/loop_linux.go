@@ -29,6 +29,8 @@ type loop struct {
 // newLoop puts its device node in dir, since /dev may be a guest's.
 func newLoop(dir, file string, readOnly bool) (*loop, error) {
 	config := unix.LoopConfig{Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR | unix.LO_FLAGS_PARTSCAN}}
+	// mkfs.btrfs tells loop devices apart by this name, which holds only the end of a long path.
+	copy(config.Info.File_name[:], file[max(0, len(file)-(unix.LO_NAME_SIZE-1)):])
 	mode := os.O_RDWR
 	if readOnly {
 		mode = os.O_RDONLY

@@ -15,3 +15,13 @@
 // [Guest.Enter] for this whole process, and bind mounts of [Guest.Dev] and
 // [Guest.Sys] for a container.
 package guest
+
+// Network says what an isolated process can reach.
+type Network int
+
+const (
+	// Loopback is a network of its own that holds only 127.0.0.1.
+	Loopback Network = iota
+	// HostNetwork keeps the machine's network, so that others can connect.
+	HostNetwork
+)
