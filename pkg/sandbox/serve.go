@@ -1,0 +1,69 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"io"
+	"text/template"
+
+	"github.com/platter-csi/platter/pkg/emulator"
+)
+
+var banner = template.Must(template.New("").Parse(`Platter is running on an emulated Compute Engine. Press Ctrl-C to stop it and drop its disks.
+
+  CSI controller   {{.Controller.Endpoint}}
+  CSI node         {{.Node.Endpoint}}
+  Node ID          {{.Node.Machine.ID}}
+  Compute API      {{.Sandbox.ComputeURL}}
+  Metadata server  {{.Sandbox.MetadataHost}}
+
+{{if .NoGuests}}The node service cannot stage volumes, because {{.NoGuests}}.
+{{else}}Its mounts are private to the node service, and go when it stops.
+{{end}}
+Try:
+  csi-sanity --csi.controllerendpoint={{.Controller.Endpoint}} --csi.endpoint={{.Node.Endpoint}}
+  curl {{.Sandbox.ComputeURL}}/compute/v1/projects/{{.Sandbox.Cloud.Project}}/aggregated/disks
+`))
+
+// Serve runs Platter's controller and one node until ctx ends, and prints their
+// endpoints. noGuests is the result of guest.Isolate.
+func Serve(ctx context.Context, config Config, noGuests error, out io.Writer) (err error) {
+	platter, err := Platter()
+	if err != nil {
+		return err
+	}
+	config.Guests = noGuests == nil
+	s, err := Start(config)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, s.Close()) }()
+	controller, node, err := s.StartDriver(ctx, platter, "")
+	if err != nil {
+		return err
+	}
+	if err := banner.Execute(out, map[string]any{"Sandbox": s, "Controller": controller, "Node": node, "NoGuests": noGuests}); err != nil {
+		return err
+	}
+	select { // Close reports a service that failed
+	case <-ctx.Done():
+	case <-controller.exited:
+	case <-node.exited:
+	}
+	return nil
+}
+
+// StartDriver adds the machine node-1 in the emulator's default zone, and runs
+// the driver's controller and that machine's node service. machineType may be empty.
+func (s *Sandbox) StartDriver(ctx context.Context, d Driver, machineType string) (*Controller, *Node, error) {
+	machine, err := s.AddMachine("node-1", emulator.DefaultZone, machineType)
+	if err != nil {
+		return nil, nil, err
+	}
+	controller, err := s.StartController(ctx, d)
+	if err != nil {
+		return nil, nil, err
+	}
+	node, err := s.StartNode(ctx, d, machine)
+	return controller, node, err
+}
