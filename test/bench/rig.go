@@ -1,0 +1,171 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/google/uuid"
+
+	"github.com/platter-csi/platter/pkg/emulator"
+	"github.com/platter-csi/platter/pkg/sandbox"
+)
+
+// runLimit ends a run that hangs.
+const runLimit = 3 * time.Minute
+
+var zones = []string{emulator.DefaultZone, "us-central1-b", "us-central1-c"}
+
+// rig is one driver in a fresh cloud, and what has been measured of it.
+type rig struct {
+	*sandbox.Sandbox
+	latency    emulator.Latency
+	controller *sandbox.Controller
+	node       *sandbox.Node
+	figures    []figure
+}
+
+func (s scenario) measure(ctx context.Context, d sandbox.Driver, store string) (_ []figure, err error) {
+	dir, err := os.MkdirTemp(store, "disks")
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	ctx, cancel := context.WithTimeout(ctx, runLimit)
+	defer cancel()
+	config := sandbox.Config{Cloud: emulator.Config{Zones: zones, Latency: s.latency, Unthrottled: true, Dir: dir}, Guests: true}
+	if *verbose {
+		config.Log = os.Stderr
+	}
+	r := &rig{latency: s.latency}
+	if r.Sandbox, err = sandbox.Start(config); err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, r.Close()) }()
+	if r.controller, r.node, err = r.StartDriver(ctx, d, ""); err != nil {
+		return nil, err
+	}
+	err = s.work(ctx, r)
+	if *verbose {
+		log.Printf("%s: API calls: %v", s.name, r.Cloud.Calls())
+	}
+	for i := range min(len(s.targets), len(r.figures)) {
+		r.figures[i].target = s.targets[i]
+	}
+	return r.figures, err
+}
+
+func (r *rig) record(figures ...figure) { r.figures = append(r.figures, figures...) }
+
+// cloudTime is the least that these operations can take one after another: each needs a request and an answer.
+func (r *rig) cloudTime(operations ...time.Duration) (total time.Duration) {
+	for _, operation := range operations {
+		total += operation + r.latency.Write
+	}
+	return total
+}
+
+func (r *rig) lifeFloor() time.Duration {
+	return r.cloudTime(r.latency.Create, r.latency.Attach, r.latency.Detach, r.latency.Delete)
+}
+
+// conditions names the latencies, unless they are the standard ones.
+func (r *rig) conditions() string {
+	if r.latency == standard {
+		return ""
+	}
+	return fmt.Sprintf(" (round trip %d ms, attach %d ms)", r.latency.Read.Milliseconds(), r.latency.Attach.Milliseconds())
+}
+
+func (r *rig) apiCalls() (total int) {
+	for _, n := range r.Cloud.Calls() {
+		total += n
+	}
+	return total
+}
+
+// cost is what some work took.
+type cost struct {
+	elapsed time.Duration
+	calls   int
+}
+
+// time runs the steps in order, up to the first that fails.
+func (r *rig) time(steps ...func() error) (cost, error) {
+	calls, began := r.apiCalls(), time.Now()
+	err := inOrder(steps...)
+	return cost{time.Since(began), r.apiCalls() - calls}, err
+}
+
+func inOrder(steps ...func() error) error {
+	for _, step := range steps {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// median measures several times, and returns the run that took the middle time.
+func median(times int, measure func() (cost, error)) (cost, error) {
+	costs := make([]cost, times)
+	for i := range costs {
+		var err error
+		if costs[i], err = measure(); err != nil {
+			return cost{}, err
+		}
+	}
+	slices.SortFunc(costs, func(a, b cost) int { return int(a.elapsed - b.elapsed) })
+	return costs[times/2], nil
+}
+
+// request is the provisioner's for a pod on a node in zone: every zone is allowed, and that one comes first.
+func request(zone string, sizeGiB int64, fsType string) *csi.CreateVolumeRequest {
+	name, first := "pvc-"+uuid.NewString(), slices.Index(zones, zone)
+	r := sandbox.Request(name, sizeGiB, fsType, slices.Concat(zones[first:], zones[:first])...)
+	r.Parameters["csi.storage.k8s.io/pv/name"] = name
+	r.Parameters["csi.storage.k8s.io/pvc/name"] = "data"
+	r.Parameters["csi.storage.k8s.io/pvc/namespace"] = "bench"
+	return r
+}
+
+// peakMiB is the most memory that the process has had resident.
+func peakMiB(p *sandbox.Process) (float64, error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID))
+	if err != nil {
+		return 0, err
+	}
+	_, rest, _ := strings.Cut(string(status), "VmHWM:")
+	var kib float64
+	_, err = fmt.Sscan(rest, &kib)
+	return kib / 1024, err
+}
+
+// cpuTime is what the process has used itself, without the programs that it ran.
+func cpuTime(p *sandbox.Process) (time.Duration, error) {
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.PID))
+	if err != nil {
+		return 0, err
+	}
+	const tick, userField = 10 * ms, 11 // counted from the end of the program's name
+	_, rest, _ := strings.Cut(string(stat), ") ")
+	var user, system time.Duration
+	_, err = fmt.Sscan(strings.Join(strings.Fields(rest)[userField:], " "), &user, &system)
+	return (user + system) * tick, err
+}
+
+// recordUse records the memory and processor time that a service has used so far.
+func (r *rig) recordUse(p *sandbox.Process, what string) error {
+	peak, err := peakMiB(p)
+	cpu, cpuErr := cpuTime(p)
+	r.record(figure{work: "Peak resident memory, " + what, unit: mebibytes, value: peak}, duration("Processor time, "+what, cpu, 0))
+	return errors.Join(err, cpuErr)
+}
