@@ -210,3 +210,13 @@ func TestTagsAreBoundByNameOrByNumber(t *testing.T) {
 		}
 	})
 }
+
+func TestANumericIDNamesOneDiskAndNoSuccessor(t *testing.T) {
+	inCloud(t, emulator.Config{}, func(c cloud) {
+		byID := fmt.Sprint(inA, "/disks/", c.disk(c.addDisk(emulator.DiskSpec{Name: "data"})).ID)
+		c.equal("name", c.call("GET "+byID, "").Name, "data")
+		c.expect("ok", "DELETE "+byID, "")
+		c.addDisk(emulator.DiskSpec{Name: "data"})
+		c.expect("404 notFound", "DELETE "+byID, "")
+	})
+}

@@ -34,10 +34,11 @@ var (
 		Status: http.StatusInternalServerError, Reason: "internalError", Code: "INTERNAL_ERROR",
 		Message: "Internal error. Please try again or contact Google Support.",
 	}
-	ErrRateLimit = rateLimited("Queries")
-	ErrForbidden = forbidden("compute.disks.get", "the resource")
-	ErrQuota     = quotaExceeded("SSD_TOTAL_GB", 100, DefaultRegion)
-	ErrStockOut  = &Error{
+	ErrRateLimit    = rateLimited("Queries")
+	ErrFilterBudget = rateLimited(filterMetric)
+	ErrForbidden    = forbidden("compute.disks.get", "the resource")
+	ErrQuota        = quotaExceeded("SSD_TOTAL_GB", 100, DefaultRegion)
+	ErrStockOut     = &Error{
 		Status: http.StatusServiceUnavailable, Code: "ZONE_RESOURCE_POOL_EXHAUSTED",
 		Message: "The zone does not have enough resources available to fulfill the request. Try a different zone, or try again later.",
 	}

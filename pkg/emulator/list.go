@@ -126,6 +126,9 @@ func newPager[T item](r *request) (*pager[T], *Error) {
 	if p.filter, err = compileFilter(text, reflect.TypeFor[T]().Elem()); err != nil {
 		return nil, invalid("filter", text, "Invalid list filter expression: "+err.Error()+".")
 	}
+	if p.filter != nil && p.discardsLeft < 0 {
+		return nil, ErrFilterBudget
+	}
 	p.newestFirst = order == "creationTimestamp desc"
 	if order != "" && (p.filter != nil || (order != "name" && !p.newestFirst)) {
 		return nil, invalid("orderBy", order, "Sort by name or creationTimestamp desc, and not together with a filter.")
@@ -162,7 +165,7 @@ func (p *pager[T]) take(scope string, all collection[T]) (items []any) {
 	}
 	for _, member := range all {
 		switch {
-		case p.discarded > p.discardsLeft:
+		case p.discarded > max(p.discardsLeft, freeDiscards):
 			return nil // the request will be refused
 		case !member.listed():
 		case p.filter != nil && !p.filter(reflect.ValueOf(member).Elem()):

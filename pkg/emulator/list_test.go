@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/platter-csi/platter/pkg/emulator"
 )
@@ -127,10 +128,12 @@ func TestFiltersThatDiscardMuchDrawOnABudget(t *testing.T) {
 		for i := range 10_001 {
 			c.addDisk(emulator.DiskSpec{Name: fmt.Sprintf("d%05d", i)})
 		}
-		for _, want := range []string{"ok", "ok", "403 rateLimitExceeded"} {
-			c.expect(want, filtered("name eq missing"), "")
+		const cheap, dear, refused = "name eq d00000", "name eq missing", "403 rateLimitExceeded"
+		for _, step := range [][2]string{{dear, "ok"}, {dear, "ok"}, {cheap, "ok"}, {dear, refused}, {cheap, refused}, {"", "ok"}} {
+			c.expect(step[1], filtered(step[0]), "")
 		}
-		c.expect("ok", filtered("name eq d00000"), "")
+		time.Sleep(time.Minute)
+		c.expect("ok", filtered(dear), "")
 	})
 }
 

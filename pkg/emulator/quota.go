@@ -14,7 +14,8 @@ type RateQuota struct {
 	// HeavyReads limits wait and aggregatedList, which also count as Reads.
 	HeavyReads int
 	// FilterBudget limits the resources that filters discard, counting only lists
-	// that discard over 10,000. The default is the real service's 750,000.
+	// that discard over 10,000. Once it is spent, every filter is refused.
+	// The default is the real service's 750,000.
 	FilterBudget int
 }
 
@@ -76,18 +77,17 @@ func (r *request) spendRateQuota() *Error {
 	return r.spend("Read requests", quota.Reads)
 }
 
-// discardsLeft is how many resources a filter may discard in this request.
+// discardsLeft is negative once the budget is overdrawn. Then no filter is allowed, however cheap.
 func (r *request) discardsLeft() int {
-	return max(freeDiscards, cmp.Or(r.config.RateQuota.FilterBudget, defaultFilterBudget)-r.currentUsage().spent[filterMetric])
+	return cmp.Or(r.config.RateQuota.FilterBudget, defaultFilterBudget) - r.currentUsage().spent[filterMetric]
 }
 
 func (r *request) spendFilterBudget(discarded int) *Error {
 	if discarded <= freeDiscards {
 		return nil
 	}
-	left := r.discardsLeft()
-	if add(&r.currentUsage().spent, filterMetric, discarded); discarded > left {
-		return rateLimited(filterMetric)
+	if add(&r.currentUsage().spent, filterMetric, discarded); r.discardsLeft() < 0 {
+		return ErrFilterBudget
 	}
 	return nil
 }

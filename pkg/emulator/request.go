@@ -69,7 +69,7 @@ func (r *request) takeScope(parts []string) (rest []string) {
 }
 
 func (r *request) describe() {
-	r.call.Method = r.method.name
+	r.call.Method, r.call.Filter = r.method.name, r.query.Get("filter")
 	if r.route.action != "" {
 		r.call.Path = strings.TrimSuffix(r.call.Path, "/"+r.route.action)
 	}
@@ -157,7 +157,7 @@ func (r *request) execute() (any, *Error) {
 	if err := cmp.Or(r.spendRateQuota(), r.require(r.method.permission)); err != nil {
 		return nil, err
 	}
-	if r.route.named {
+	if _, numeric := parseID(r.target.name); r.route.named && !numeric {
 		if err := checkName(strings.TrimSuffix(r.route.collection, "s"), r.target.name); err != nil {
 			return nil, err
 		}

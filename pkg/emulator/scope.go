@@ -3,6 +3,7 @@ package emulator
 import (
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -115,6 +116,11 @@ var (
 	namePattern = regexp.MustCompile(`^[a-z]([-a-z0-9]*[a-z0-9])?$`)
 )
 
+func parseID(name string) (uint64, bool) {
+	id, err := strconv.ParseUint(name, 10, 64)
+	return id, err == nil && id > 0
+}
+
 func checkName(field, name string) *Error {
 	if len(name) > 63 || !namePattern.MatchString(name) {
 		return invalid(field, name, "Must be a match of regex '(?:[a-z](?:[-a-z0-9]{0,61}[a-z0-9])?)'")
@@ -161,8 +167,14 @@ func (c collection[T]) taken(name string) bool {
 	return ok
 }
 
+// find takes a name or, as the API does, a numeric ID.
 func (c collection[T]) find(ref reference) (member T, err *Error) {
-	if i, ok := c.search(ref.name); ok && c[i].listed() {
+	i, ok := c.search(ref.name)
+	if id, numeric := parseID(ref.name); numeric {
+		i = slices.IndexFunc(c, func(member T) bool { return member.header().ID == id })
+		ok = i >= 0
+	}
+	if ok && c[i].listed() {
 		return c[i], nil
 	}
 	return member, notFound(ref.link())
