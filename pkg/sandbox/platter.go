@@ -5,7 +5,9 @@ import (
 	"flag"
 	"io"
 	"os"
+	"os/signal"
 	"path/filepath"
+	"syscall"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
@@ -34,6 +36,8 @@ func RunServiceIfAsked() {
 		return
 	}
 	os.Args = os.Args[1:]
+	// Logging to a sandbox that was killed must not end the service before it has tidied up.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	flags := flag.NewFlagSet(os.Args[0], flag.ExitOnError)
 	computeURL := flags.String("compute-endpoint", "", "The emulator's address.")
 	driver.Main(flags, "Only the sandbox runs this.", func(ctx context.Context, program driver.Program) (err error) {

@@ -2,7 +2,6 @@ package demo
 
 import (
 	"bufio"
-	"bytes"
 	"cmp"
 	_ "embed"
 	"encoding/json"
@@ -19,6 +18,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 	yamlutil "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/yaml"
 )
@@ -54,7 +54,9 @@ func (m *Manifests) Read(name string, file io.Reader) error {
 	if len(text) > maxFileBytes {
 		return fmt.Errorf("%s is over %d MiB; keep only the classes and claims that you want to try", name, maxFileBytes>>20)
 	}
-	documents := yamlutil.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
+	// YAML ends a line at a bare CR too, but the reader would miss the documents after one.
+	lines := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text))
+	documents := yamlutil.NewYAMLReader(bufio.NewReader(strings.NewReader(lines)))
 	for number := 1; ; number++ {
 		document, err := documents.Read()
 		if errors.Is(err, io.EOF) {
@@ -143,7 +145,19 @@ func decode[T any, P interface {
 	if object.GetName() == "" {
 		return errors.New("it has no metadata.name")
 	}
+	if err := checkNames(object.GetName(), object.GetNamespace()); err != nil {
+		return err
+	}
 	return use(object)
+}
+
+func checkNames(names ...string) error {
+	for _, name := range names {
+		if len(validation.IsDNS1123Subdomain(name)) > 0 {
+			return fmt.Errorf("the name %q is not one that Kubernetes takes; use lower-case letters, digits, dashes and dots", name)
+		}
+	}
+	return nil
 }
 
 func addNew[T metav1.Object](list *[]T, object T) error {
@@ -191,7 +205,7 @@ func (m *Manifests) addClaimsOf(set *appsv1.StatefulSet) error {
 		for i := range replicas {
 			claim := template.DeepCopy()
 			claim.Namespace, claim.Name = set.Namespace, fmt.Sprintf("%s-%s-%d", strings.TrimSpace(template.Name), set.Name, first+i)
-			if err := m.addClaim(claim); err != nil && !errors.Is(err, errTwice) {
+			if err := cmp.Or(checkNames(claim.Name), m.addClaim(claim)); err != nil && !errors.Is(err, errTwice) {
 				return fmt.Errorf("StatefulSet %q: %w", set.Name, err)
 			}
 		}

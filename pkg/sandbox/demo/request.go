@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 
@@ -69,6 +70,8 @@ func checkSpec(spec corev1.PersistentVolumeClaimSpec) error {
 	switch {
 	case spec.Resources.Requests.Storage().Sign() <= 0:
 		return errors.New("it asks for no space; set spec.resources.requests.storage, such as 10Gi")
+	case spec.Resources.Requests.Storage().CmpInt64(math.MaxInt64) >= 0:
+		return errors.New("it asks for more than any disk holds; check the unit of spec.resources.requests.storage")
 	case spec.Selector != nil:
 		return errors.New("a claim with a selector is never provisioned; remove spec.selector")
 	case spec.DataSource != nil || spec.DataSourceRef != nil:
