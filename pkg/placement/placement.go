@@ -27,10 +27,10 @@ type Request struct {
 }
 
 // Usable returns the candidates that have nodes or, if none has, all of them.
-func (r Request) Usable() []string { return r.preferNodes(r.candidates()) }
+func (r Request) Usable() []string { return r.preferNodes(r.Candidates()) }
 
-// candidates returns the zones that both the class and the request allow, sorted.
-func (r Request) candidates() []string {
+// Candidates returns the zones that both the class and the request allow, sorted.
+func (r Request) Candidates() []string {
 	switch {
 	case len(r.Allowed) > 0 && len(r.Requisite) > 0:
 		return sorted(intersect(r.Allowed, r.Requisite))
@@ -45,7 +45,7 @@ func (r Request) candidates() []string {
 // Choose returns one zone, or two for a regional disk, sorted. An error of
 // kind Exhausted means that another node may do better.
 func Choose(r Request) ([]string, error) {
-	candidates := r.candidates()
+	candidates := r.Candidates()
 	if len(candidates) == 0 {
 		return nil, cloud.Errorf(cloud.Exhausted, "the class allows the zones %v and the cluster offers %v, which leaves none; add a node in an allowed zone, or change allowed-zones",
 			r.Allowed, sorted(r.Requisite))

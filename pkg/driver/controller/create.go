@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
@@ -13,6 +12,7 @@ import (
 	"github.com/platter-csi/platter/pkg/cloud/gce"
 	"github.com/platter-csi/platter/pkg/driver"
 	"github.com/platter-csi/platter/pkg/driver/controller/params"
+	"github.com/platter-csi/platter/pkg/placement"
 )
 
 // CreateVolume returns the one disk of the request's name, once it is ready.
@@ -53,13 +53,9 @@ func (s *Service) diskRequest(name string, o order) gce.DiskRequest {
 	request := gce.DiskRequest{
 		Name: cloud.DiskName(s.config.ClusterName, name),
 		Tags: o.class.Tags,
-		// The requisite zones follow the nodes, so only the class bounds where an earlier try went.
-		Zones: o.class.AllowedZones,
+		// An outage elsewhere holds nothing up. Fallback zones need no mention: a regional disk is listed under its region.
+		Zones: placement.Request{Allowed: o.class.AllowedZones, Requisite: o.requisite}.Candidates(),
 		Plan:  func(ctx context.Context) (cloud.DiskSpec, error) { return s.plan(ctx, o) },
-	}
-	abroad := func(zone string) bool { return !strings.HasPrefix(zone, s.cloud.Region()+"-") }
-	if len(request.Zones) == 0 && slices.ContainsFunc(o.requisite, abroad) {
-		request.Zones = o.requisite
 	}
 	if name != request.Name && cloud.ValidName(name) {
 		request.FormerName = name
