@@ -42,7 +42,7 @@ func (o *options) run(ctx context.Context, program driver.Program) error {
 	}
 	service := controller.New(client, config)
 	if config.Cluster != nil {
-		go config.Cluster.RemoveStartupTaints(ctx, program.Log)
+		go config.Cluster.RemoveStartupTaints(ctx)
 		go service.WatchHealth(ctx, program.Log)
 	}
 	server := driver.NewServer(program.Name, program.Log, program.Metrics)
@@ -80,5 +80,5 @@ func (o *options) connectCluster(ctx context.Context, program driver.Program) (*
 	if err != nil {
 		return nil, err
 	}
-	return cluster.Connect(ctx, config, program.Name)
+	return cluster.Connect(ctx, config, program.Name, program.Log)
 }

@@ -40,6 +40,9 @@ func (s *Service) GetCapacity(ctx context.Context, req *csi.GetCapacityRequest) 
 		return nil, err
 	}
 	least, most := class.SizeRange()
+	if free < least {
+		free = 0 // a smaller claim would be rounded up, and then not fit
+	}
 	return &csi.GetCapacityResponse{
 		AvailableCapacity: free * cloud.GiB,
 		MinimumVolumeSize: wrapperspb.Int64(least * cloud.GiB),
@@ -58,7 +61,7 @@ func (s *Service) freeGiB(ctx context.Context, class params.Class, region string
 	return free, err
 }
 
-// supports passes over capabilities without an access mode, which is how the provisioner asks about any.
+// supports passes over capabilities without an access mode, which say nothing of how the volume will be used.
 func supports(class params.Class, capabilities []*csi.VolumeCapability) bool {
 	capabilities = slices.DeleteFunc(slices.Clone(capabilities), func(c *csi.VolumeCapability) bool {
 		return c.GetAccessMode().GetMode() == csi.VolumeCapability_AccessMode_UNKNOWN

@@ -41,6 +41,11 @@ func (s *Service) ControllerExpandVolume(ctx context.Context, req *csi.Controlle
 	if err != nil {
 		return nil, err
 	}
+	if capability := req.GetVolumeCapability(); capability != nil {
+		if _, err := driver.ParseAccess(capability); err != nil {
+			return nil, err
+		}
+	}
 	gib, err := size.GiB()
 	if err != nil {
 		return nil, err

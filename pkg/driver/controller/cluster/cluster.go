@@ -8,6 +8,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -65,6 +66,7 @@ type Cluster struct {
 	ID string
 
 	driverName  string
+	log         *slog.Logger
 	core        group
 	nodes       watched[nodeSpec, none]
 	csiNodes    watched[csiNodeSpec, none]
@@ -73,7 +75,7 @@ type Cluster struct {
 }
 
 // Connect returns once the cluster's ID and nodes are known, and follows the cluster until ctx ends.
-func Connect(ctx context.Context, config *rest.Config, driverName string) (*Cluster, error) {
+func Connect(ctx context.Context, config *rest.Config, driverName string, log *slog.Logger) (*Cluster, error) {
 	config = rest.CopyConfig(config)
 	config.QPS = -1 // the sidecars' workers bound the calls, and the server has its own fairness
 	core, coreErr := newGroup(config, "", "/api")
@@ -81,7 +83,7 @@ func Connect(ctx context.Context, config *rest.Config, driverName string) (*Clus
 	if err := cmp.Or(coreErr, storageErr); err != nil {
 		return nil, err
 	}
-	c := &Cluster{driverName: driverName, core: core}
+	c := &Cluster{driverName: driverName, log: log, core: core}
 	c.nodes = watch[nodeSpec, none](core, "Node", "nodes", indexBy(zoneOf))
 	c.csiNodes = watch[csiNodeSpec, none](storage, "CSINode", "csinodes", nil)
 	c.volumes = watch[volumeSpec, volumeStatus](core, "PersistentVolume", "persistentvolumes", indexBy(c.boundHandle))
@@ -89,16 +91,33 @@ func Connect(ctx context.Context, config *rest.Config, driverName string) (*Clus
 
 	starting, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	if err := c.readID(starting); err != nil {
+	err := c.readID(starting)
+	if err == nil {
+		err = c.follow(ctx, starting)
+	}
+	if err != nil {
 		return nil, cmp.Or(ctx.Err(), err)
 	}
+	return c, nil
+}
+
+// follow runs the informers for as long as lifetime. It waits only for the nodes: provisioning needs nothing else.
+func (c *Cluster) follow(lifetime, starting context.Context) error {
+	starting, giveUp := context.WithCancelCause(starting)
+	defer giveUp(nil)
 	for _, informer := range []cache.SharedIndexInformer{c.nodes, c.csiNodes, c.volumes, c.attachments} {
-		go informer.RunWithContext(ctx)
+		_ = informer.SetWatchErrorHandler(func(_ *cache.Reflector, err error) { // fails only once the informer runs
+			c.log.Warn("could not follow the cluster, and will try again", "error", err)
+			if informer == c.nodes && apierrors.IsForbidden(err) {
+				giveUp(err)
+			}
+		})
+		go informer.RunWithContext(lifetime)
 	}
 	if !cache.WaitForCacheSync(starting.Done(), c.nodes.HasSynced) {
-		return nil, cmp.Or(ctx.Err(), fmt.Errorf("could not list the nodes within %s; the controller's account needs list and watch on them", connectTimeout))
+		return fmt.Errorf("list the nodes (the controller's account needs list and watch on them): %w", context.Cause(starting))
 	}
-	return c, nil
+	return nil
 }
 
 // readID outlasts an API server that is restarting, but not one that refuses.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"log/slog"
 	"slices"
 	"time"
 
@@ -19,7 +18,7 @@ const patchTimeout = 30 * time.Second
 
 // RemoveStartupTaints takes the taint DRIVER/not-ready off each node once the
 // driver has registered there, until ctx ends. Replicas may all do so at once.
-func (c *Cluster) RemoveStartupTaints(ctx context.Context, log *slog.Logger) {
+func (c *Cluster) RemoveStartupTaints(ctx context.Context) {
 	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](100*time.Millisecond, time.Minute))
 	context.AfterFunc(ctx, queue.ShutDown)
 	enqueue := func(item any) { queue.Add(item.(metav1.Object).GetName()) }
@@ -35,7 +34,7 @@ func (c *Cluster) RemoveStartupTaints(ctx context.Context, log *slog.Logger) {
 			queue.AddRateLimited(name)
 			// The first failure is usually a race with another change to the taints.
 			if queue.NumRequeues(name) > 1 {
-				log.WarnContext(ctx, "could not remove the start-up taint", "node", name, "error", err)
+				c.log.WarnContext(ctx, "could not remove the start-up taint", "node", name, "error", err)
 			}
 		}
 		queue.Done(name)
