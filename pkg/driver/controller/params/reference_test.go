@@ -1,0 +1,74 @@
+package params
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+const referencePath = "../../../../docs/parameters.md"
+
+var update = flag.Bool("update", false, "rewrite docs/parameters.md")
+
+const referenceHead = `# Class parameters
+
+<!-- Generated: go test ./pkg/driver/controller/params -update -->
+
+Keys and enumerated values may be in any letter case. Blanks around a value, and blank or repeated items in a list, are
+ignored, and a blank value is the same as none. An unknown key or a bad value fails before any call to the cloud, and the
+claim's events name the cause. Keys that begin with ` + "`" + sidecarPrefix + "`" + ` belong to the sidecars, which check them.
+[Volumes](volumes.md) explains placement, sizes and labels.
+
+` + "```yaml" + `
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: database
+provisioner: pd.csi.storage.gke.io
+volumeBindingMode: WaitForFirstConsumer
+allowVolumeExpansion: true
+parameters:
+  type: hyperdisk-balanced
+  provisioned-throughput-on-create: 250MiB/s
+  fstype: xfs
+  labels: team=data,namespace=${pvc.namespace}
+` + "```\n"
+
+func (t table[T]) reference(intro string) string {
+	var page strings.Builder
+	fmt.Fprintf(&page, "\n## %s\n\n%s\n\n| Key | Default | Meaning |\n|---|---|---|\n", t.kind, intro)
+	for _, p := range t.parameters {
+		doc, preset := p.doc, p.preset
+		if len(p.aliases) > 0 {
+			doc += " Also spelled `" + strings.Join(p.aliases, "` or `") + "`."
+		}
+		if preset != "" {
+			preset = "`" + preset + "`"
+		}
+		fmt.Fprintf(&page, "| `%s` | %s | %s |\n", p.key, preset, doc)
+	}
+	return page.String()
+}
+
+func TestReferenceIsCurrent(t *testing.T) {
+	want := referenceHead +
+		classTable.reference("These apply when a disk is made.") +
+		attributesTable.reference("These override the StorageClass at creation, and change a live disk when its claim names another class.") +
+		snapshotTable.reference("These apply when a snapshot is taken.") +
+		fmt.Sprintf("\n## Limits\n\n| What | At most |\n|---|---|\n| Parameters in a class | %d |\n| Bytes in a key | %d |\n| Bytes in a value | %d |\n"+
+			"| Labels on a disk or snapshot | %d |\n| Resource tags in a list | %d |\n| Zones, pools or schedules in a list | %d |\n",
+			maxParameters, maxKeyBytes, maxValueBytes, maxLabels, maxResourceTags, maxListItems)
+	if *update {
+		if err := os.WriteFile(referencePath, []byte(want), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	got, err := os.ReadFile(referencePath)
+	if diff := cmp.Diff(want, string(got)); err != nil || diff != "" {
+		t.Errorf("docs/parameters.md is stale (%v); run go test ./pkg/driver/controller/params -update\n%s", err, diff)
+	}
+}
