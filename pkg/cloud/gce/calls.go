@@ -3,6 +3,7 @@ package gce
 import (
 	"context"
 	"math/rand/v2"
+	"sync"
 	"time"
 
 	"github.com/googleapis/gax-go/v2"
@@ -45,33 +46,68 @@ func attempt[T any](ctx context.Context, c *Client, method string, timeout time.
 
 // read makes a request that changes nothing, and repeats it through rate limits and brief outages.
 func read[T any](ctx context.Context, c *Client, method string, request func(context.Context) (T, error)) (T, error) {
-	return retry(ctx, func() (T, error) { return attempt(ctx, c, method, attemptTimeout, request) })
+	return retry(ctx, c, func() (T, error) { return attempt(ctx, c, method, attemptTimeout, request) })
 }
 
-func retry[T any](ctx context.Context, try func() (T, error)) (T, error) {
+func retry[T any](ctx context.Context, c *Client, try func() (T, error)) (T, error) {
 	var pause backoff
 	var last cause
 	var since time.Time
 	for {
 		result, err := try()
+		if err == nil && last == rateLimited {
+			c.refilled.fire()
+		}
 		if cause := causeOf(err); cause != last {
 			last, since = cause, time.Now()
 		}
 		if err == nil || time.Since(since) >= patience[last] {
 			return result, err
 		}
-		if err := pause.sleep(ctx); err != nil {
+		// When one refused call gets through, the rest follow at once, and so can share their next reads.
+		if err := pause.sleepUnless(ctx, c.refilled.next()); err != nil {
 			return result, err
 		}
 	}
 }
 
-// backoff grows a pause, with jitter so that callers refused together do not return together.
+// backoff grows a pause, with jitter so that callers refused together do not try again together.
 type backoff struct{ limit time.Duration }
 
-func (b *backoff) sleep(ctx context.Context) error {
+func (b *backoff) sleep(ctx context.Context) error { return b.sleepUnless(ctx, nil) }
+
+func (b *backoff) sleepUnless(ctx context.Context, wake <-chan struct{}) error {
 	b.limit = min(max(b.limit*2, firstPause), lastPause)
-	return gax.Sleep(ctx, b.limit/2+rand.N(b.limit/2))
+	select {
+	case <-time.After(b.limit/2 + rand.N(b.limit/2)):
+	case <-wake:
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}
+
+// signal wakes everyone who is waiting for it.
+type signal struct {
+	mu      sync.Mutex
+	waiting chan struct{}
+}
+
+func (s *signal) next() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.waiting == nil {
+		s.waiting = make(chan struct{})
+	}
+	return s.waiting
+}
+
+func (s *signal) fire() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.waiting != nil {
+		close(s.waiting)
+		s.waiting = nil
+	}
 }
 
 // beside starts work and returns a function that waits for its result.

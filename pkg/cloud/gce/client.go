@@ -48,6 +48,8 @@ type Client struct {
 	pendingBeside *batcher[scope, []*computepb.Operation]
 	polls         *batcher[scope, []*computepb.Operation]
 	watchers      watchers
+	// refilled fires when a call that a rate limit had refused succeeds.
+	refilled signal
 
 	attaching, detaching *keyed.Limiter[cloud.InstanceID]
 	// unsureAttaches holds each AttachRequest whose last try ended without a result. It only saves a duplicate write.

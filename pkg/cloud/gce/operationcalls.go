@@ -56,7 +56,7 @@ func (c *Client) listPending(ctx context.Context, where scope, _ []string) ([]*c
 	return slices.DeleteFunc(list.items, done), err
 }
 
-// listOperationsNamed tries once: whoever it fails goes back to wait.
+// listOperationsNamed tries once, since the next poll is the retry.
 func (c *Client) listOperationsNamed(ctx context.Context, where scope, endings []string) ([]*computepb.Operation, error) {
 	p, err := c.operationLister(where, endsWith("name", endings)).try(ctx, c, maxPageSize, "")
 	return p.items, err

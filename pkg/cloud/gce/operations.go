@@ -43,7 +43,7 @@ func started(op *compute.Operation, err error) (*computepb.Operation, error) {
 func (c *Client) start(ctx context.Context, w write) (*computepb.Operation, error) {
 	var requestID string
 	var maybeSent bool
-	op, err := retry(ctx, func() (*computepb.Operation, error) {
+	op, err := retry(ctx, c, func() (*computepb.Operation, error) {
 		// Once the caller has given up, another leader may be doing the opposite.
 		if err := ctx.Err(); err != nil {
 			return nil, err
@@ -89,6 +89,9 @@ func (c *Client) await(ctx context.Context, op *computepb.Operation) (*computepb
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
 		}
+		if causeOf(err) == rateLimited {
+			continue // a wait for each would use up the next period's quota as well
+		}
 		if err != nil {
 			c.watchers.rest()
 		}
@@ -102,7 +105,7 @@ func (c *Client) await(ctx context.Context, op *computepb.Operation) (*computepb
 	}
 	var pause backoff
 	for {
-		latest, err := retry(ctx, func() (*computepb.Operation, error) { return c.wait(ctx, where, op.GetName()) })
+		latest, err := retry(ctx, c, func() (*computepb.Operation, error) { return c.wait(ctx, where, op.GetName()) })
 		if err != nil || done(latest) {
 			return latest, stillOpen(err)
 		}

@@ -53,7 +53,7 @@ func (l lister[T]) try(ctx context.Context, c *Client, size int, token string) (
 }
 
 func (l lister[T]) page(ctx context.Context, c *Client, size int, token string) (page[T], error) {
-	return retry(ctx, func() (page[T], error) { return l.try(ctx, c, size, token) })
+	return retry(ctx, c, func() (page[T], error) { return l.try(ctx, c, size, token) })
 }
 
 func (l lister[T]) all(ctx context.Context, c *Client) (projectList[T], error) {
