@@ -2,6 +2,7 @@ package claims
 
 import (
 	"cmp"
+	"iter"
 	"math/rand/v2"
 	"slices"
 
@@ -17,9 +18,9 @@ import (
 // fit can be foreseen, so a drain is tried many ways and the worst is reported.
 // Small drains get maxTrials; large ones stop after stepBudget tests of a node.
 const (
-	maxTrials       = 500
-	stepBudget      = 3_000_000
-	stepsPerAttempt = 20
+	maxTrials   = 500
+	stepBudget  = 3_000_000
+	stepsPerPod = 20
 )
 
 // drain is one run of a Scenario.
@@ -35,6 +36,7 @@ type drain struct {
 	zones    []string
 	hostsIn  map[string][]*host
 	replicas map[types.UID]*group
+	kinds    []*nodeKind
 }
 
 // Drain simulates a scenario. The same state always gives the same report.
@@ -47,7 +49,7 @@ func (s *State) Drain(scenario Scenario) DrainReport {
 		Scenario: scenario, random: rand.New(rand.NewPCG(1, 2)),
 		outcomes: map[*tenant]*Outcome{}, doubts: map[*tenant]string{},
 	}
-	kinds := d.nodeKinds()
+	d.kinds = d.nodeKinds()
 	d.surveyZones()
 	d.displace()
 	d.placeWorstCase()
@@ -55,13 +57,16 @@ func (s *State) Drain(scenario Scenario) DrainReport {
 	for t, outcome := range d.outcomes {
 		if t.host != nil {
 			outcome.Verdict, outcome.Node, outcome.Zone = Fits, t.host.Name, t.host.zone
+			d.finish(t, outcome)
 		}
 	}
 	d.checkBudgets()
 	for _, t := range d.waiting() {
 		d.explainWait(t)
 	}
-	return d.report(d.scaleUp(kinds))
+	others := len(slices.DeleteFunc(slices.Clone(d.displaced), func(t *tenant) bool { return t.host != nil || d.outcomes[t] != nil }))
+	d.scaleUp()
+	return d.report(others)
 }
 
 // displace empties the removed nodes, and gathers the pods that need a place.
@@ -132,38 +137,63 @@ func (d *drain) waiting() []*tenant {
 	})
 }
 
+// orders yields the displaced pods in one order after another, until the limits on trials are reached.
+func (d *drain) orders() iter.Seq[[]*tenant] {
+	return func(yield func([]*tenant) bool) {
+		order, limit := slices.Clone(d.displaced), d.steps+stepBudget
+		for trial := 0; trial < maxTrials && (trial < 2 || d.steps < limit) && yield(order); trial++ {
+			shuffle(d.random, order)
+			slices.SortStableFunc(order, byPriority)
+			d.steps += len(d.hosts) + len(order)*stepsPerPod
+		}
+	}
+}
+
+// placement says where each displaced pod is, or nil.
+type placement map[*tenant]*host
+
+func (d *drain) placement() placement {
+	places := make(placement, len(d.displaced))
+	for _, t := range d.displaced {
+		places[t] = t.host
+	}
+	return places
+}
+
+// reset puts the displaced pods where places has them, and the others nowhere.
+func (d *drain) reset(places placement) {
+	for _, t := range d.displaced {
+		if t.evict(); places[t] != nil {
+			t.place(places[t])
+		}
+	}
+}
+
 // placeWorstCase leaves the model as the trial did that placed the fewest pods with a volume.
 func (d *drain) placeWorstCase() {
-	order, hosts := slices.Clone(d.displaced), slices.Clone(d.hosts)
-	timesPlaced := map[*tenant]int{}
-	var worst map[*tenant]*host
-	trials, mostWaiting := 0, -1
-	for ; trials < maxTrials && (trials < 2 || d.steps < stepBudget); trials++ {
-		d.placeAll(order, func(t *tenant) bool { return d.placeOn(d.attempt(t, false), hosts) })
-		waiting := len(d.waiting())
-		if waiting > mostWaiting {
-			worst, mostWaiting = map[*tenant]*host{}, waiting
-			for _, t := range order {
-				worst[t] = t.host
-			}
-		}
-		for _, t := range order {
-			if t.host != nil {
-				timesPlaced[t]++
-			}
-			t.evict()
-		}
+	hosts := slices.Clone(d.hosts)
+	var first, worst placement
+	mostWaiting := -1
+	for order := range d.orders() {
+		d.reset(nil)
 		shuffle(d.random, hosts)
-		shuffle(d.random, order)
-		slices.SortStableFunc(order, byPriority)
-		d.steps += len(hosts)
-	}
-	for _, t := range d.displaced {
-		if h := worst[t]; h != nil {
-			t.place(h)
+		d.placeAll(order, func(t *tenant) bool { return d.placeOn(d.attempt(t, false), hosts) })
+		if waiting := len(d.waiting()); waiting > mostWaiting {
+			worst, mostWaiting = d.placement(), waiting
 		}
-		if outcome := d.outcomes[t]; outcome != nil {
-			outcome.Contested = timesPlaced[t] > 0 && timesPlaced[t] < trials
+		if first == nil {
+			first = worst
+		}
+		d.markContested(first)
+	}
+	d.reset(worst)
+}
+
+// markContested notes the pods that have a place in just one of now and another trial.
+func (d *drain) markContested(other placement) {
+	for t, h := range other {
+		if outcome := d.outcomes[t]; outcome != nil && (h == nil) != (t.host == nil) {
+			outcome.Contested = true
 		}
 	}
 }
@@ -172,10 +202,10 @@ func shuffle[T any](random *rand.Rand, items []T) {
 	random.Shuffle(len(items), func(i, j int) { items[i], items[j] = items[j], items[i] })
 }
 
-// placeAll goes round until nothing changes, as the scheduler does: one pod's
-// arrival can satisfy another's affinity or spread.
+// placeAll tries the pods that have no place. It goes round until nothing changes, as
+// the scheduler does: one pod's arrival can satisfy another's affinity or spread.
 func (d *drain) placeAll(pods []*tenant, place func(*tenant) bool) {
-	pods = slices.Clone(pods)
+	pods = slices.DeleteFunc(slices.Clone(pods), func(t *tenant) bool { return t.host != nil })
 	for before := len(pods) + 1; len(pods) < before; {
 		before = len(pods)
 		pods = slices.DeleteFunc(pods, place)
@@ -184,7 +214,6 @@ func (d *drain) placeAll(pods []*tenant, place func(*tenant) bool) {
 
 // placeOn puts the pod on any of the hosts that takes it.
 func (d *drain) placeOn(a *attempt, hosts []*host) bool {
-	d.steps += stepsPerAttempt
 	start := d.random.IntN(max(len(hosts), 1))
 	for i := range hosts {
 		d.steps++
@@ -257,21 +286,13 @@ func (d *drain) explainWait(t *tenant) {
 	outcome.Reason = d.whyNot(d.attempt(t, true))
 }
 
-func (d *drain) report(newNodes []NewNodes) DrainReport {
-	report := DrainReport{RemovedNodes: []string{}, Pods: []Outcome{}, NewNodes: newNodes}
+func (d *drain) report(othersWaiting int) DrainReport {
+	report := DrainReport{RemovedNodes: []string{}, Pods: []Outcome{}, NewNodes: countNewNodes(d.hosts), OthersWaiting: othersWaiting}
 	for _, h := range d.removed {
 		report.RemovedNodes = append(report.RemovedNodes, h.Name)
 	}
-	for t, outcome := range d.outcomes {
-		if t.host != nil {
-			d.finish(t, outcome)
-		}
+	for _, outcome := range d.outcomes {
 		report.Pods = append(report.Pods, *outcome)
-	}
-	for _, t := range d.displaced {
-		if t.host == nil && d.outcomes[t] == nil {
-			report.OthersWaiting++
-		}
 	}
 	slices.SortFunc(report.Pods, func(a, b Outcome) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Pod, b.Pod))

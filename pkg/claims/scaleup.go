@@ -62,35 +62,57 @@ func passingTaint(taint corev1.Taint) bool {
 }
 
 // scaleUp adds nodes for the pods that still wait, and calls those stranded whom that does not help.
-func (d *drain) scaleUp(kinds []*nodeKind) []NewNodes {
-	waiting, existing := d.waiting(), len(d.hosts)
+func (d *drain) scaleUp() {
+	waiting, existing, drained := d.waiting(), len(d.hosts), d.placement()
 	d.placeAll(waiting, func(t *tenant) bool {
-		for _, moving := range []bool{false, true} {
-			if a := d.attempt(t, moving); d.placeOn(a, d.hosts) || d.placeOnNewNode(a, kinds) {
-				// A pod may fit on an old node once its peers have new ones.
-				d.outcomes[t].Zone = d.hosts[len(d.hosts)-1].zone
-				return true
-			}
+		if !d.placeOrAddNode(t) {
+			return false
 		}
-		return false
-	})
-	for _, t := range waiting {
 		outcome := d.outcomes[t]
-		if t.host == nil {
-			outcome.Verdict, outcome.Reason = Stranded, d.whyStranded(t, kinds)
-			continue
+		outcome.Verdict, outcome.Zone = NeedsNode, t.host.zone
+		if t.host.like == "" { // it fits on an old node now that a peer has a new one
+			outcome.Zone = d.hosts[len(d.hosts)-1].zone
 		}
-		outcome.Verdict = NeedsNode
-		if t.host.like != "" {
-			outcome.Zone = t.host.zone
-		}
+		d.finish(t, outcome)
+		return true
+	})
+	for _, t := range d.waiting() {
+		d.outcomes[t].Verdict, d.outcomes[t].Reason = Stranded, d.whyStranded(t)
 	}
-	return countNewNodes(d.hosts[existing:])
+	if len(d.hosts) > existing {
+		d.padScaleUp(drained)
+	}
 }
 
-func (d *drain) placeOnNewNode(a *attempt, kinds []*nodeKind) bool {
-	for kind, h := range d.spares(a.tenant, kinds) {
-		if a.obstacle(h) == noObstacle {
+// padScaleUp adds nodes until there are enough in any order. The scheduler
+// gives a new node to whichever pod comes first, whether or not that has a
+// volume, and the nodes may be added before the drain or after it.
+func (d *drain) padScaleUp(drained placement) {
+	planned := d.placement()
+	for order := range d.orders() {
+		for _, start := range []placement{drained, nil} {
+			d.reset(start)
+			d.placeAll(order, func(t *tenant) bool { return d.placeOn(d.attempt(t, false), d.hosts) })
+			d.placeAll(order, d.placeByMoving)
+			d.placeAll(order, d.placeOrAddNode)
+			d.markContested(planned)
+		}
+	}
+}
+
+// placeOrAddNode would rather add a node than move a volume for the sake of a new one.
+func (d *drain) placeOrAddNode(t *tenant) bool {
+	for _, moving := range []bool{false, true} {
+		if a := d.attempt(t, moving); d.placeOn(a, d.hosts) || d.placeOnNewNode(a) {
+			return true
+		}
+	}
+	return false
+}
+
+func (d *drain) placeOnNewNode(a *attempt) bool {
+	for kind, h := range d.spares(a.tenant) {
+		if d.steps++; a.obstacle(h) == noObstacle {
 			delete(kind.spares, h.zone)
 			d.hosts = append(d.hosts, h)
 			a.place(h)
@@ -101,7 +123,7 @@ func (d *drain) placeOnNewNode(a *attempt, kinds []*nodeKind) bool {
 }
 
 // spares yields the new nodes that could be added for a pod, kinds that a zone already has first.
-func (d *drain) spares(t *tenant, kinds []*nodeKind) iter.Seq2[*nodeKind, *host] {
+func (d *drain) spares(t *tenant) iter.Seq2[*nodeKind, *host] {
 	zones := d.zonesByReplicas(t)
 	for _, v := range t.mounts {
 		for _, zone := range v.zones {
@@ -113,7 +135,7 @@ func (d *drain) spares(t *tenant, kinds []*nodeKind) iter.Seq2[*nodeKind, *host]
 	return func(yield func(*nodeKind, *host) bool) {
 		for _, native := range []bool{true, false} {
 			for _, zone := range zones {
-				for _, kind := range kinds {
+				for _, kind := range d.kinds {
 					if (kind.examples[zone] != nil) == native && !yield(kind, d.spare(kind, zone)) {
 						return
 					}
@@ -135,9 +157,9 @@ func (m *model) spare(kind *nodeKind, zone string) *host {
 	})
 }
 
-func (d *drain) whyStranded(t *tenant, kinds []*nodeKind) string {
+func (d *drain) whyStranded(t *tenant) string {
 	var spares []*host
-	for _, h := range d.spares(t, kinds) {
+	for _, h := range d.spares(t) {
 		spares = append(spares, h)
 	}
 	a := d.attempt(t, true)
@@ -151,10 +173,12 @@ func (d *drain) whyStranded(t *tenant, kinds []*nodeKind) string {
 	return fmt.Sprintf("even a new node like %s in %s %s", h.like, cmp.Or(h.zone, "the cluster"), a.explain(h))
 }
 
-func countNewNodes(added []*host) []NewNodes {
+func countNewNodes(hosts []*host) []NewNodes {
 	counts := map[NewNodes]int{}
-	for _, h := range added {
-		counts[NewNodes{Zone: h.zone, Like: h.like}]++
+	for _, h := range hosts {
+		if h.like != "" {
+			counts[NewNodes{Zone: h.zone, Like: h.like}]++
+		}
 	}
 	nodes := []NewNodes{}
 	for n, count := range counts {

@@ -34,9 +34,9 @@ type DrainReport struct {
 	RemovedNodes []string `json:"removedNodes"`
 	// Pods has the displaced pods that have a volume, by namespace and name.
 	Pods []Outcome `json:"pods"`
-	// NewNodes is the scale-up that places every pod whose verdict is NeedsNode.
+	// NewNodes is a scale-up that places every pod whose verdict is NeedsNode, and the others that would compete with them.
 	NewNodes []NewNodes `json:"newNodes"`
-	// OthersWaiting counts the pods without a volume that find no room. NewNodes makes none for them.
+	// OthersWaiting counts the pods without a volume that find no room on the nodes that stay.
 	OthersWaiting int `json:"othersWaiting"`
 }
 

@@ -168,7 +168,7 @@ func (p *page) drain(result drainResult) {
 		p.line("Add %s like %s in %s.", count(n.Count, "node"), n.Like, cmp.Or(n.Zone, "the cluster"))
 	}
 	if result.OthersWaiting > 0 {
-		p.line("There is also no room for %s without volumes.", count(result.OthersWaiting, "pod"))
+		p.line("The nodes that stay also lack room for %s without volumes.", count(result.OthersWaiting, "pod"))
 	}
 	p.notChecked(result.Unchecked)
 }
