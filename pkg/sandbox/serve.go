@@ -20,8 +20,11 @@ var banner = template.Must(template.New("").Parse(`Platter is running on an emul
 {{if .NoGuests}}The node service cannot stage volumes, because {{.NoGuests}}.
 {{else}}Its mounts are private to the node service, and go when it stops.
 {{end}}
-Try:
-  csi-sanity --csi.controllerendpoint={{.Controller.Endpoint}} --csi.endpoint={{.Node.Endpoint}}
+Try, as the same user:
+  echo 'allowed-zones: {{.Node.Machine.Zone}}' > sanity-parameters.yaml
+  csi-sanity --csi.testvolumeparameters=sanity-parameters.yaml \
+    --csi.controllerendpoint={{.Controller.Endpoint}} \
+    --csi.endpoint={{.Node.Endpoint}}
   curl {{.Sandbox.ComputeURL}}/compute/v1/projects/{{.Sandbox.Cloud.Project}}/aggregated/disks
 `))
 
