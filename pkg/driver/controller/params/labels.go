@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/driver"
@@ -14,22 +16,33 @@ import (
 
 // Compute Engine's and Resource Manager's limits.
 const (
-	maxLabels       = 64
-	maxLabelLength  = 63
-	maxResourceTags = 50
+	maxLabels        = 64
+	maxLabelLength   = 63
+	maxResourceTags  = 50
+	maxTagPartLength = 63
 )
 
-const labelCharacters = `\p{Ll}\p{Lo}0-9_-`
-
+// Lengths are checked apart: a counted repeat makes a compiled pattern many times larger.
 var (
-	labelKeyPattern    = regexp.MustCompile(`^[\p{Ll}\p{Lo}][` + labelCharacters + `]{0,62}$`)
-	labelValuePattern  = regexp.MustCompile(`^[` + labelCharacters + `]{0,63}$`)
-	illegalInLabel     = regexp.MustCompile(`[^` + labelCharacters + `]`)
 	placeholderPattern = regexp.MustCompile(`\$\{[^}]*\}`)
-	resourceTagPattern = regexp.MustCompile(`^([1-9]\d{0,31}|[a-z][-a-z0-9]{4,28}[a-z0-9])\s*/` +
-		`\s*([[:alnum:]](?:[-\w.]{0,61}[[:alnum:]])?)\s*/` +
-		`\s*([[:alnum:]](?:[-\w.@%=+:*#&()\[\]{} ]{0,61}[[:alnum:]])?)$`)
+	resourceTagPattern = regexp.MustCompile(`^([1-9]\d*|[a-z][-a-z0-9]*[a-z0-9])\s*/` +
+		`\s*([[:alnum:]](?:[-\w.]*[[:alnum:]])?)\s*/` +
+		`\s*([[:alnum:]](?:[-\w.@%=+:*#&()\[\]{} ]*[[:alnum:]])?)$`)
 )
+
+func labelLetter(r rune) bool { return unicode.In(r, unicode.Ll, unicode.Lo) }
+
+// legalRune replaces what a label cannot hold. Kubernetes names have no underscores, so a.b and a-b stay apart.
+func legalRune(r rune) rune {
+	if labelLetter(r) || (r >= '0' && r <= '9') || r == '-' {
+		return r
+	}
+	return '_'
+}
+
+func legalInLabel(text string) bool {
+	return utf8.RuneCountInString(text) <= maxLabelLength && strings.Map(legalRune, text) == text
+}
 
 // placeholders gives, for each placeholder of one kind of class, the tag that fills it.
 type placeholders map[string]func(cloud.Tags) string
@@ -75,7 +88,7 @@ func (p placeholders) check(key, value string) error {
 			return fmt.Errorf("label %.80q has the unknown placeholder %.80s; use one of %v", key, name, slices.Sorted(maps.Keys(p)))
 		}
 	}
-	if !labelKeyPattern.MatchString(key) || !labelValuePattern.MatchString(placeholderPattern.ReplaceAllString(value, "x")) {
+	if strings.IndexFunc(key, labelLetter) != 0 || !legalInLabel(key) || !legalInLabel(placeholderPattern.ReplaceAllString(value, "x")) {
 		return fmt.Errorf("label %.80q with value %.80q is not allowed by Compute Engine: keys and values take up to %d "+
 			"lower-case letters, digits, _ and - (no capitals, no dots), and a key begins with a letter", key, value, maxLabelLength)
 	}
@@ -94,8 +107,7 @@ func (p placeholders) fill(templates LabelTemplates, tags cloud.Tags) (cloud.Lab
 			if text == "" {
 				return nil, driver.Invalid("label %s uses %s, which is not known here; the sidecar sends it with --extra-create-metadata", key, name)
 			}
-			// Kubernetes names have no underscores, so a.b and a-b stay apart.
-			value = strings.ReplaceAll(value, name, illegalInLabel.ReplaceAllString(strings.ToLower(text), "_"))
+			value = strings.ReplaceAll(value, name, strings.Map(legalRune, strings.ToLower(text)))
 		}
 		if letters := []rune(value); len(letters) > maxLabelLength {
 			sum := fmt.Sprintf("-%08x", crc32.ChecksumIEEE([]byte(value)))
@@ -119,9 +131,9 @@ func ParseResourceTags(text string) ([]cloud.ResourceTag, error) {
 	values := map[string]string{}
 	return parseList(text, maxResourceTags, func(item string) (cloud.ResourceTag, error) {
 		p := resourceTagPattern.FindStringSubmatch(item)
-		if p == nil {
+		if p == nil || max(len(p[1]), len(p[2]), len(p[3])) > maxTagPartLength {
 			return cloud.ResourceTag{}, fmt.Errorf("%.200q is not PARENT/KEY/VALUE, where the parent is an organisation's number or a project's ID, "+
-				"and the key and value have up to 63 characters and a letter or digit at each end", item)
+				"and the key and value have up to %d characters and a letter or digit at each end", item, maxTagPartLength)
 		}
 		key := p[1] + "/" + p[2]
 		if other, ok := values[key]; ok && other != p[3] {
