@@ -19,10 +19,7 @@ import (
 // WorkloadImage has this machine's shell and tools.
 const WorkloadImage = "localhost/workload:e2e"
 
-// HookDir comes first on every container's PATH, so that a test can stand in front of a tool.
-const HookDir = "/opt/hooks"
-
-const searchPath = HookDir + ":/opt/platter:/opt/sidecars:/usr/sbin:/usr/bin"
+const searchPath = "/opt/hooks:/opt/platter:/opt/sidecars:/usr/sbin:/usr/bin"
 
 // entrypoints has a program for each image localhost/NAME:e2e. The images hold
 // next to nothing: every container gets the programs through read-only mounts,
@@ -97,7 +94,7 @@ func archive(files fs.FS) ([]byte, error) {
 
 // baseSpec returns what containerd starts every container from: its default,
 // with the programs mounted and the metadata server redirected to the emulator.
-func baseSpec(ctx context.Context, p paths, metadataHost string) ([]byte, error) {
+func (n *Node) baseSpec(ctx context.Context) ([]byte, error) {
 	text, err := output(ctx, "ctr", "oci", "spec")
 	if err != nil {
 		return nil, err
@@ -107,9 +104,10 @@ func baseSpec(ctx context.Context, p paths, metadataHost string) ([]byte, error)
 		return nil, err
 	}
 	process := spec["process"].(map[string]any)
-	process["env"] = []string{"GCE_METADATA_HOST=" + metadataHost}
+	process["env"] = []string{"GCE_METADATA_HOST=" + n.metadataHost}
 	delete(process, "rlimits")
-	for destination, source := range map[string]string{"/usr": "/usr", "/opt/platter": p.programs(), "/opt/sidecars": p.Sidecars} {
+	mounts := map[string]string{"/usr": "/usr", "/opt/hooks": n.HookDir(), "/opt/platter": n.c.paths.programs(), "/opt/sidecars": n.c.paths.Sidecars}
+	for destination, source := range mounts {
 		mount := map[string]any{"destination": destination, "source": source, "type": "bind", "options": []string{"bind", "ro"}}
 		spec["mounts"] = append(spec["mounts"].([]any), mount)
 	}

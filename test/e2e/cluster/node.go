@@ -145,15 +145,18 @@ func (c *Cluster) KillContainer(t testing.TB, pod corev1.Pod, container string) 
 	})
 }
 
+// HookDir is a folder that comes first on the PATH of the node's containers, so that a test can stand in front of a tool.
+func (n *Node) HookDir() string { return filepath.Join(n.dir(), "hooks") }
+
 func (n *Node) dir() string { return filepath.Join(n.c.paths.memory(), n.Name) }
 
 func (n *Node) boot(ctx context.Context) error {
 	logs := filepath.Join(n.c.paths.logs(), n.Name)
-	spec, err := baseSpec(ctx, n.c.paths, n.metadataHost)
+	spec, err := n.baseSpec(ctx)
 	if err != nil {
 		return err
 	}
-	err = errors.Join(os.MkdirAll(logs, 0o755), os.MkdirAll(n.dir(), 0o755), os.WriteFile(filepath.Join(n.dir(), "spec.json"), spec, 0o600))
+	err = errors.Join(os.MkdirAll(logs, 0o755), os.MkdirAll(n.HookDir(), 0o755), os.WriteFile(filepath.Join(n.dir(), "spec.json"), spec, 0o600))
 	if err != nil {
 		return err
 	}

@@ -95,7 +95,6 @@ providerID: $PROVIDER_ID
 cgroupsPerQOS: false
 enforceNodeAllocatable: []
 evictionHard: {}
-localStorageCapacityIsolation: false
 imageGCHighThresholdPercent: 100
 failSwapOn: false
 oomScoreAdj: 0

@@ -58,6 +58,7 @@ func Pod(name string, claims ...string) *corev1.Pod {
 		Spec: corev1.PodSpec{
 			Containers:                    []corev1.Container{container},
 			Volumes:                       volumes,
+			DNSPolicy:                     corev1.DNSDefault,
 			AutomountServiceAccountToken:  new(false),
 			TerminationGracePeriodSeconds: new(int64(2)),
 		},

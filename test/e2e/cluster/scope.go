@@ -10,10 +10,12 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
@@ -84,11 +86,11 @@ func (s *Scope) Get(object client.Object) {
 // Update reads object, calls change and writes it back, again if someone else wrote first.
 func (s *Scope) Update(object client.Object, change func()) {
 	s.t.Helper()
-	Must(s.t, retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+	Must(s.t, retry.RetryOnConflict(wait.Backoff{Steps: 50, Duration: 20 * time.Millisecond, Jitter: 1}, func() error {
 		s.Get(object)
 		before := object.DeepCopyObject().(client.Object)
 		change()
-		return s.c.Client.Patch(s.t.Context(), object, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+		return s.c.Client.Patch(context.Background(), object, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
 	}))
 }
 
@@ -100,14 +102,20 @@ func (s *Scope) Delete(objects ...client.Object) {
 		Must(s.t, s.c.Client.Delete(s.t.Context(), object))
 	}
 	for _, object := range objects {
-		now := object.DeepCopyObject().(client.Object)
-		Await(s.t, object.GetName()+" to go", func() error {
-			if err := s.get(now); apierrors.IsNotFound(err) || now.GetUID() != object.GetUID() {
-				return nil
-			}
-			return fmt.Errorf("it is there, with finalizers %q", now.GetFinalizers())
-		})
+		s.AwaitGone(object)
 	}
+}
+
+// AwaitGone waits until an object that was read earlier is gone or replaced.
+func (s *Scope) AwaitGone(object client.Object) {
+	s.t.Helper()
+	now := object.DeepCopyObject().(client.Object)
+	Await(s.t, object.GetName()+" to go", func() error {
+		if err := s.get(now); apierrors.IsNotFound(err) || now.GetUID() != object.GetUID() {
+			return nil
+		}
+		return fmt.Errorf("it is there, with finalizers %q", now.GetFinalizers())
+	})
 }
 
 // Await reads object until it exists and ready is true.
@@ -178,6 +186,7 @@ func (s *Scope) TryExec(pod, script string) (string, error) {
 	return output(s.t.Context(), "kubectl", "exec", "--namespace", s.Namespace, pod, "--", "sh", "-ec", script)
 }
 
+// get does not use the test's context, so that clean-ups can call it.
 func (s *Scope) get(object client.Object) error {
 	return s.c.Client.Get(context.Background(), s.key(object), object)
 }

@@ -1,0 +1,114 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"path"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/platter-csi/platter/test/e2e/cluster"
+)
+
+// replicaZones returns the zone of each replica's disk.
+func (s scope) replicaZones(set string, replicas int) []string {
+	s.t.Helper()
+	var zones []string
+	for i := range replicas {
+		zones = append(zones, path.Base(s.disk(fmt.Sprintf("data-%s-%d", set, i)).Zone))
+	}
+	return zones
+}
+
+// zoneLimits are the two ways to keep a class to some zones.
+var zoneLimits = map[string]func(class *storagev1.StorageClass, first, second string){
+	"allowed-zones": func(class *storagev1.StorageClass, first, second string) {
+		class.Parameters = parameters{"allowed-zones": first + ", " + second}
+	},
+	"allowedTopologies": func(class *storagev1.StorageClass, first, second string) {
+		class.AllowedTopologies = []corev1.TopologySelectorTerm{{
+			MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: cluster.ZoneKey, Values: []string{first, second}}},
+		}}
+	},
+}
+
+// The region has four zones, and two of them have nodes.
+func TestImmediateBindingSpreadsOverZonesWithNodes(t *testing.T) {
+	s := parallel(t)
+	s.Create(immediate(s.class(nil)), cluster.StatefulSet("web", s.Namespace, 4))
+	// The in-tree provisioner's hash of "web" is odd.
+	check(t, "the disks' zones", s.replicaZones("web", 4), []string{cluster.ZoneB, cluster.ZoneA, cluster.ZoneB, cluster.ZoneA})
+	for i := range 4 {
+		s.AwaitRunning(fmt.Sprint("web-", i))
+	}
+}
+
+func TestDelayedBindingFollowsThePod(t *testing.T) {
+	s := parallel(t)
+	s.Create(s.class(nil))
+	for name, zone := range map[string]string{"left": cluster.ZoneA, "right": cluster.ZoneB} {
+		set := cluster.StatefulSet(name, s.Namespace, 2)
+		set.Spec.Template.Spec.NodeSelector = map[string]string{corev1.LabelTopologyZone: zone}
+		s.Create(set)
+	}
+	check(t, "the first set's zones", s.replicaZones("left", 2), []string{cluster.ZoneA, cluster.ZoneA})
+	check(t, "the second set's zones", s.replicaZones("right", 2), []string{cluster.ZoneB, cluster.ZoneB})
+	s.AwaitRunning("left-1")
+	s.AwaitRunning("right-1")
+}
+
+func TestImmediateBindingKeepsToAllowedZonesWithNodes(t *testing.T) {
+	t.Parallel()
+	for name, limit := range zoneLimits {
+		t.Run(name, func(t *testing.T) {
+			s := parallel(t)
+			class := immediate(s.class(nil))
+			limit(class, cluster.ZoneB, cluster.ZoneC)
+			s.Create(class, cluster.StatefulSet("web", class.Name, 2))
+			check(t, "the disks' zones", s.replicaZones("web", 2), []string{cluster.ZoneB, cluster.ZoneB})
+			s.AwaitRunning("web-0")
+			s.AwaitRunning("web-1")
+		})
+	}
+}
+
+func TestDelayedBindingKeepsToAllowedZones(t *testing.T) {
+	t.Parallel()
+	// The scheduler knows allowedTopologies. Only the driver knows allowed-zones, and has it choose again.
+	refusals := map[string]struct{ about, text string }{
+		"allowed-zones":     {"data", "can only be made in [" + cluster.ZoneB + "]"},
+		"allowedTopologies": {"pod", "didn't find available persistent volumes to bind"},
+	}
+	for name, limit := range zoneLimits {
+		t.Run(name, func(t *testing.T) {
+			s := parallel(t)
+			class := s.class(nil)
+			limit(class, cluster.ZoneB, cluster.ZoneC)
+			pod := cluster.Pod("pod", "data")
+			pod.Spec.NodeSelector = map[string]string{s.Namespace: "fits"}
+			setLabel(s, cluster.NodeA2, s.Namespace, "fits")
+			s.Create(class, s.claim("data", "1Gi"), pod)
+			s.AwaitEvent(refusals[name].about, refusals[name].text)
+			check(t, "the number of disks", len(s.disks()), 0)
+
+			setLabel(s, cluster.NodeB1, s.Namespace, "fits")
+			setLabel(s, cluster.NodeA2, s.Namespace, "")
+			s.AwaitRunning("pod")
+			check(t, "the disk's zone", path.Base(s.disk("data").Zone), cluster.ZoneB)
+		})
+	}
+}
+
+// setLabel labels a node, or removes the label if value is empty.
+func setLabel(s scope, name, key, value string) {
+	s.t.Helper()
+	node := &corev1.Node{ObjectMeta: named(name)}
+	s.Update(node, func() {
+		if node.Labels[key] = value; value == "" {
+			delete(node.Labels, key)
+		}
+	})
+}
