@@ -17,7 +17,7 @@ import (
 
 // credentialsTimeout bounds the search for credentials. Its last resort is the
 // metadata server, for which some networks let it wait long.
-const credentialsTimeout = 2 * time.Second
+const credentialsTimeout = 3 * time.Second
 
 // connectCloud returns a client whose home is project. The caller closes it.
 func (o *options) connectCloud(ctx context.Context, project string) (*gce.Client, error) {

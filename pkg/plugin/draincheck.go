@@ -40,7 +40,12 @@ Exits with 0 if every pod can be evicted and fits with its data, 1 if not, and 2
 
   # Which disks would have to move for a zone to be given up?
   kubectl platter drain-check --zone us-central1-a --movable-class balanced`,
-		Args: cobra.NoArgs,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return fmt.Errorf("unexpected argument %.80q; name a node with --node", args[0])
+			}
+			return nil
+		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := c.clean(cmd.Flags().Changed); err != nil {
 				return err
