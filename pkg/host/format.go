@@ -4,43 +4,29 @@ package host
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"os"
 
 	"github.com/platter-csi/platter/pkg/filesystem"
 )
 
-// marker tells an interrupted mkfs from damaged data. It is on the disk from
-// before mkfs starts until before the first mount. Disks outlive releases, so
-// neither its text nor its place may change.
-var marker = append([]byte("Platter began to format this disk, and has not mounted it yet.\n"), make([]byte, pageLength)...)[:pageLength]
-
-// markerOffset is in space that each mkfs leaves free: short of the last
-// 2 MiB, which they wipe, and at the far end of a block group. It stays the
-// same when a disk grows, since no disk is smaller than 1 GiB.
-func markerOffset(size int64) int64 {
-	return min(size, gib)/pageLength*pageLength - 2*mib - pageLength
-}
-
 // heavyFormatBytes is the size from which mkfs takes more than a few MiB of memory.
 const heavyFormatBytes = 1 << 40
 
-// format leaves the marker for the caller to clear.
 func (h *Host) format(ctx context.Context, v Volume, found contents) error {
-	if err := writePage(v.Device, markerOffset(found.size), marker); err != nil {
-		return errorf(FormatFailed, "cannot write to %s: %v", v.Device, err)
+	marker := formatMarker(found.size)
+	if err := marker.set(v.Device); err != nil {
+		return err
 	}
 	queue := h.light
 	if found.size >= heavyFormatBytes {
 		queue = h.heavy
 	}
-	tool, args := mkfsCommand(v.fsType(), v.Format, found.marked)
+	tool, args := mkfsCommand(v.fsType(), v.Format, found.formatMarked)
 	if _, err := tool.run(ctx, queue, append(args, v.Device.Path())...); err != nil {
 		return toolFailed(err, FormatFailed, "formatting %s as %s failed, and will start over", v.Device, v.fsType())
 	}
-	h.log.InfoContext(ctx, "formatted", "device", v.Device.Path(), "filesystem", v.fsType(), "again", found.marked)
-	return nil
+	h.log.InfoContext(ctx, "formatted", "device", v.Device.Path(), "filesystem", v.fsType(), "again", found.formatMarked)
+	return marker.clear(v.Device)
 }
 
 // mkfsCommand never discards: that would take the marker along, and the disk
@@ -74,25 +60,4 @@ func mkfsCommand(t filesystem.Type, o filesystem.Options, again bool) (Tool, []s
 	}
 	option("-s", "%d", o.BlockSize)
 	return mkfsBtrfs, args
-}
-
-// clearMarker looks first: had mkfs put something in that place, zeros would destroy it.
-func clearMarker(d Device) error {
-	found, err := readContents(d)
-	if err != nil || !found.marked {
-		return err
-	}
-	if err := writePage(d, markerOffset(found.size), make([]byte, pageLength)); err != nil {
-		return errorf(FormatFailed, "cannot finish formatting %s: %v", d, err)
-	}
-	return nil
-}
-
-func writePage(d Device, offset int64, page []byte) error {
-	file, err := os.OpenFile(d.Path(), os.O_WRONLY, 0)
-	if err != nil {
-		return err
-	}
-	_, err = file.WriteAt(page, offset)
-	return errors.Join(err, file.Sync(), file.Close())
 }

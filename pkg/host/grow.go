@@ -29,6 +29,21 @@ func mayGrowMountedExt() bool {
 	return err != nil || sets[0].Effective&(1<<unix.CAP_SYS_RESOURCE) != 0
 }
 
+func (h *Host) growUnmounted(ctx context.Context, d Device, found contents) error {
+	super, _, err := readSuperblock(d) // replaying the journal may have changed it
+	if err != nil {
+		return err
+	}
+	marker := growthMarker(found.size, super)
+	if err := marker.set(d); err != nil {
+		return err
+	}
+	if _, err := resize2fs.run(ctx, h.heavy, d.Path()); err != nil {
+		return toolFailed(err, FilesystemNotGrown, "growing %s before mounting it failed", d)
+	}
+	return marker.clear(d)
+}
+
 // Grow makes the filesystem that is mounted, writable, at path fill its device.
 func (h *Host) Grow(ctx context.Context, d Device, path string) error {
 	super, size, err := readSuperblock(d)

@@ -122,19 +122,7 @@ func (m Mount) Restrict() error {
 // never removes a file's content. Removing the path also ends the copies of
 // its mounts that other containers took along when they started.
 func Unmount(ctx context.Context, path string) error {
-	err := await(ctx, DeviceBusy, func() error {
-		for {
-			switch err := unix.Unmount(path, unix.UMOUNT_NOFOLLOW); {
-			case errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOENT):
-				return nil // nothing is mounted there any more
-			case errors.Is(err, unix.EBUSY):
-				return errorf(DeviceBusy, "%s is busy; `fuser -vm` on that path names the process that has a file open", path)
-			case err != nil:
-				return fmt.Errorf("unmount %s: %w", path, err)
-			}
-		}
-	})
-	if err != nil {
+	if err := await(ctx, DeviceBusy, func() error { return unmountAll(path) }); err != nil {
 		return err
 	}
 	if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() && info.Size() > 0 {
@@ -142,6 +130,20 @@ func Unmount(ctx context.Context, path string) error {
 	}
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("%w; what was written there while nothing was mounted is on the node's own disk, and must be moved away", err)
+	}
+	return nil
+}
+
+func unmountAll(path string) error {
+	for !plainlyUnmounted(path) {
+		switch err := unix.Unmount(path, unix.UMOUNT_NOFOLLOW); {
+		case errors.Is(err, unix.EINVAL):
+			return nil // it is no mount point after all
+		case errors.Is(err, unix.EBUSY):
+			return errorf(DeviceBusy, "%s is busy; `fuser -vm` on that path names the process that has a file open", path)
+		case err != nil:
+			return fmt.Errorf("unmount %s: %w", path, err)
+		}
 	}
 	return nil
 }

@@ -42,10 +42,7 @@ func hasOption(options, name string) bool { return slices.Contains(strings.Split
 
 // MountAt returns the topmost mount at path. It works on a filesystem that has shut down.
 func MountAt(path string) (m Mount, found bool, err error) {
-	// The table is long on a busy node, and most questions are settled without it.
-	var stat unix.Statx_t
-	err = unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_DONT_SYNC, 0, &stat)
-	if errors.Is(err, fs.ErrNotExist) || (err == nil && stat.Attributes_mask&^stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0) {
+	if plainlyUnmounted(path) {
 		return Mount{}, false, nil
 	}
 	folder, err := filepath.EvalSymlinks(filepath.Dir(path))
@@ -58,6 +55,13 @@ func MountAt(path string) (m Mount, found bool, err error) {
 		return Mount{}, false, err
 	}
 	return mounts[len(mounts)-1], true, nil
+}
+
+// plainlyUnmounted settles most questions without the mount table, which is long on a busy node.
+func plainlyUnmounted(path string) bool {
+	var stat unix.Statx_t
+	err := unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_DONT_SYNC, 0, &stat)
+	return errors.Is(err, fs.ErrNotExist) || (err == nil && stat.Attributes_mask&^stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0)
 }
 
 func mountsWhere(keep func(*mountinfo.Info) bool) ([]Mount, error) {

@@ -25,8 +25,8 @@ type contents struct {
 	super superblock
 	// signature and partitionTable are blkid's words, which know many more formats.
 	signature, partitionTable string
-	// marked means that a format began and its filesystem was never mounted.
-	marked bool
+	// These say which markers are present.
+	formatMarked, growthMarked bool
 	// blank is true only if every place that was read holds zeros.
 	blank bool
 }
@@ -65,17 +65,14 @@ func (h *Host) probe(ctx context.Context, d Device) (contents, error) {
 }
 
 func readContents(d Device) (contents, error) {
-	r, err := openReader(d)
+	r, err := openUncached(d)
 	if err != nil {
 		return contents{}, err
 	}
 	defer r.file.Close()
-	// A page that the kernel kept from an earlier look says nothing of the disk now.
-	if err := unix.Fadvise(int(r.file.Fd()), 0, 0, unix.FADV_DONTNEED); err != nil {
-		return contents{}, errorf(DeviceUnreadable, "drop the cached pages of %s: %v", d, err)
-	}
 	found := contents{size: r.size, super: parseSuperblock(r.read(0, headLength))}
-	found.marked = bytes.Equal(r.read(markerOffset(r.size), pageLength), marker)
+	found.formatMarked = formatMarker(r.size).presentOn(r)
+	found.growthMarked = found.super.family.Ext() && growthMarker(r.size, found.super).presentOn(r)
 	found.blank = found.super.family == "" && r.blank()
 	return found, r.err
 }
@@ -114,6 +111,18 @@ func openReader(d Device) (*reader, error) {
 	}
 	_ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_RANDOM) // only spares the read-ahead
 	return &reader{file: file, size: size, buffer: make([]byte, headLength)}, nil
+}
+
+// openUncached drops the pages that the kernel kept from an earlier look, which say nothing of the disk now.
+func openUncached(d Device) (*reader, error) {
+	r, err := openReader(d)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Fadvise(int(r.file.Fd()), 0, 0, unix.FADV_DONTNEED); err != nil {
+		r.err = errorf(DeviceUnreadable, "drop the cached pages of %s: %v", d, err)
+	}
+	return r, nil
 }
 
 // read returns up to headLength bytes, which stay valid until the next read.

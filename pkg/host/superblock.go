@@ -27,6 +27,7 @@ type superblock struct {
 
 	// The rest is set for ext.
 	hasErrors, needsReplay bool
+	lastMount              uint64
 	// fullCheckLikely says that e2fsck may read the whole filesystem, and not just this block.
 	fullCheckLikely bool
 	// growsInPlaceTo is the size up to which growth moves no data.
@@ -82,6 +83,7 @@ func parseExt(b []byte) superblock {
 		bytes:           product(blocks, blockSize),
 		hasErrors:       state&stateErrors != 0,
 		needsReplay:     features&featureRecover != 0,
+		lastMount:       u32(0x2c),
 		fullCheckLikely: state&(stateValid|stateErrors) != stateValid || periodicChecks,
 		growsInPlaceTo:  math.MaxInt64,
 	}

@@ -54,12 +54,7 @@ func (h *Host) Mount(ctx context.Context, v Volume, path string) error {
 		err = h.format(ctx, v, found)
 	} else {
 		v.FSType = cmp.Or(v.FSType, found.super.family)
-	}
-	if err == nil && !v.ReadOnly() && (needsFormat || found.marked) {
-		err = clearMarker(v.Device)
-	}
-	if err == nil && !v.ReadOnly() && !needsFormat && v.FSType.Ext() {
-		err = h.checkExt(ctx, v.Device, found)
+		err = h.adopt(ctx, v, found)
 	}
 	if err != nil {
 		return err
@@ -70,6 +65,22 @@ func (h *Host) Mount(ctx context.Context, v Volume, path string) error {
 	return h.mount(ctx, v, found.super, path)
 }
 
+// adopt readies a filesystem that was there already.
+func (h *Host) adopt(ctx context.Context, v Volume, found contents) error {
+	if v.ReadOnly() {
+		return nil
+	}
+	if found.formatMarked {
+		if err := formatMarker(found.size).clear(v.Device); err != nil {
+			return err
+		}
+	}
+	if v.FSType.Ext() {
+		return h.checkExt(ctx, v.Device, found)
+	}
+	return nil
+}
+
 // judge decides between formatting, mounting and refusing.
 func judge(v Volume, found contents) (needsFormat bool, err error) {
 	refuse := func(reason Reason, format string, args ...any) (bool, error) {
@@ -77,7 +88,7 @@ func judge(v Volume, found contents) (needsFormat bool, err error) {
 	}
 	unrecognised := found.signature == "" && found.partitionTable == ""
 	// A finished filesystem is kept even with the marker on it: another driver may have filled it since.
-	interrupted := found.marked && !found.super.complete() && (unrecognised || found.super.unfinished)
+	interrupted := found.formatMarked && !found.super.complete() && (unrecognised || found.super.unfinished)
 	empty := interrupted || (found.blank && unrecognised)
 	switch {
 	case empty && v.HasContent:
@@ -102,37 +113,6 @@ func judge(v Volume, found contents) (needsFormat bool, err error) {
 			"(e2fsck -b 32768, xfs_repair or btrfs rescue super-recover), or erase it with blkdiscard if nothing on it matters")
 	}
 	return false, nil
-}
-
-// checkExt makes only the repairs that e2fsck holds safe without asking. XFS
-// and btrfs check themselves as they mount.
-func (h *Host) checkExt(ctx context.Context, d Device, found contents) error {
-	const corrected = 1 | 2 // every other bit of the status is a failure
-	args, queue := []string{"-p", d.Path()}, h.light
-	offline := growsOffline(found)
-	if offline {
-		args = append([]string{"-f"}, args...) // resize2fs insists on it
-	}
-	if offline || found.super.fullCheckLikely {
-		queue = h.heavy
-	}
-	output, err := e2fsck.run(ctx, queue, args...)
-	switch code := exitCode(err); {
-	case code < 0:
-		return toolFailed(err, FilesystemErrors, "%s was not mounted, because its check did not finish", d)
-	case code&^corrected != 0:
-		return toolFailed(err, FilesystemErrors, "%s failed its check and was not mounted; take a snapshot, then run `e2fsck %s` on the node", d, d)
-	case code != 0:
-		h.log.WarnContext(ctx, "e2fsck repaired the filesystem", "device", d.Path(), "output", output)
-	}
-	if !offline {
-		return nil
-	}
-	// The check may have outlasted the caller, and a retry would have to repeat it.
-	if _, err := resize2fs.run(context.WithoutCancel(ctx), h.heavy, d.Path()); err != nil {
-		return toolFailed(err, FilesystemNotGrown, "growing %s before mounting it failed", d)
-	}
-	return nil
 }
 
 // mount falls back on leaving a dirty journal as it is where the disk may not be written.

@@ -1,0 +1,195 @@
+//go:build linux
+
+package node_test
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc/codes"
+)
+
+func (d *disk) tryWrite(user string) error {
+	path := d.Target(user, "scribble")
+	if d.Block {
+		path = d.Target(user)
+	}
+	return os.WriteFile(path, []byte("scribble"), 0o600)
+}
+
+func TestReadOnlyPublishStopsWrites(t *testing.T) {
+	each(t, []string{"ext4", "block"}, func(t *testing.T, kind string) {
+		d := filledDisk(t, kind)
+		must(t, d.Stage())
+		for _, user := range []string{pod, pod, "second"} {
+			must(t, d.Publish(user, true))
+		}
+		must(t, d.Unpublish("second"))
+		if err := d.tryWrite(pod); !errors.Is(err, unix.EROFS) && !errors.Is(err, unix.EPERM) {
+			t.Fatalf("a write gave %v", err)
+		}
+		d.WantRecord(t)
+		wantError(t, d.Publish(pod, false), codes.AlreadyExists, "read-only")
+
+		must(t, d.Unpublish(pod))
+		wantText(t, run(t, "blockdev", "--getro", d.path()), "0")
+		must(t, d.Publish(pod, false))
+		must(t, d.tryWrite(pod))
+		wantError(t, d.Publish(pod, true), codes.AlreadyExists, "writable")
+		must(t, d.tryWrite(pod))
+	})
+}
+
+func TestReaderBesideWriter(t *testing.T) {
+	t.Parallel()
+	files := newDisk(t, "ext4")
+	files.Up(t)
+	must(t, files.Publish("reader", true))
+	must(t, files.tryWrite(pod))
+
+	block := newDisk(t, "block")
+	block.Up(t)
+	wantError(t, block.Publish("reader", true), codes.FailedPrecondition, "same readOnly setting")
+	must(t, block.tryWrite(pod))
+	must(t, block.Unpublish(pod))
+	must(t, block.Publish("reader", true))
+	wantError(t, block.Publish(pod, false), codes.FailedPrecondition, "same readOnly setting")
+	if block.tryWrite("reader") == nil {
+		t.Error("the refused writer made the device writable")
+	}
+}
+
+func TestReadWriteOncePodAdmitsOnePod(t *testing.T) {
+	each(t, []string{"ext4", "btrfs", "block"}, func(t *testing.T, kind string) {
+		d := newDisk(t, kind)
+		d.Mode = csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER
+		d.Up(t)
+		d.restartPlugin()
+		d.Up(t)
+		wantError(t, d.Publish("second", false), codes.FailedPrecondition, "ReadWriteOncePod", d.Target(pod))
+		must(t, d.Unpublish(pod))
+		must(t, d.Publish("second", false))
+
+		d.Mode = csi.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER
+		must(t, d.Publish("third", false))
+	})
+}
+
+func TestReadOnlyManyWritesNothingEvenWithADirtyJournal(t *testing.T) {
+	each(t, []string{"ext4", "xfs", "btrfs"}, func(t *testing.T, fsType string) {
+		live := filledDisk(t, fsType)
+		live.Up(t)
+		must(t, os.WriteFile(live.Target(pod, "late"), nil, 0o600))
+		run(t, "sync", live.Target(pod, "late"))
+		copies := []*disk{live.copyOf(true), live.copyOf(false)}
+		live.Down(t)
+		for _, d := range copies {
+			d.Mode = csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
+			d.resize(2 * gib)
+			d.untouched(func() {
+				d.Up(t)
+				d.Up(t)
+				d.WantRecord(t)
+				d.WantHealth(t)
+				_, err := d.Expand(pod, 2*gib)
+				must(t, err)
+				if err := d.tryWrite(pod); !errors.Is(err, unix.EROFS) {
+					t.Errorf("a write gave %v", err)
+				}
+				d.Down(t)
+			})
+		}
+		wantText(t, live.plugin.log.String(), "without replaying the journal")
+	})
+}
+
+// A PersistentVolume with readOnly: true is attached read-only, and staged with a writer's access mode.
+func TestDiskAttachedReadOnlyMountsReadOnly(t *testing.T) {
+	t.Parallel()
+	d := filledDisk(t, "ext4").copyOf(true)
+	d.Up(t)
+	d.Up(t)
+	d.WantHealth(t)
+	if err := d.tryWrite(pod); !errors.Is(err, unix.EROFS) {
+		t.Errorf("a write gave %v", err)
+	}
+}
+
+func TestRepeatWithOtherArgumentsIsRefused(t *testing.T) {
+	t.Parallel()
+	d, other := newDisk(t, "ext4"), newDisk(t, "ext4")
+	d.Up(t)
+	for _, change := range []func(*disk){
+		func(d *disk) { d.FSType = "xfs" },
+		func(d *disk) { d.Block = true },
+		func(d *disk) { d.Options = []string{"ro"} },
+		func(d *disk) { d.PublishContext = map[string]string{"device-name": other.Name} },
+	} {
+		changed := *d
+		change(&changed)
+		wantError(t, changed.Stage(), codes.AlreadyExists)
+	}
+	d.Block = true
+	wantError(t, d.Publish(pod, false), codes.AlreadyExists)
+	onlyMount(t, d.Staging())
+	onlyMount(t, d.Target(pod))
+}
+
+func TestPublishNeverBindsAnUnmountedFolder(t *testing.T) {
+	t.Parallel()
+	d := newDisk(t, "ext4")
+	must(t, os.MkdirAll(d.Staging(), 0o750))
+	wantError(t, d.Publish(pod, false), codes.FailedPrecondition, "staged first")
+	run(t, "mount", "-t", "tmpfs", "tmpfs", d.Staging())
+	wantError(t, d.Publish(pod, false), codes.FailedPrecondition, "staged first")
+	wantError(t, d.Stage(), codes.AlreadyExists)
+}
+
+func TestUnpublishDeletesNoData(t *testing.T) {
+	t.Parallel()
+	d := newDisk(t, "ext4")
+	for user, stray := range map[string]string{"folder": d.Target("folder", "stray"), "file": d.Target("file")} {
+		must(t, os.MkdirAll(filepath.Dir(stray), 0o750))
+		must(t, os.WriteFile(stray, []byte("data"), 0o600))
+		wantError(t, d.Unpublish(user), codes.Internal, d.Target(user))
+		wantText(t, run(t, "cat", stray), "data")
+	}
+}
+
+func TestUnstageFailsWhileTheFilesystemIsStillInUse(t *testing.T) {
+	t.Parallel()
+	d := filledDisk(t, "ext4")
+	d.Up(t)
+	open, err := os.Open(d.Target(pod, "record"))
+	must(t, err)
+	defer open.Close()
+	must(t, unix.Unmount(d.Target(pod), unix.MNT_DETACH)) // now no mount table shows the user
+	must(t, d.Unpublish(pod))
+	wantError(t, d.Unstage(), codes.Unavailable, "still in use")
+	d.restartPlugin()
+	wantError(t, d.Unstage(), codes.Unavailable, "still in use")
+	must(t, open.Close())
+	must(t, d.Unstage())
+}
+
+func TestUnpublishIsNeverLazy(t *testing.T) {
+	t.Parallel()
+	d := filledDisk(t, "ext4")
+	d.Up(t)
+	open, err := os.Open(d.Target(pod, "record"))
+	must(t, err)
+	defer open.Close()
+	wantError(t, d.Unpublish(pod), codes.Unavailable, "busy")
+	d.WantRecord(t)
+}
+
+func TestDiskInUseElsewhereIsNotChecked(t *testing.T) {
+	t.Parallel()
+	d := filledDisk(t, "ext4")
+	run(t, "mount", "--mkdir", d.path(), d.Dir+"/by-hand")
+	wantError(t, d.Stage(), codes.Unavailable, "still in use")
+}

@@ -1,0 +1,122 @@
+//go:build linux
+
+package node_test
+
+import (
+	"encoding/json"
+	"encoding/pem"
+	"errors"
+	"maps"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"testing"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc/codes"
+
+	"github.com/platter-csi/platter/pkg/emulator"
+)
+
+const override = "node-restriction.kubernetes.io/gke-volume-attach-limit-override"
+
+func serveMetadata(t *testing.T, handler http.Handler) {
+	server := httptest.NewServer(handler)
+	t.Cleanup(server.Close)
+	t.Setenv("GCE_METADATA_HOST", server.Listener.Addr().String())
+	t.Setenv("KUBERNETES_SERVICE_HOST", "")
+}
+
+func runOn(t *testing.T, machineType string) (instanceID string) {
+	cloud := emulator.New(emulator.Config{})
+	t.Cleanup(cloud.Close)
+	id, err := cloud.AddInstance(emulator.InstanceSpec{Zone: "us-central1-b", Name: "vm", MachineType: machineType})
+	must(t, err)
+	serveMetadata(t, cloud.Metadata(id))
+	return id
+}
+
+// runInPod serves the Node "worker", and mounts a service account as a pod has it.
+func runInPod(t *testing.T, labels map[string]string) {
+	needMachine(t)
+	api := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/api/v1/nodes/worker" || r.Header.Get("Authorization") != "Bearer token" {
+			w.WriteHeader(http.StatusForbidden)
+		}
+		_ = json.NewEncoder(w).Encode(map[string]any{"kind": "Node", "metadata": map[string]any{"labels": labels}})
+	}))
+	t.Cleanup(api.Close)
+	host, port, err := net.SplitHostPort(api.Listener.Addr().String())
+	must(t, err)
+	t.Setenv("KUBERNETES_SERVICE_HOST", host)
+	t.Setenv("KUBERNETES_SERVICE_PORT", port)
+
+	const account = "/var/run/secrets/kubernetes.io/serviceaccount"
+	must(t, unix.Mount("tmpfs", "/var/run", "tmpfs", 0, ""))
+	t.Cleanup(func() { must(t, unix.Unmount("/var/run", unix.MNT_DETACH)) })
+	must(t, errors.Join(os.MkdirAll(account, 0o700), os.MkdirAll(os.TempDir(), 0o700),
+		os.WriteFile(account+"/token", []byte("token\n"), 0o600),
+		os.WriteFile(account+"/ca.crt", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: api.Certificate().Raw}), 0o600)))
+}
+
+func (p *plugin) info(t *testing.T) *csi.NodeGetInfoResponse {
+	t.Helper()
+	info, err := p.NodeGetInfo(t.Context(), &csi.NodeGetInfoRequest{})
+	must(t, err)
+	return info
+}
+
+func TestInfoComesFromTheMetadataServer(t *testing.T) {
+	for machineType, limit := range map[string]int64{"n2-standard-4": 127, "n4-standard-4": 15, "n4d-standard-16": 31, "q9-standard-64": 15} {
+		id, p := runOn(t, machineType), newPlugin(t, "")
+		info := p.info(t)
+		if info.GetNodeId() != id || info.GetMaxVolumesPerNode() != limit ||
+			!maps.Equal(info.GetAccessibleTopology().GetSegments(), map[string]string{"topology.gke.io/zone": "us-central1-b"}) {
+			t.Errorf("%s: got %v, want %s with %d disks", machineType, info, id, limit)
+		}
+		if machineType == "q9-standard-64" {
+			wantText(t, p.log.String(), "unknown machine family", override)
+		}
+	}
+}
+
+func TestInfoFailsWithoutMetadata(t *testing.T) {
+	serveMetadata(t, http.NotFoundHandler())
+	_, err := newPlugin(t, "").NodeGetInfo(t.Context(), &csi.NodeGetInfoRequest{})
+	wantError(t, err, codes.Unavailable, "metadata server")
+}
+
+func TestNodeLabelsSetTheLimitAndDiskTypes(t *testing.T) {
+	for _, c := range []struct {
+		machineType, value string
+		want               int64
+	}{
+		{"n4-standard-4", "40", 40}, {"n4-standard-4", "128", 15}, {"n4-standard-4", "0", 15}, {"n4-standard-4", "many", 15}, {"e2-small", "40", 15},
+	} {
+		t.Run(c.machineType+"="+c.value, func(t *testing.T) {
+			runOn(t, c.machineType)
+			runInPod(t, map[string]string{override: c.value, "disk-type.gke.io/hyperdisk-balanced": "true", "team": "db"})
+			info := newPlugin(t, "worker").info(t)
+			topology := map[string]string{"topology.gke.io/zone": "us-central1-b", "disk-type.gke.io/hyperdisk-balanced": "true"}
+			if info.GetMaxVolumesPerNode() != c.want || !maps.Equal(info.GetAccessibleTopology().GetSegments(), topology) {
+				t.Errorf("got %v, want %d disks and %v", info, c.want, topology)
+			}
+		})
+	}
+}
+
+func TestUnreadableNodeNeverFailsRegistration(t *testing.T) {
+	check := func(says string) {
+		p := newPlugin(t, "forbidden")
+		if got := p.info(t).GetMaxVolumesPerNode(); got != 15 {
+			t.Errorf("the limit is %d", got)
+		}
+		wantText(t, p.log.String(), says)
+	}
+	runOn(t, "n4-standard-4")
+	check("not running in a pod")
+	runInPod(t, map[string]string{override: "40"})
+	check("403 Forbidden")
+}
