@@ -3,6 +3,7 @@ package emulator_test
 import (
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"net/url"
 	"regexp"
 	"strings"
@@ -152,7 +153,7 @@ func BenchmarkAProjectOf100000Disks(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
 				answer, err := e.Client().Get("http://emulator.invalid/compute/v1/" + inA + "/disks" + query)
-				if err != nil || answer.StatusCode != 200 {
+				if err != nil || answer.StatusCode != http.StatusOK {
 					b.Fatal(answer, err)
 				}
 				answer.Body.Close()

@@ -94,7 +94,7 @@ func impatient(patience int) func(int, codes.Code) bool {
 // deleted claim until it gets a final answer, and then deletes the volume if there is one.
 func (c *claim) provision() bool {
 	var deleted bool
-	selected := c.dice.IntN(len(zones))
+	var selected int
 	made := c.run(errand{
 		name: "CreateVolume", sidecar: provisioner,
 		call: func() rpc {

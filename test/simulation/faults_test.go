@@ -66,11 +66,16 @@ func faultIndexes() []int {
 	return indexes
 }
 
+const sharedPoll = "shared poll"
+
 // intercept decides the fate of each request to the cloud, and sets off the disruptions that it is due for.
 func (w *world) intercept(call emulator.Call) (chosen emulator.Fault) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.requests++
+	if call.Method == "zoneOperations.list" && strings.HasPrefix(call.Filter, "name eq") {
+		w.seen[sharedPoll]++
+	}
 	var name string
 	if w.stormy() {
 		for _, d := range w.Disruptions {

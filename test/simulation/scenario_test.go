@@ -108,7 +108,11 @@ type disruption struct {
 	Target int
 }
 
-const ms = time.Millisecond
+const (
+	ms = time.Millisecond
+	// A crowd of claims starts together in one zone, so that the driver shares its polls. It is rare because it is dear.
+	crowd = 12
+)
 
 func oneOf[T any](t *rapid.T, label string, values ...T) T {
 	return rapid.SampledFrom(values).Draw(t, label)
@@ -151,8 +155,7 @@ func disruptions(requests int) *rapid.Generator[disruption] {
 }
 
 var scenarios = rapid.Custom(func(t *rapid.T) scenario {
-	// A crowd makes the driver share lists and polls. It is rare because it is dear.
-	claims := oneOf(t, "claims", 1, 2, 1, 2, 1, 3, 1, 2, 3, 1, 2, 4, 1, 2, 3, 12)
+	claims := oneOf(t, "claims", 1, 2, 1, 2, 1, 3, 1, 2, 3, 1, 2, 4, 1, 2, 3, crowd)
 	return scenario{
 		Claims:      rapid.SliceOfN(claimPlans, claims, claims).Draw(t, "plans"),
 		Disruptions: rapid.SliceOfN(disruptions(30*claims), 0, 6).Draw(t, "disruptions"),

@@ -41,7 +41,7 @@ func TestNoDiskIsLostOrLeakedWhateverFails(t *testing.T) {
 			t.Logf("%d seeds and %d requests in %v; violations: %v", ran, requests, time.Since(began).Round(time.Second), violations)
 		}
 	}
-	t.Logf("injected: %v", seen)
+	t.Logf("seen: %v", seen)
 	if missing := neverSeen(seen); len(missing) > 0 && *seeds >= 200 {
 		t.Errorf("no seed had %q", missing)
 	}
@@ -49,7 +49,7 @@ func TestNoDiskIsLostOrLeakedWhateverFails(t *testing.T) {
 
 // neverSeen guards against a simulation that passes because nothing goes wrong in it.
 func neverSeen(seen map[string]int) []string {
-	var names []string
+	names := []string{sharedPoll}
 	for _, f := range faults {
 		names = append(names, f.name)
 	}

@@ -99,6 +99,9 @@ func (w *world) populate() {
 		w.nodes = append(w.nodes, &node{id: must(w.cloud.AddInstance(spec)), spec: spec})
 	}
 	for i, plan := range w.Claims {
+		if len(w.Claims) == crowd {
+			plan.Start, plan.Pinned, plan.Regional = 0, true, false
+		}
 		w.newClaim(fmt.Sprintf("pvc-%02d", i), plan, w.random.Uint64()).addNeighbour()
 	}
 	w.cloud.SetFaults(w.intercept)
