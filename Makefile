@@ -19,6 +19,7 @@ dist: ## Release archives, into dist/
 generate: ## Render deploy/manifests and the reference pages
 	hack/manifests
 	go run ./hack/references
+	go test ./pkg/driver/controller/params -update
 
 image-test: ## Build the Dockerfile with buildah and run the result (root)
 	hack/image-test

@@ -110,6 +110,8 @@ type SnapshotSpec struct {
 type Snapshot struct {
 	ID SnapshotID
 	SnapshotSpec
+	// UID tells apart snapshots that had the same name.
+	UID uint64
 	// DiskUID and SizeGiB are those of the source disk.
 	DiskUID uint64
 	SizeGiB int64

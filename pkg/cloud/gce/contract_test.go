@@ -180,6 +180,15 @@ func TestContractRequestIDReplaysItsOperation(t *testing.T) {
 	})
 }
 
+func TestContractDiskCanBeDeletedByNumber(t *testing.T) {
+	inBothScopes(t, func(t *testing.T, r rig, spec cloud.DiskSpec) {
+		disk := r.disk(spec)
+		check(t, r.discardDisk(t.Context(), disk))
+		_, err := r.Disk(t.Context(), disk.ID)
+		wantKind(t, err, cloud.NotFound)
+	})
+}
+
 func TestContractAbsenceIsNotFound(t *testing.T) {
 	contract(t, func(t *testing.T, r rig) {
 		disk, gone := r.zonalDisk().ID, r.vm

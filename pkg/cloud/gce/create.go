@@ -150,7 +150,7 @@ func (c *Client) soleDisk(ctx context.Context, req DiskRequest) (cloud.Disk, err
 		case disk.EverAttached():
 			return cloud.Disk{}, cloud.Errorf(cloud.Transient, "disk %s has failed or has a twin, but may hold data; delete the one that is not needed", disk.ID)
 		default:
-			if err := c.DeleteDisk(ctx, disk.ID); err != nil {
+			if err := c.discardDisk(ctx, disk); err != nil {
 				return cloud.Disk{}, stillOpen(err)
 			}
 		}

@@ -190,3 +190,18 @@ func TestWorkGoesOnWhenFiltersAreOverBudget(t *testing.T) {
 		check(t, r.Detach(t.Context(), migrated, r.vm))
 	})
 }
+
+func TestLateCleanUpSparesTheDiskThatTookTheName(t *testing.T) {
+	emulated(t, func(t *testing.T, r rig) {
+		req := request("data", specIn(zoneA))
+		failed := must(r.cloud.AddDisk(emulator.DiskSpec{Name: req.Name, Description: req.Tags.Description()}))(t)
+		check(t, r.cloud.SetDiskStatus(failed, "FAILED"))
+		r.cloud.FailNext("disks.delete", 1, emulator.Fault{Delay: 20 * time.Second})
+		late := beside(func() (cloud.Disk, error) { return r.EnsureDisk(t.Context(), req) })
+		time.Sleep(2 * time.Second)
+		good := must(r.restarted().EnsureDisk(t.Context(), req))(t)
+		if got := must(late())(t); got.UID != good.UID {
+			t.Error("the late delete removed the disk that had been handed out")
+		}
+	})
+}

@@ -3,6 +3,7 @@ package gce
 import (
 	"context"
 	"maps"
+	"strconv"
 
 	"cloud.google.com/go/compute/apiv1/computepb"
 
@@ -25,6 +26,13 @@ func (c *Client) DeleteDisk(ctx context.Context, id cloud.DiskID) error {
 		return ignoreNotFound(err)
 	}
 	return c.remove(ctx, c.deleteDisk(id), scopeOfDisk(id), onDisk(id))
+}
+
+// discardDisk deletes by number. A delete by name that arrived late could remove a good disk that has taken the name since.
+func (c *Client) discardDisk(ctx context.Context, disk cloud.Disk) error {
+	byNumber := disk.ID
+	byNumber.Name = strconv.FormatUint(disk.UID, 10)
+	return c.remove(ctx, c.deleteDisk(byNumber), scopeOfDisk(disk.ID), onDisk(disk.ID))
 }
 
 // remove deletes a resource. One that is busy, perhaps with an earlier try's delete, is awaited first.

@@ -11,6 +11,7 @@ import (
 
 // snapshotResource is what snapshots and images have in common.
 type snapshotResource interface {
+	GetId() uint64
 	GetSelfLink() string
 	GetSourceDisk() string
 	GetSourceDiskId() string
@@ -25,6 +26,7 @@ type snapshotResource interface {
 func snapshotOf(r snapshotResource) cloud.Snapshot {
 	snapshot := cloud.Snapshot{
 		SnapshotSpec: cloud.SnapshotSpec{Disk: diskOfLink(r.GetSourceDisk()), Labels: r.GetLabels(), Tags: cloud.ParseTags(r.GetDescription())},
+		UID:          r.GetId(),
 		SizeGiB:      r.GetDiskSizeGb(),
 		Status:       cloud.Status(r.GetStatus()),
 		Created:      timeOf(r.GetCreationTimestamp()),

@@ -3,6 +3,7 @@ package gce
 import (
 	"cmp"
 	"context"
+	"strconv"
 
 	"cloud.google.com/go/compute/apiv1/computepb"
 
@@ -27,14 +28,16 @@ func (c *Client) EnsureSnapshot(ctx context.Context, id cloud.SnapshotID, spec c
 	// An image's ID is handed out only once it is ready, so nobody else would delete a failed one. A failed
 	// snapshot may have been handed out. It stays, or a retry would put a later point in time under its ID.
 	if cloud.KindOf(err) == cloud.Failed && id.Kind == cloud.Images {
-		return snapshot, c.discard(ctx, id, nil)
+		return snapshot, c.discardSnapshot(ctx, snapshot, nil)
 	}
 	return snapshot, err
 }
 
-// discard deletes a failed snapshot whose ID nobody has, and returns the error to report.
-func (c *Client) discard(ctx context.Context, id cloud.SnapshotID, failure error) error {
-	if err := c.DeleteSnapshot(ctx, id); err != nil {
+// discardSnapshot deletes a failed snapshot whose ID nobody has, by number as discardDisk does, and returns the error to report.
+func (c *Client) discardSnapshot(ctx context.Context, snapshot cloud.Snapshot, failure error) error {
+	id, byNumber := snapshot.ID, snapshot.ID
+	byNumber.Name = strconv.FormatUint(snapshot.UID, 10)
+	if err := c.remove(ctx, c.deleteSnapshot(byNumber), scope{project: id.Project}, onSnapshot(id)); err != nil {
 		return stillOpen(err)
 	}
 	return cmp.Or(failure, cloud.Errorf(cloud.Failed, "%s failed as it was made, and was removed", id))
@@ -45,12 +48,12 @@ func cut(s cloud.Status) bool { return s == cloud.StatusUploading || s == cloud.
 
 // takeSnapshot watches the snapshot as well as its operation, which ends only with the upload.
 func (c *Client) takeSnapshot(ctx context.Context, id cloud.SnapshotID, spec cloud.SnapshotSpec) (_ cloud.Snapshot, err error) {
-	if spec.Disk, err = c.resolve(ctx, spec.Disk); err != nil {
-		return cloud.Snapshot{}, err
+	var op *computepb.Operation
+	if spec.Disk, err = c.resolve(ctx, spec.Disk); err == nil {
+		op, err = c.start(ctx, c.insertSnapshot(id, spec))
 	}
-	op, err := c.start(ctx, c.insertSnapshot(id, spec))
 	if err != nil {
-		return c.afterInsert(ctx, id, err)
+		return c.afterInsert(ctx, id, err, false)
 	}
 	running, stop := context.WithCancel(ctx)
 	defer stop()
@@ -67,24 +70,26 @@ func (c *Client) takeSnapshot(ctx context.Context, id cloud.SnapshotID, spec clo
 	if op, err = finished(); err != nil {
 		return cloud.Snapshot{}, err
 	}
-	return c.afterInsert(ctx, id, operationError(op))
+	return c.afterInsert(ctx, id, operationError(op), true)
 }
 
-// afterInsert finds out what an insert that ended with failure, or with none, has left.
-func (c *Client) afterInsert(ctx context.Context, id cloud.SnapshotID, failure error) (cloud.Snapshot, error) {
+// afterInsert finds out what is left of this try, which ran or was refused, and of any earlier one.
+func (c *Client) afterInsert(ctx context.Context, id cloud.SnapshotID, failure error, ran bool) (cloud.Snapshot, error) {
 	snapshot, err := c.Snapshot(ctx, id)
-	taken := cloud.KindOf(failure) == cloud.Mismatch
-	switch {
-	case notFound(err) && taken:
-		return snapshot, cloud.Errorf(cloud.Transient, "an earlier request for %s is still queued", id)
-	case notFound(err) && failure != nil:
-		return snapshot, failure
-	case err != nil:
-		return snapshot, stillOpen(err)
-	case snapshot.Status == cloud.StatusFailed && !taken:
-		return snapshot, c.discard(ctx, id, failure)
+	ours := ran && err == nil && cloud.KindOf(failure) != cloud.Mismatch
+	if notFound(err) && failure != nil {
+		// An insert that is still queued has no snapshot to show yet.
+		if _, err := c.settle(ctx, scope{project: id.Project}, onSnapshot(id)); err != nil {
+			return snapshot, err
+		}
+		if snapshot, err = c.Snapshot(ctx, id); notFound(err) && cloud.KindOf(failure) != cloud.Mismatch {
+			return snapshot, failure
+		}
 	}
-	return snapshot, nil
+	if ours && snapshot.Status == cloud.StatusFailed {
+		return snapshot, c.discardSnapshot(ctx, snapshot, failure)
+	}
+	return snapshot, stillOpen(err)
 }
 
 // AwaitSnapshot returns once the snapshot can be restored.

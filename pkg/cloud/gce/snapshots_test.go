@@ -2,6 +2,7 @@ package gce
 
 import (
 	"testing"
+	"time"
 
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/emulator"
@@ -29,6 +30,18 @@ func TestImageThatFailsBeforeItWasHandedOutIsRemoved(t *testing.T) {
 		if _, err := r.EnsureSnapshot(t.Context(), id, spec); err == nil || len(r.cloud.Snapshots()) != 0 {
 			t.Fatalf("got %v, and left %+v", err, r.cloud.Snapshots())
 		}
+		must(r.EnsureSnapshot(t.Context(), id, spec))(t)
+	})
+}
+
+func TestRefusedRetryFindsTheSnapshotThatWasStillQueued(t *testing.T) {
+	emulated(t, func(t *testing.T, r rig) {
+		id, spec := cloud.SnapshotID{Project: r.project, Kind: cloud.Snapshots, Name: "s"}, cloud.SnapshotSpec{Disk: r.zonalDisk().ID}
+		r.cloud.FailNext("snapshots.insert", 1, emulator.Fault{Stall: time.Minute})
+		if _, err := r.EnsureSnapshot(r.within(time.Second), id, spec); final(err) {
+			t.Fatalf("got %v, want an open outcome", err)
+		}
+		r.cloud.FailNext("snapshots.insert", 1, emulator.Fault{Refuse: emulator.ErrForbidden})
 		must(r.EnsureSnapshot(t.Context(), id, spec))(t)
 	})
 }
