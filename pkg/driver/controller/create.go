@@ -84,11 +84,14 @@ func (s *Service) plan(ctx context.Context, o order) (spec cloud.DiskSpec, err e
 		}
 		o.volume.SourceGiB = snapshot.SizeGiB
 	}
-	o.class = o.class.Resolve(o.class.TypeFor(o.firstTerm))
+	selected := s.selection(ctx, o.class.Tags)
+	if o.class, err = resolveType(o, selected); err != nil {
+		return spec, err
+	}
 	if o.class.Regional && s.config.DisableRegional {
 		return spec, driver.Invalid("new regional disks are turned off; start the controller with --feature-gates=%s=true, or use a zonal class", RegionalGate)
 	}
-	if o.volume.Zones, err = s.place(ctx, o, sourceZones); err != nil {
+	if o.volume.Zones, err = s.place(ctx, o, sourceZones, selected); err != nil {
 		return spec, err
 	}
 	return o.class.DiskSpec(o.volume)

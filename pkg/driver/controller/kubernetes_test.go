@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -73,6 +74,23 @@ func TestSelectedNodeOutsideTheClassIsNeverOverridden(t *testing.T) {
 		a.locked(func() { a.refuse["GET "+claims+"/data"] = http.StatusForbidden })
 		r.fails(r.tryCreate("data", options...), codes.Unavailable, "shop/data", "Forbidden")
 		r.equal(len(r.cloud.Disks()), 0)
+	})
+}
+
+func TestDynamicTypeFollowsTheSelectedNodesLabels(t *testing.T) {
+	scenario(t, func(r *rig) {
+		a := r.inCluster("a", controller.Config{})
+		a.put(nodes, "old", `{"metadata": {"labels": {"topology.gke.io/zone": %q, "disk-type.gke.io/pd-balanced": "true"}}}`, zone("b"))
+		options := func(name, node string) []option {
+			a.put(claims, name, `{"metadata": {"annotations": {"volume.kubernetes.io/selected-node": %q}}}`, node)
+			return []option{claim(name), class("type", "dynamic"), offered("b a")}
+		}
+		r.equal(path.Base(r.disk(r.create("on-old", options("data-web-0", "old")...)).Type), "pd-balanced")
+		a.locked(func() { r.equal(a.requests["GET "+claims+"/data-web-0"], 1) })
+		r.equal(path.Base(r.disk(r.create("immediate", options("data-web-1", "")...)).Type), "hyperdisk-balanced")
+		a.delete(nodes, "old")
+		r.ok(r.tryCreate("on-old", options("data-web-0", "old")...))
+		r.fails(r.tryCreate("late", options("data-web-2", "old")...), codes.ResourceExhausted, "node old has gone")
 	})
 }
 

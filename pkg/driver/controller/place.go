@@ -4,15 +4,58 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
 	"time"
 
+	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/cloud/gce"
+	"github.com/platter-csi/platter/pkg/driver"
+	"github.com/platter-csi/platter/pkg/driver/controller/params"
 	"github.com/platter-csi/platter/pkg/placement"
 )
 
+// selection gives the topology labels of the node that the scheduler chose for
+// a claim, or nil if it chose none. A nil selection means that there is no telling.
+type selection func() (map[string]string, error)
+
+// selection reads the claim at most once, and only if asked.
+func (s *Service) selection(ctx context.Context, tags cloud.Tags) selection {
+	kubernetes := s.config.Cluster
+	if kubernetes == nil || tags.ClaimName == "" || tags.ClaimNamespace == "" {
+		return nil
+	}
+	return sync.OnceValues(func() (map[string]string, error) {
+		node, err := kubernetes.SelectedNode(ctx, tags.ClaimNamespace, tags.ClaimName)
+		if node == "" {
+			return nil, err
+		}
+		labels := kubernetes.NodeTopology(node)
+		if labels == nil {
+			return nil, cloud.Errorf(cloud.Exhausted, "the selected node %s has gone, or has no zone label; the scheduler will choose again", node)
+		}
+		return labels, nil
+	})
+}
+
+// resolveType settles a dynamic class. The node's labels come from Kubernetes where they can: were they topology
+// keys, the provisioner would offer only the zones of nodes that have the same ones, to classes of every type.
+func resolveType(o order, selected selection) (params.Class, error) {
+	labels := o.firstTerm
+	if selected != nil && len(o.class.Types()) > 1 {
+		node, err := selected()
+		if err != nil {
+			return o.class, err
+		}
+		if node != nil {
+			labels = node
+		}
+	}
+	return o.class.Resolve(o.class.TypeFor(labels)), nil
+}
+
 // place gathers what placement needs. A request does not say whether its first
 // preferred zone is the scheduler's choice or only the sidecar's rotation; the claim does.
-func (s *Service) place(ctx context.Context, o order, sourceZones []string) (_ []string, err error) {
+func (s *Service) place(ctx context.Context, o order, sourceZones []string, selected selection) (_ []string, err error) {
 	kubernetes, tags := s.config.Cluster, o.class.Tags
 	r := placement.Request{
 		Name: cmp.Or(tags.ClaimName, tags.VolumeName), Regional: o.class.Regional, Source: sourceZones,
@@ -30,7 +73,7 @@ func (s *Service) place(ctx context.Context, o order, sourceZones []string) (_ [
 	if len(o.preferred) > 0 {
 		preferred = o.preferred[0]
 	}
-	if kubernetes == nil || tags.ClaimName == "" || tags.ClaimNamespace == "" {
+	if selected == nil {
 		if slices.Contains(r.Usable(), preferred) {
 			r.Selected = preferred
 		}
@@ -39,13 +82,11 @@ func (s *Service) place(ctx context.Context, o order, sourceZones []string) (_ [
 	if zones, ok := sameEitherWay(r, preferred); ok {
 		return zones, nil
 	}
-	node, err := kubernetes.SelectedNode(ctx, tags.ClaimNamespace, tags.ClaimName)
+	node, err := selected()
 	if err != nil {
 		return nil, err
 	}
-	if node != "" {
-		r.Selected = cmp.Or(preferred, kubernetes.NodeZone(node))
-	}
+	r.Selected = node[driver.ZoneKey]
 	return placement.Choose(r)
 }
 

@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -158,18 +159,25 @@ func (c *Cluster) SelectedNode(ctx context.Context, namespace, name string) (str
 // NodeZones lists the zones that have nodes, in no order.
 func (c *Cluster) NodeZones() []string { return c.nodes.keys() }
 
-// NodeZone returns a node's zone, or "".
-func (c *Cluster) NodeZone(name string) string { return zoneOf(new(c.nodes.get(name))) }
+// NodeTopology returns a node's zone, under driver.ZoneKey, and its disk-type labels, or nil
+// if no such node has a zone. The caller must not change them.
+func (c *Cluster) NodeTopology(name string) map[string]string { return c.nodes.get(name).Labels }
 
 func zoneOf(node *object[nodeSpec, none]) string { return node.Labels[driver.ZoneKey] }
 
-// zoneLabel reduces labels to the zone. A node has the driver's own key only once the driver has registered there.
-func zoneLabel(labels map[string]string) map[string]string {
+// topologyLabels keeps the zone and the disk types. A node has the driver's own zone key only once the driver has registered there.
+func topologyLabels(labels map[string]string) map[string]string {
 	zone := cmp.Or(labels[driver.ZoneKey], labels["topology.kubernetes.io/zone"])
 	if _, err := cloud.RegionOf(zone); err != nil {
 		return nil
 	}
-	return map[string]string{driver.ZoneKey: zone}
+	kept := map[string]string{driver.ZoneKey: zone}
+	for key, value := range labels {
+		if strings.HasPrefix(key, driver.DiskTypeKeyPrefix) {
+			kept[key] = value
+		}
+	}
+	return kept
 }
 
 // BoundVolumes lists the IDs of the driver's volumes that have a claim, in no order.

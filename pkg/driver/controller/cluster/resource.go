@@ -30,7 +30,7 @@ func (o *object[Spec, Status]) DeepCopyObject() runtime.Object { return new(*o) 
 func (o *object[Spec, Status]) trim() {
 	o.ObjectMeta = metav1.ObjectMeta{
 		Name: o.Name, UID: o.UID, ResourceVersion: o.ResourceVersion,
-		DeletionTimestamp: o.DeletionTimestamp, OwnerReferences: o.OwnerReferences, Labels: zoneLabel(o.Labels),
+		DeletionTimestamp: o.DeletionTimestamp, OwnerReferences: o.OwnerReferences, Labels: topologyLabels(o.Labels),
 	}
 }
 
