@@ -1,0 +1,193 @@
+package recovery
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"github.com/platter-csi/platter/pkg/api/v1alpha1"
+	"github.com/platter-csi/platter/pkg/claims"
+	"github.com/platter-csi/platter/pkg/recovery/plan"
+)
+
+// wokenAnnotation is touched to wake a StatefulSet, which does not watch claims and may have backed off for minutes.
+const wokenAnnotation = v1alpha1.Group + "/woken"
+
+// errWrongEnd means that a claim is live on the volume that it should leave, and has to be fenced again.
+var errWrongEnd = errors.New("a claim is bound to the other volume")
+
+// rebind makes the claims again on one end of the move, and returns nil once all are bound there.
+// A claim's name is let go only while a volume is reserved for it, so whoever
+// creates the claim, be it this controller or a StatefulSet, gets that volume.
+func (p *pass) rebind(ctx context.Context, s *claims.State, to, from func(leg) end) error {
+	for _, l := range p.legs {
+		if err := p.reserve(ctx, s, l, to(l).volume, from(l).volume); err != nil {
+			return err
+		}
+	}
+	if err := p.evict(ctx, scheduledUsers(s, p.move.Namespace, p.fencedClaims(s))); err != nil {
+		return err
+	}
+	var waits []error
+	for _, l := range p.legs {
+		waits = append(waits, p.replaceClaim(ctx, l, s.Claim(p.move.Namespace, l.Claim.Name), to(l)))
+	}
+	return cmp.Or(waits...)
+}
+
+func live(claim *corev1.PersistentVolumeClaim) bool {
+	return claim != nil && claim.DeletionTimestamp == nil
+}
+
+// takes reports whether the claim has the volume, or is in the middle of being bound to it.
+func takes(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) bool {
+	return live(claim) && volume != nil &&
+		(claim.Spec.VolumeName == volume.Name || (volume.Spec.ClaimRef != nil && volume.Spec.ClaimRef.UID == claim.UID))
+}
+
+// reserve returns nil once wanted is the only volume that a claim of this name can get.
+func (p *pass) reserve(ctx context.Context, s *claims.State, l leg, wanted, other *corev1.PersistentVolume) error {
+	claim := s.Claim(p.move.Namespace, l.Claim.Name)
+	if takes(claim, other) {
+		return errWrongEnd
+	}
+	if !takes(claim, wanted) {
+		reserved, err := plan.Reserve(s, wanted, p.move.Namespace, l.Claim.Name)
+		if err != nil {
+			return plan.Wait(v1alpha1.Blocked, "%v", err)
+		}
+		if err := p.change(ctx, wanted, func() { wanted.Spec = reserved.Spec }); err != nil {
+			return err
+		}
+		// Until then the binder may not know of the reservation.
+		if wanted.Status.Phase != corev1.VolumeAvailable {
+			return plan.Wait(v1alpha1.Waiting, "volume %s has yet to become Available", wanted.Name)
+		}
+	}
+	return p.unreserve(ctx, other)
+}
+
+// unreserve leaves the volume Released. Its claimRef is never cleared, since any claim could then take
+// the data, and gets a UID that no claim has, since the binder clears one whose claim is bound elsewhere.
+func (p *pass) unreserve(ctx context.Context, volume *corev1.PersistentVolume) error {
+	if volume == nil || volume.Spec.ClaimRef == nil || volume.Spec.ClaimRef.UID != "" {
+		return nil
+	}
+	return p.change(ctx, volume, func() { volume.Spec.ClaimRef.UID = p.move.UID })
+}
+
+// replaceClaim takes one claim a step further, and returns nil once it is bound.
+func (p *pass) replaceClaim(ctx context.Context, l leg, claim *corev1.PersistentVolumeClaim, to end) error {
+	switch {
+	case claim == nil:
+		return p.createClaim(ctx, l, to)
+	case !live(claim) && !slices.Equal(claim.Finalizers, []string{v1alpha1.MoveFinalizer}):
+		// Ours goes last, so that the name is free for an instant only.
+		return plan.Wait(v1alpha1.Waiting, "claim %s still has the finalizers %v", claim.Name, claim.Finalizers)
+	case !live(claim):
+		if err := p.releaseClaim(ctx, l, claim); err != nil {
+			return err
+		}
+		return p.createClaim(ctx, l, to)
+	case claim.Spec.VolumeName != "" && claim.Spec.VolumeName != to.Volume:
+		return plan.Wait(v1alpha1.Blocked, "someone has made claim %s again, on volume %s; the data is safe on disk %s, and is bound once you delete that claim and its pod",
+			claim.Name, claim.Spec.VolumeName, to.Disk)
+	case claim.Status.Phase != corev1.ClaimBound || to.volume.Status.Phase != corev1.VolumeBound || to.volume.Spec.ClaimRef.UID != claim.UID:
+		return plan.Wait(v1alpha1.Waiting, "claim %s has yet to be bound to volume %s", claim.Name, to.Volume)
+	case claim.UID == l.Claim.UID:
+		return nil
+	}
+	return p.restoreMetadata(ctx, claim, plan.RestoreClaim(p.move.Namespace, l.Claim, to.Location, nil))
+}
+
+// releaseClaim journals the claim's last metadata, and lets it go.
+func (p *pass) releaseClaim(ctx context.Context, l leg, claim *corev1.PersistentVolumeClaim) error {
+	saved := plan.SaveClaim(claim)
+	l.Claim.Labels, l.Claim.Annotations, l.Claim.OwnerReferences = saved.Labels, saved.Annotations, saved.OwnerReferences
+	if err := p.save(ctx); err != nil {
+		return err
+	}
+	return client.IgnoreNotFound(p.change(ctx, claim, func() { controllerutil.RemoveFinalizer(claim, v1alpha1.MoveFinalizer) }))
+}
+
+func (p *pass) createClaim(ctx context.Context, l leg, to end) error {
+	claim := plan.RestoreClaim(p.move.Namespace, l.Claim, to.Location, to.volume.Spec.VolumeMode)
+	if err := p.kube.Create(ctx, claim); client.IgnoreAlreadyExists(err) != nil {
+		return fmt.Errorf("create claim %s: %w", claim.Name, err)
+	}
+	return plan.Wait(v1alpha1.Waiting, "claim %s has yet to be bound to volume %s", claim.Name, to.Volume)
+}
+
+// restoreMetadata mends a claim that its StatefulSet made first, from the template.
+func (p *pass) restoreMetadata(ctx context.Context, claim, wanted *corev1.PersistentVolumeClaim) error {
+	if claim.Annotations[v1alpha1.DiskAnnotation] == wanted.Annotations[v1alpha1.DiskAnnotation] {
+		return nil
+	}
+	return p.change(ctx, claim, func() {
+		for key, value := range wanted.Labels {
+			metav1.SetMetaDataLabel(&claim.ObjectMeta, key, value)
+		}
+		for key, value := range wanted.Annotations {
+			metav1.SetMetaDataAnnotation(&claim.ObjectMeta, key, value)
+		}
+		claim.OwnerReferences = wanted.OwnerReferences
+		claim.Spec.VolumeAttributesClassName = cmp.Or(wanted.Spec.VolumeAttributesClassName, claim.Spec.VolumeAttributesClassName)
+	})
+}
+
+// start gives the new volumes the policy of the old ones, and waits for the pod.
+func (p *pass) start(ctx context.Context) error {
+	for _, l := range p.legs {
+		if l.target != nil {
+			if err := p.setPolicy(ctx, l.target, l.ReclaimPolicy); err != nil {
+				return err
+			}
+		}
+	}
+	s, err := p.readNamespace(ctx)
+	if err != nil {
+		return err
+	}
+	if err := p.wake(ctx, s); err != nil {
+		return err
+	}
+	for _, pod := range s.PodsUsing(p.move.Namespace, p.legs[0].Claim.Name) {
+		// A pod that was not ready before may be waiting for replicas that have yet to be moved.
+		if p.move.Status.Replica.Ready && !plan.Serving(pod) {
+			return plan.Wait(v1alpha1.Waiting, "pod %s is not ready yet; kubectl describe pod says why, and move abort goes back", pod.Name)
+		}
+	}
+	if missing := p.missingPods(s); len(missing) > 0 && p.move.Status.Replica.Ready {
+		return plan.Wait(v1alpha1.Waiting, "StatefulSet %s has yet to make pod %s", missing[0].Set.Name, missing[0].Pod())
+	}
+	return p.enter(ctx, v1alpha1.Moved, "")
+}
+
+// missingPods returns the members that use the claims and should have a pod, but have none.
+func (p *pass) missingPods(s *claims.State) (missing []plan.Member) {
+	for i := range s.StatefulSets {
+		set := &s.StatefulSets[i]
+		m, ok := plan.MemberNamed(set, p.move.Status.Replica.Pod)
+		if ok && m.Wanted() && s.Pod(set.Namespace, m.Pod()) == nil {
+			missing = append(missing, m)
+		}
+	}
+	return missing
+}
+
+func (p *pass) wake(ctx context.Context, s *claims.State) error {
+	for _, m := range p.missingPods(s) {
+		if err := p.annotateSet(ctx, m.Set, wokenAnnotation, time.Now().UTC().Format(time.RFC3339)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
