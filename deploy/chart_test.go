@@ -21,6 +21,7 @@ const everything = `
 cloudConfig: "[global]\r\nproject-id = shop\r\n"
 driver: {capacityTracking: true}
 monitoring: {podMonitor: true, prometheusRule: true, labels: {release: prometheus}}
+recovery: {enabled: true, keySecret: key, recreate: true, failOver: true, namespaces: [db], storageClasses: [ssd]}
 controller:
   keySecret: key
   extraLabels: {team: db, cost-centre: 4000000}

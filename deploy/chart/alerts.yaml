@@ -79,3 +79,26 @@ groups:
         annotations:
           summary: The node image lacks a filesystem tool, so some volumes cannot be formatted, checked or grown.
           description: Rebuild the image with the packages that the Dockerfile installs.
+  - name: platter-recovery
+    rules:
+      - alert: PlatterMoveStuck
+        expr: sum by (namespace, phase) (platter_recovery_moves{phase=~"Stopping|Copying|Switching|Reverting|Restoring", reason!=""}) > 0
+        for: 20m
+        labels: {severity: critical}
+        annotations:
+          summary: A move has a pod down and cannot go on.
+          description: kubectl get volumemoves -A -o wide says why. kubectl platter move abort goes back.
+      - alert: PlatterRecoveryHalted
+        expr: platter_recovery_stuck_pods{verdict="too_many"} > 0 or platter_recovery_down_nodes{verdict="too_many"} > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: So many claims or nodes have failed together that none is recovered automatically.
+          description: Look for the common cause, beginning with kubectl platter doctor -A.
+      - alert: PlatterPodStuck
+        expr: sum by (namespace) (platter_recovery_stuck_pods) > 0 or sum by (namespace) (platter_recovery_down_nodes) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A pod waits for a claim that is dead, or on a node that is down.
+          description: The ClaimDead or NodeDown event says why nothing was done, and kubectl platter doctor -A what to do.

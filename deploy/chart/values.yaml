@@ -66,6 +66,48 @@ controller:
   # Affinity of the pods. They are spread over zones and nodes in any case.
   affinity: {}
 
+recovery:
+  # Install the [recovery controller](recovery.md), which carries out moves and reports stuck pods.
+  enabled: false
+  # Give a Pending StatefulSet pod a new, empty claim if the data of its old one is gone.
+  recreate: false
+  # Mark a node out of service if it is not ready and its instance is stopped or deleted.
+  failOver: false
+  # The namespaces in which `recreate` and `failOver` may act.
+  namespaces: []
+  # The storage classes for whose claims they may act.
+  storageClasses: []
+  # Neither acts while more claims, or more nodes, than this have failed together.
+  maxFailures: 2
+  # One leads. A second takes over if the leader's node is the one that fails.
+  replicas: 2
+  # Annotations of the service account, such as `iam.gke.io/gcp-service-account` for Workload Identity.
+  serviceAccountAnnotations: {}
+  # A Secret that holds a service account key as `cloud-sa.json`. If empty, credentials come from the metadata server.
+  keySecret: ""
+  # Use the node's network, where pods cannot reach the metadata server.
+  hostNetwork: false
+  # Port of `/metrics` and `/healthz`.
+  httpPort: 9814
+  # More [flags](flags.md) for `platter-recovery`.
+  extraArgs: []
+  # More environment variables, as in a container.
+  extraEnv: []
+  # Requests and limits. It keeps every pod and claim in memory, so there is no limit.
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+  # An existing PriorityClass. If empty, the chart creates one.
+  priorityClassName: ""
+  # More annotations for the pods.
+  podAnnotations: {}
+  # Labels that a node must have, besides being Linux.
+  nodeSelector: {}
+  # Tolerations, besides that of the start-up taint.
+  tolerations:
+    - {key: CriticalAddonsOnly, operator: Exists}
+  # Affinity of the pods. They are spread over zones and nodes in any case.
+  affinity: {}
+
 sidecars:
   provisioner:
     # Creates and deletes volumes.

@@ -13,7 +13,7 @@ import (
 )
 
 // programs are those in the image.
-var programs = []string{"platter-controller", "platter-node"}
+var programs = []string{"platter-controller", "platter-node", "platter-recovery"}
 
 func helpTexts(ctx context.Context) (string, error) {
 	bin, err := os.MkdirTemp("", "references")

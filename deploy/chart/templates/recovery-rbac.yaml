@@ -1,0 +1,80 @@
+{{- if .Values.recovery.enabled }}
+{{- $component := dict "root" $ "name" "recovery" }}
+{{- $values := .Values.recovery }}
+{{ include "platter.serviceAccount" $component }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "platter.clusterMetadata" $component | nindent 2 }}
+rules:
+  # A move is patched only for its finalizer.
+  - apiGroups: [platter-csi.github.io]
+    resources: [volumemoves]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [platter-csi.github.io]
+    resources: [volumemoves/status]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [persistentvolumes, persistentvolumeclaims]
+    verbs: [get, list, watch, create, patch, delete]
+  # A move only evicts, which disruption budgets can refuse.
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch{{ if $values.recreate }}, get{{ end }}{{ if or $values.recreate $values.failOver }}, delete{{ end }}]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch{{ if $values.failOver }}, patch{{ end }}]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list]
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [list, watch]
+  # Annotations are written through the status, which gives no power over the pod template.
+  - apiGroups: [apps]
+    resources: [statefulsets/status]
+    verbs: [patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, volumeattachments]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes]
+    verbs: [list]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+---
+{{ include "platter.binding" (merge (dict "kind" "ClusterRole") $component) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "platter.metadata" $component | nindent 2 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+  # The election is announced with the older kind of event.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+{{ include "platter.binding" (merge (dict "kind" "Role") $component) }}
+---
+# Bind this in a namespace to let someone move its claims. It leaves out the status, which holds the journal.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "platter.clusterMetadata" (dict "root" $ "name" "mover") | nindent 2 }}
+rules:
+  - apiGroups: [platter-csi.github.io]
+    resources: [volumemoves]
+    verbs: [get, list, watch, create, update, patch, delete]
+{{- end }}
