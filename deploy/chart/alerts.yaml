@@ -51,20 +51,13 @@ groups:
         annotations:
           summary: A CSI call keeps failing, so some claim, pod or snapshot is stuck.
           description: The log's errors name the volume and the cause. Run kubectl platter doctor -A.
-      - alert: PlatterFilesystemRefused
-        expr: sum by (namespace, pod, error_type) (rate(node_mount_errors{error_type=~"HasFilesystemErrors|FilesystemMismatch|UnformattedReadOnly"}[5m])) > 0
+      - alert: PlatterVolumeUnhealthy
+        expr: platter_node_volume_unhealthy > 0
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: A disk is damaged or does not hold the expected filesystem, and is not being mounted.
-          description: Retries will not help. Take a snapshot, then follow the message in the waiting pod's events.
-      - alert: PlatterVolumeUnhealthy
-        expr: platter_node_volume_unhealthy > 0
-        for: 5m
-        labels: {severity: critical}
-        annotations:
-          summary: A mounted volume has lost its device or gone read-only.
-          description: The labels name the volume and the reason. Stop its pod so that the filesystem is checked at the next mount.
+          summary: A volume cannot be mounted, or its filesystem is damaged, read-only or without its device.
+          description: The labels name the volume and the reason, which docs/node.md explains. Take a snapshot before any repair.
       - alert: PlatterDiskUnhealthy
         expr: max by (namespace, volume_id, reason) (platter_controller_volume_unhealthy) > 0
         for: 10m
