@@ -2,7 +2,6 @@ package guest
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"sync"
@@ -87,20 +86,6 @@ func (g *Guest) makeSys() error {
 		return t.err
 	}
 	return mountAll(mounts...)
-}
-
-// ShowLoopDevices also shows the machine's loop devices under their own names.
-// A kubelet whose /dev is the guest's needs them, since it puts a loop device
-// on top of each raw block volume.
-func (g *Guest) ShowLoopDevices() error {
-	const loopMajor, count = 7, 256
-	var t tree
-	for i := range uint32(count) {
-		name := fmt.Sprintf("loop%d", i)
-		t.check(unix.Mknod(g.path("dev", name), unix.S_IFBLK|0o600, int(unix.Mkdev(loopMajor, i))))
-		t.link(g.sysPath("block", name), filepath.Join("..", realDevices, name))
-	}
-	return t.err
 }
 
 // Close detaches every disk and removes the guest. End the programs in it first.

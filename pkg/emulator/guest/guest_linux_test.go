@@ -164,14 +164,6 @@ func TestEnterShowsTheGuestToTheWholeProcess(t *testing.T) {
 	must(t, err)
 }
 
-func TestKubeletCanStackALoopDevice(t *testing.T) {
-	need.Programs(t, "losetup")
-	g := newGuest(t)
-	must(t, g.ShowLoopDevices())
-	attach(t, g, "a")
-	expect(t, g, `l=$(losetup -f --show /dev/sdb); exec 3<$l; losetup -d $l; cat /sys/block/${l#/dev/}/loop/backing_file`, "/dev/sdb")
-}
-
 func TestGuestsRaceForLoopDevices(t *testing.T) {
 	var group errgroup.Group
 	for i := range 8 {
