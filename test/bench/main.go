@@ -128,10 +128,11 @@ func findContenders(ctx context.Context) ([]contender, error) {
 		}
 	}
 	if *bin == "" {
-		// Not in TMPDIR: a program's resident size depends on the filesystem that it is mapped from.
+		// A program's resident size depends on this tag, which the image uses too, and on
+		// the filesystem that it is mapped from, so it does not go into TMPDIR.
 		*bin = "bin"
 		const programs = "github.com/platter-csi/platter/cmd/platter-"
-		build := exec.CommandContext(ctx, "go", "build", "-o", "bin/", programs+"controller", programs+"node")
+		build := exec.CommandContext(ctx, "go", "build", "-tags=grpcnotrace", "-o", "bin/", programs+"controller", programs+"node")
 		if out, err := build.CombinedOutput(); err != nil {
 			return nil, fmt.Errorf("build the driver (after go mod download, since there is no network here): %w\n%s", err, out)
 		}

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,6 +47,30 @@ func (c crowd) run(ctx context.Context, r *rig) error {
 		return err
 	}
 	return r.recordUse(r.node.Process, "node, for those")
+}
+
+// amongMounts does each job on a node with n other mounts, as a node that is full of pods has.
+func amongMounts(n int, jobs ...func(context.Context, *rig) error) func(context.Context, *rig) error {
+	return func(ctx context.Context, r *rig) error {
+		err := r.node.Machine.Do(func() error {
+			for range n {
+				dir, err := os.MkdirTemp("", "pod")
+				if err := cmp.Or(err, unix.Mount("tmpfs", dir, "tmpfs", 0, "")); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		for _, job := range jobs {
+			if err == nil {
+				err = job(ctx, r)
+			}
+		}
+		for i := range r.figures {
+			r.figures[i].work += fmt.Sprintf(", among %d other mounts", n)
+		}
+		return err
+	}
 }
 
 // nodeJob is some volumes to mount and unmount at once.

@@ -48,6 +48,7 @@ var targeted = []scenario{
 var wideSet = []scenario{
 	{name: "controller-calls", latency: standard, work: controllerCalls},
 	{name: "node-calls", latency: instant, work: nodeCalls},
+	{name: "busy-node", latency: instant, work: amongMounts(2000, mounts{fsType: "ext4", sizeGiB: 10, times: 1}.run, nodeCalls)},
 	{name: "btrfs", latency: instant, work: mounts{fsType: "btrfs", sizeGiB: 10, times: 1}.run},
 	{name: "large-ext4", latency: instant, work: mounts{fsType: "ext4", sizeGiB: 100, times: 1}.run},
 	{name: "near-life", latency: model(20*ms, 0.2), work: life{times: 1}.run},
