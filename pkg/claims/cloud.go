@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/platter-csi/platter/pkg/cloud"
 )
@@ -106,15 +107,30 @@ func (s *State) disksMatching(id cloud.DiskID) (disks []*cloud.Disk, complete bo
 }
 
 // DisksMadeFor returns the disks whose tags name the volume and no other
-// cluster, and whether the whole of the driver's project was listed.
+// cluster, and whether the driver's project was listed and no zone left out.
 func (s *State) DisksMadeFor(volume string) (disks []*cloud.Disk, complete bool) {
 	for _, disk := range s.disks.byVolume[volume] {
 		if !disk.Tags.OtherCluster(s.clusterID) {
 			disks = append(disks, disk)
 		}
 	}
-	home := s.disks.listings[s.Cloud.Project]
-	return disks, home != nil && len(home.Unreachable) == 0
+	partial := slices.ContainsFunc(s.Cloud.Listings, func(l Listing) bool { return len(l.Unreachable) > 0 })
+	return disks, s.disks.listings[s.Cloud.Project] != nil && !partial
+}
+
+// Projects lists the projects that can hold the cluster's disks, the driver's
+// first. That is the nodes' project, since a disk attaches only within its own.
+// If they do not tell, it is given, which may be "", or else the volumes'.
+func Projects(nodes []corev1.Node, volumes []corev1.PersistentVolume, given string) ([]string, error) {
+	home, _ := HomeProject(nodes, nil) // if they do not tell, the next in line does
+	if home = cmp.Or(home, given); home == "" {
+		var err error
+		if home, err = HomeProject(nodes, volumes); err != nil {
+			return nil, err
+		}
+	}
+	others := sets.New(VolumeProjects(volumes)...).Insert(given).Delete("", home)
+	return append([]string{home}, sets.List(others)...), nil
 }
 
 // HomeProject tells the driver's project from the nodes, or else from the

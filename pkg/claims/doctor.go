@@ -24,7 +24,7 @@ var (
 	podChecks   = []func(*doctor, *corev1.Pod) *Finding{(*doctor).unschedulablePod, (*doctor).misplacedPod}
 	setChecks   = []func(*doctor, *appsv1.StatefulSet) *Finding{(*doctor).crowdedZone}
 	classChecks = []func(*doctor, *storagev1.StorageClass) *Finding{
-		(*doctor).refusedClass, (*doctor).immediateClass, (*doctor).rivalDefault,
+		(*doctor).refusedClass, (*doctor).immediateClass, (*doctor).hiddenZones, (*doctor).rivalDefault,
 	}
 )
 

@@ -2,6 +2,7 @@ package claims
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	storagev1 "k8s.io/api/storage/v1"
@@ -65,6 +66,32 @@ func (d *doctor) immediateClass(class *storagev1.StorageClass) *Finding {
 		Cause: "The class binds immediately: a disk's zone is chosen before its pod is scheduled, and may be one where the pod cannot run.",
 		Data:  Data{Safety: Unaffected},
 		Next:  replaceClass(refTo(KindClass, class), "set volumeBindingMode: WaitForFirstConsumer"),
+	}
+}
+
+// hiddenZones finds a class whose parameters rule out a zone that the scheduler
+// takes as allowed. It then picks the same node after every refusal.
+func (d *doctor) hiddenZones(class *storagev1.StorageClass) *Finding {
+	parsed, err := ParseClass(class)
+	if !d.Serves(class) || !waitsForPod(class) || err != nil || len(parsed.AllowedZones) == 0 {
+		return nil
+	}
+	offered := d.termsRule(topologyTerms(class.AllowedTopologies), nil)
+	var refused []string
+	for _, h := range d.hosts {
+		if h.zone != "" && offered.of(h) && !slices.Contains(parsed.AllowedZones, h.zone) {
+			refused = append(refused, h.zone)
+		}
+	}
+	if len(refused) == 0 {
+		return nil
+	}
+	return &Finding{
+		Code: ZonesHidden, Severity: Warning, Object: refTo(KindClass, class),
+		Cause: fmt.Sprintf("The class's parameters allow only %s, but the scheduler does not read those. A pod that it sends to %s can stay Pending.",
+			and(parsed.AllowedZones), strings.Join(sortedSet(refused), " or ")),
+		Data: Data{Safety: Unaffected},
+		Next: replaceClass(refTo(KindClass, class), "list the same zones under allowedTopologies"),
 	}
 }
 

@@ -90,7 +90,10 @@ func (d *doctor) unschedulablePod(pod *corev1.Pod) *Finding {
 		f.Next = step("See whether a new node would help.", "kubectl platter drain-check -n %s", pod.Namespace)
 	default:
 		f.Code, f.Cause = NoNodeFits, "The pod has to run where its volumes are, and no node there fits: "+d.whyNoNodeThere(a, obstacle)+"."
-		f.Next = d.moveOrAddNode(v, elsewhere.zone)
+		f.Next = d.moveOrAddNode(v, "")
+		if obstacleElsewhere >= lacksResources && !elsewhere.machine.Refuses(v.diskType) {
+			f.Next = d.moveOrAddNode(v, elsewhere.zone)
+		}
 	}
 	return f
 }
@@ -120,6 +123,7 @@ func (d *doctor) whyNoNodeThere(a *attempt, o obstacle) string {
 	return d.whyNot(a)
 }
 
+// moveOrAddNode offers a move only for a disk, and only if zone is set.
 func (d *doctor) moveOrAddNode(v *mount, zone string) Step {
 	if !v.isDisk || v.claim == nil || zone == "" || slices.Contains(v.zones, zone) {
 		return step("Bring back or add a node that can use the volume.", "kubectl get nodes -L %s", driver.ZoneKey)

@@ -205,6 +205,12 @@ var classCases = []findingCase{
 	{"bad snapshot class", func(w *world) {
 		w.SnapshotClasses = []claims.DriverClass{{Name: "daily", Driver: cloud.DefaultDriverName, Parameters: map[string]string{"snapshot-type": "tape"}}}
 	}, claims.BadParameters, claims.Unaffected, "volumesnapshotclass/daily"},
+	{"zones that the scheduler cannot see", func(w *world) { w.class("a", map[string]string{"zone": zoneA}) }, claims.ZonesHidden, claims.Unaffected, "sends to us-central1-b"},
+	{"zones that it can", func(w *world) {
+		w.class("a", map[string]string{"zone": zoneA}).AllowedTopologies = []corev1.TopologySelectorTerm{
+			{MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: zoneKey, Values: []string{zoneA}}}},
+		}
+	}, "", "", ""},
 	{"immediate binding", func(w *world) { w.classes[0].VolumeBindingMode = nil }, claims.ImmediateBinding, claims.Unaffected, ""},
 }
 

@@ -72,7 +72,7 @@ func (m *model) doubt(t *tenant) string {
 
 // misleads reports whether the scheduler sees a fit on a node to which a disk cannot be attached.
 func (a *attempt) misleads(h *host) bool {
-	if slices.ContainsFunc(a.mounts, func(v *mount) bool { return !v.reach.allows(h) }) {
+	if slices.ContainsFunc(a.mounts, func(v *mount) bool { return !v.reach.of(h) }) {
 		return false
 	}
 	o, _ := a.volumeObstacle(h)

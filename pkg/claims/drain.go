@@ -8,10 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
-	volumehelper "k8s.io/component-helpers/storage/volume"
 )
 
 // Neither the order of evictions nor the scheduler's choice among nodes that
@@ -19,8 +17,8 @@ import (
 // Small drains get maxTrials; large ones stop after stepBudget tests of a node.
 const (
 	maxTrials   = 500
-	stepBudget  = 3_000_000
-	stepsPerPod = 20
+	stepBudget  = 10_000_000
+	stepsPerPod = 100
 )
 
 // drain is one run of a Scenario.
@@ -32,11 +30,8 @@ type drain struct {
 	displaced []*tenant
 	outcomes  map[*tenant]*Outcome
 	doubts    map[*tenant]string
-	// zones have or had nodes, and may get new ones.
-	zones    []string
-	hostsIn  map[string][]*host
-	replicas map[types.UID]*group
-	kinds    []*nodeKind
+	zoneSurvey
+	kinds []*nodeKind
 }
 
 // Drain simulates a scenario. The same state always gives the same report.
@@ -120,12 +115,6 @@ func (d *drain) admit(t *tenant) bool {
 	return true
 }
 
-// movable leaves out shared claims, whose pods could pull them two ways.
-func (d *drain) movable(t *tenant, v *mount) bool {
-	return v.claim != nil && v.volume != nil && !v.ephemeral && d.otherUser(t.Pod, v.claim) == nil &&
-		slices.Contains(d.MovableClasses, volumehelper.GetPersistentVolumeClass(v.volume))
-}
-
 func byPriority(a, b *tenant) int {
 	return cmp.Compare(schedulinghelper.PodPriority(b.Pod), schedulinghelper.PodPriority(a.Pod))
 }
@@ -206,9 +195,13 @@ func shuffle[T any](random *rand.Rand, items []T) {
 // the scheduler does: one pod's arrival can satisfy another's affinity or spread.
 func (d *drain) placeAll(pods []*tenant, place func(*tenant) bool) {
 	pods = slices.DeleteFunc(slices.Clone(pods), func(t *tenant) bool { return t.host != nil })
-	for before := len(pods) + 1; len(pods) < before; {
-		before = len(pods)
-		pods = slices.DeleteFunc(pods, place)
+	for progress := true; progress; {
+		progress = false
+		pods = slices.DeleteFunc(pods, func(t *tenant) bool {
+			placed := place(t)
+			progress = progress || placed
+			return placed || len(d.demandsOf(t).company)+len(t.demands.spreads) == 0
+		})
 	}
 }
 
@@ -223,56 +216,6 @@ func (d *drain) placeOn(a *attempt, hosts []*host) bool {
 		}
 	}
 	return false
-}
-
-// placeByMoving tries the zones in which the pod's workload has the fewest replicas first.
-func (d *drain) placeByMoving(t *tenant) bool {
-	if !slices.ContainsFunc(t.mounts, func(v *mount) bool { return v.reachIfMoved != nil }) {
-		return false
-	}
-	if d.placeOn(d.attempt(t, false), d.hosts) {
-		return true
-	}
-	a := d.attempt(t, true)
-	for _, zone := range d.zonesByReplicas(t) {
-		if d.placeOn(a, d.hostsIn[zone]) {
-			return true
-		}
-	}
-	return false
-}
-
-// zonesByReplicas lists the zones that stay, those with the fewest pods of t's owner first.
-func (d *drain) zonesByReplicas(t *tenant) []string {
-	replicas := map[string]int{}
-	if owner := metav1.GetControllerOfNoCopy(t.Pod); owner != nil {
-		for h, n := range d.replicas[owner.UID].onHost {
-			replicas[h.zone] += n
-		}
-	}
-	zones := slices.Clone(d.zones)
-	shuffle(d.random, zones)
-	slices.SortStableFunc(zones, func(a, b string) int { return cmp.Compare(replicas[a], replicas[b]) })
-	return zones
-}
-
-// surveyZones prepares what the choice of a zone needs.
-func (d *drain) surveyZones() {
-	d.hostsIn, d.replicas = map[string][]*host{}, map[types.UID]*group{}
-	for _, h := range d.hosts {
-		d.hostsIn[h.zone] = append(d.hostsIn[h.zone], h)
-	}
-	for _, h := range slices.Concat(d.hosts, d.removed) {
-		if d.Zone == "" || h.zone != d.Zone {
-			d.zones = append(d.zones, h.zone)
-		}
-	}
-	d.zones = sortedSet(d.zones)
-	for _, t := range d.tenants {
-		if owner := metav1.GetControllerOfNoCopy(t.Pod); owner != nil {
-			cached(d.replicas, owner.UID, func() *group { return newGroup() }).add(t)
-		}
-	}
 }
 
 // explainWait records why the nodes that stay do not take the pod.

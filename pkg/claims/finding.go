@@ -31,6 +31,7 @@ const (
 	BadParameters     Code = "BadParameters"
 	SeveralDefaults   Code = "SeveralDefaults"
 	ImmediateBinding  Code = "ImmediateBinding"
+	ZonesHidden       Code = "ZonesHidden"
 	ReplicasShareZone Code = "ReplicasShareZone"
 	BeingMoved        Code = "BeingMoved"
 	NotStorage        Code = "NotStorage"

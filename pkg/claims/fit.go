@@ -32,8 +32,10 @@ const (
 // demands are what a pod asks of a node, beside room.
 type demands struct {
 	selected, tolerated *rule
-	company             []peers
-	spreads             []spread
+	company, repellers  []*census
+	// ownCompany is set if the pod is one of those whose company it needs.
+	ownCompany bool
+	spreads    []spread
 }
 
 func (m *model) demandsOf(t *tenant) *demands {
@@ -45,7 +47,11 @@ func (m *model) demandsOf(t *tenant) *demands {
 	}
 	d := &demands{selected: m.selectorRule(t.Pod), tolerated: m.tolerationRule(t.Spec.Tolerations)}
 	for _, term := range affinity(t.Pod) {
-		d.company = append(d.company, peers{m.matching(t.Namespace, affinity(t.Pod)...), term.TopologyKey})
+		wanted := m.matching(t.Namespace, affinity(t.Pod)...)
+		d.company, d.ownCompany = append(d.company, wanted.by(m.topology(term.TopologyKey))), wanted.members.Has(t)
+	}
+	for _, p := range t.repellers {
+		d.repellers = append(d.repellers, p.by(m.topology(p.key)))
 	}
 	d.spreads = m.spreadsOf(t, d)
 	t.demands = d
@@ -59,8 +65,8 @@ func (m *model) selectorRule(pod *corev1.Pod) *rule {
 	}
 	return cached(m.rules, fingerprint("selector", pod.Spec.NodeSelector, nodeAffinity), func() *rule {
 		required := nodeaffinity.GetRequiredNodeAffinity(pod)
-		return &rule{test: func(node *corev1.Node) bool {
-			matches, _ := required.Match(node) // the scheduler takes a malformed term as no match
+		return &rule{find: func(h *host) bool {
+			matches, _ := required.Match(h.Node) // the scheduler takes a malformed term as no match
 			return matches
 		}}
 	})
@@ -68,8 +74,8 @@ func (m *model) selectorRule(pod *corev1.Pod) *rule {
 
 func (m *model) tolerationRule(tolerations []corev1.Toleration) *rule {
 	return cached(m.rules, fingerprint("tolerations", tolerations), func() *rule {
-		return &rule{test: func(node *corev1.Node) bool {
-			_, found := untolerated(node, tolerations)
+		return &rule{find: func(h *host) bool {
+			_, found := untolerated(h.Node, tolerations)
 			return !found
 		}}
 	})
@@ -84,12 +90,11 @@ func untolerated(node *corev1.Node, tolerations []corev1.Toleration) (corev1.Tai
 	return schedulinghelper.FindMatchingUntoleratedTaint(klog.Background(), taints, tolerations, forbids, true)
 }
 
-// attempt is one try at placing a pod. It holds where the pod's peers are, and is stale once a pod is placed.
+// attempt is one try at placing a pod. It is stale once any pod is placed or evicted.
 type attempt struct {
 	*tenant
 	// moving lets movable volumes follow the pod.
-	moving             bool
-	company, repellers []tally
+	moving bool
 	// first is set for the first of the pods that only want each other's company.
 	first    bool
 	ceilings []ceiling
@@ -97,17 +102,10 @@ type attempt struct {
 
 func (m *model) attempt(t *tenant, moving bool) *attempt {
 	d := m.demandsOf(t)
-	a := &attempt{tenant: t, moving: moving, first: true}
-	for _, p := range d.company {
-		counts := m.tally(p, nil)
-		a.company = append(a.company, counts)
-		a.first = a.first && len(counts.counts) == 0 && p.members.Has(t)
-	}
-	for _, p := range t.repellers {
-		a.repellers = append(a.repellers, m.tally(p, nil))
-	}
+	a := &attempt{tenant: t, moving: moving}
+	a.first = d.ownCompany && !slices.ContainsFunc(d.company, func(c *census) bool { return c.total > 0 })
 	for _, s := range d.spreads {
-		a.ceilings = append(a.ceilings, m.ceilingOf(t, s))
+		a.ceilings = append(a.ceilings, m.ceilingOf(s))
 	}
 	return a
 }
@@ -122,7 +120,7 @@ func (a *attempt) obstacle(h *host) obstacle {
 // volumeObstacle returns the first obstacle that a volume raises, and that volume.
 func (a *attempt) volumeObstacle(h *host) (obstacle, *mount) {
 	for _, v := range a.mounts {
-		if !v.near(h) && (!a.moving || v.reachIfMoved == nil || !v.reachIfMoved.allows(h)) {
+		if !v.near(h) && (!a.moving || v.reachIfMoved == nil || !v.reachIfMoved.of(h)) {
 			return outOfReach, v
 		}
 	}
@@ -137,13 +135,13 @@ func (a *attempt) volumeObstacle(h *host) (obstacle, *mount) {
 // podObstacle is as if the pod's volumes could be used anywhere.
 func (a *attempt) podObstacle(h *host) obstacle {
 	switch {
-	case !a.demands.selected.allows(h):
+	case !a.demands.selected.of(h):
 		return notSelected
-	case !a.demands.tolerated.allows(h):
+	case !a.demands.tolerated.of(h):
 		return tainted
-	case slices.ContainsFunc(a.company, func(t tally) bool { n, ok := t.at(h); return !ok || (n == 0 && !a.first) }):
+	case slices.ContainsFunc(a.demands.company, func(c *census) bool { n, ok := c.at(h); return !ok || (n == 0 && !a.first) }):
 		return lacksCompany
-	case slices.ContainsFunc(a.repellers, func(t tally) bool { n, _ := t.at(h); return n > 0 }):
+	case slices.ContainsFunc(a.demands.repellers, func(c *census) bool { n, _ := c.at(h); return n > 0 }):
 		return repelled
 	case slices.ContainsFunc(a.ceilings, func(c ceiling) bool { n, ok := c.at(h); return !ok || n > c.most }):
 		return skewed
@@ -157,7 +155,7 @@ func (a *attempt) podObstacle(h *host) obstacle {
 	return noObstacle
 }
 
-func (h *host) lacks(r request) bool { return h.free[r.resource] < r.amount }
+func (h *host) lacks(r request) bool { return h.free.at(r.resource) < r.amount }
 
 func (h *host) portTaken(port corev1.ContainerPort) bool {
 	everyAddress := func(p corev1.ContainerPort) bool { return p.HostIP == "" || p.HostIP == "0.0.0.0" }
@@ -167,18 +165,19 @@ func (h *host) portTaken(port corev1.ContainerPort) bool {
 	})
 }
 
-func (h *host) overLimit(driver string, mounts []*mount) bool {
-	limit, limited := h.attachLimit[driver]
-	if !limited || h.attachCount[driver]+len(mounts) <= limit {
+func (h *host) overLimit(driver int, mounts []*mount) bool {
+	limit := h.attachLimit.at(driver)
+	free := limit - h.attachCount.at(driver)
+	if limit == 0 || int64(len(mounts)) <= free {
 		return false
 	}
-	added := 0
+	var added int64
 	for _, v := range mounts {
 		if v.driver == driver && h.attached[v.attachment] == 0 {
 			added++
 		}
 	}
-	return added > 0 && h.attachCount[driver]+added > limit
+	return added > max(free, 0)
 }
 
 // closest returns the node that comes nearest to taking the pod, and what is in the way there. It is nil without nodes.
@@ -211,7 +210,7 @@ func (a *attempt) explain(h *host) string {
 		var short []string
 		for _, r := range a.requests {
 			if h.lacks(r) {
-				short = append(short, string(r.resource))
+				short = append(short, string(r.name))
 			}
 		}
 		return "has no room for its " + and(sortedSet(short))

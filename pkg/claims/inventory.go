@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/platter-csi/platter/pkg/api/v1alpha1"
 	"github.com/platter-csi/platter/pkg/cloud"
@@ -79,10 +80,15 @@ func (s *State) Inventory() []Entry {
 			add(volume, func(e *Entry) { describeInline(e, &s.Pods[i]) })
 		}
 	}
-	wanted := s.claimsByDisk()
+	wanted, unverified := s.claimsByDisk(), sets.Set[string]{}
+	for _, e := range entries {
+		if !e.Verified {
+			unverified.Insert(e.Name)
+		}
+	}
 	for _, disk := range s.disks.all {
 		if _, ok := entries[disk.ID.String()]; !ok && (wanted[disk.ID] != nil || disk.Tags != cloud.Tags{} || len(disk.Users) == 0) {
-			entries[disk.ID.String()] = s.withoutVolume(disk, wanted[disk.ID])
+			entries[disk.ID.String()] = s.withoutVolume(disk, wanted[disk.ID], unverified.Has(disk.ID.Name))
 		}
 	}
 	s.markMoves(entries)
@@ -176,8 +182,10 @@ func (s *State) claimsByDisk() map[cloud.DiskID]*corev1.PersistentVolumeClaim {
 	return wanted
 }
 
-// withoutVolume judges a disk that no volume names. claim, which may be nil, is the one that wants it.
-func (s *State) withoutVolume(disk *cloud.Disk, claim *corev1.PersistentVolumeClaim) Entry {
+// withoutVolume judges a disk that no volume is known to name. claim, which may
+// be nil, wants it. With namesake, a volume that could not be looked up has a
+// disk of this name, and may mean this one: a project goes by a number too.
+func (s *State) withoutVolume(disk *cloud.Disk, claim *corev1.PersistentVolumeClaim, namesake bool) Entry {
 	e := entryOf(disk)
 	e.Namespace, e.Claim = disk.Tags.ClaimNamespace, disk.Tags.ClaimName
 	switch {
@@ -191,8 +199,8 @@ func (s *State) withoutVolume(disk *cloud.Disk, claim *corev1.PersistentVolumeCl
 		e.Use, e.Note = OwnerUnknown, "no volume, but attached to "+disk.Users[0].Name
 	case s.Now.Sub(disk.Created) < LeakGrace:
 		e.Use, e.Note = Idle, "no volume, but too new to call leaked"
-	case s.MovesUnread:
-		e.Use, e.Note = OwnerUnknown, "no volume; a move may hold it"
+	case s.MovesUnread || namesake:
+		e.Use, e.Note = OwnerUnknown, "something that could not be checked may need it"
 	default:
 		e.Use = Leaked
 	}

@@ -80,6 +80,9 @@ func TestProjectGivenByNumber(t *testing.T) {
 	v := w.claim("data", zoneA)
 	v.volume.Spec.CSI.VolumeHandle = "projects/1234/zones/" + zoneA + "/disks/" + v.disk.ID.Name
 	byID := w.state()
+	if entries := byID.Inventory(); len(entries) != 2 || entries[0].Use == claims.Leaked || entries[1].Use == claims.Leaked {
+		t.Errorf("got %+v, want no leak while the numbered project is unread", entries)
+	}
 	byID.Cloud.Listings = append(byID.Cloud.Listings, claims.Listing{Project: "1234", Disks: byID.Cloud.Listings[0].Disks})
 	if entries := claims.NewState(byID.Objects, byID.Cloud).Inventory(); len(entries) != 1 || entries[0].Use != claims.Idle {
 		t.Errorf("got %+v, want the disk once, with its volume", entries)
@@ -102,21 +105,24 @@ func TestTotals(t *testing.T) {
 	}
 }
 
-func TestHomeProject(t *testing.T) {
+func TestProjects(t *testing.T) {
 	w := newWorld("a1")
 	w.claim("data", zoneA).volume.Spec.CSI.VolumeHandle = "projects/shared/zones/us-central1-a/disks/d"
-	check := func(want string) {
+	check := func(given string, want ...string) {
 		t.Helper()
 		s := w.state()
-		if got, err := claims.HomeProject(s.Nodes, s.Volumes); got != want || (err != nil) != (want == "") {
+		if got, err := claims.Projects(s.Nodes, s.Volumes, given); !cmp.Equal(got, want) || (err != nil) != (want == nil) {
 			t.Errorf("got %q and error %v, want %q", got, err, want)
 		}
 	}
-	check(project)
+	check("", project, "shared")
+	// Taken as the driver's, a wrong project would make every in-tree disk look gone.
+	check("mistaken", project, "mistaken", "shared")
 	w.node("a1").Spec.ProviderID = ""
-	check("shared")
+	check("", "shared")
 	w.claim("other", zoneA)
 	check("")
-	w.node("a1").Annotations = map[string]string{"csi.volume.kubernetes.io/nodeid": `{"pd.csi.storage.gke.io":"projects/registered/zones/us-central1-a/instances/a1"}`}
-	check("registered")
+	check("shared", "shared", project)
+	w.node("a1").Annotations = map[string]string{"csi.volume.kubernetes.io/nodeid": `{"pd.csi.storage.gke.io":"projects/shared/zones/us-central1-a/instances/a1"}`}
+	check("", "shared", project)
 }

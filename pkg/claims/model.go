@@ -25,10 +25,13 @@ type model struct {
 	// steps measures the work done, so that trials can stop without reading a clock.
 	steps int
 
-	rules   map[string]*rule
-	groups  map[string]*group
-	domains map[domainsKey]*domains
-	byLabel map[podLabel][]*tenant
+	rules      map[string]*rule
+	groups     map[string]*group
+	domains    map[domainsKey]*domains
+	topologies map[string]*topology
+	// resources has the names of what pods request, and drivers those of CSI drivers.
+	resources, drivers numbering
+	byLabel            map[podLabel][]*tenant
 }
 
 // host is a node in the model.
@@ -40,10 +43,10 @@ type host struct {
 	// like names the node of which a new one is a copy. It is empty for a real one.
 	like    string
 	tenants []*tenant
-	free    map[corev1.ResourceName]int64
+	free    counters
 	ports   []corev1.ContainerPort
-	// attachLimit and attachCount go by CSI driver; attached counts each volume's users.
-	attachLimit, attachCount map[string]int
+	// attachLimit, which is 0 for none, and attachCount go by driver. attached counts each volume's users.
+	attachLimit, attachCount counters
 	attached                 map[attachment]int
 }
 
@@ -55,15 +58,16 @@ type tenant struct {
 	requests []request
 	ports    []corev1.ContainerPort
 	mounts   []*mount
-	// groups count this pod; repellers have an anti-affinity for it.
-	groups    []*group
+	// censuses count this pod. repellers are the pods that it names in an anti-affinity, or that name it.
+	censuses  []*census
 	repellers []peers
 	// demands are worked out only for pods that have to be placed.
 	demands *demands
 }
 
 type request struct {
-	resource corev1.ResourceName
+	name     corev1.ResourceName
+	resource int
 	amount   int64
 }
 
@@ -72,11 +76,12 @@ func newModel(s *State, remove func(*corev1.Node) bool) *model {
 	m := &model{
 		State: s, byPod: map[*corev1.Pod]*tenant{},
 		rules: map[string]*rule{}, groups: map[string]*group{}, domains: map[domainsKey]*domains{},
+		topologies: map[string]*topology{}, resources: numbering{}, drivers: numbering{},
 	}
-	drivers := index(s.CSINodes, (*storagev1.CSINode).GetName)
+	csiNodes := index(s.CSINodes, (*storagev1.CSINode).GetName)
 	byName := map[string]*host{}
 	for i := range s.Nodes {
-		h := m.newHost(&s.Nodes[i], attachLimits(drivers[s.Nodes[i].Name]))
+		h := m.newHost(&s.Nodes[i], m.attachLimits(csiNodes[s.Nodes[i].Name]))
 		byName[h.Name] = h
 		if remove(h.Node) {
 			m.removed = append(m.removed, h)
@@ -99,24 +104,23 @@ func newModel(s *State, remove func(*corev1.Node) bool) *model {
 	return m
 }
 
-func (m *model) newHost(node *corev1.Node, attachLimit map[string]int) *host {
+func (m *model) newHost(node *corev1.Node, attachLimit counters) *host {
 	h := &host{
 		Node: node, number: m.made, zone: NodeZone(node), machine: cloud.LookupMachine(MachineType(node)),
-		free: map[corev1.ResourceName]int64{}, attachLimit: attachLimit, attachCount: map[string]int{}, attached: map[attachment]int{},
+		attachLimit: attachLimit, attached: map[attachment]int{},
 	}
 	m.made++
 	for name, quantity := range node.Status.Allocatable {
-		h.free[name] = amountOf(name, quantity)
+		h.free.add(m.resources.of(string(name)), amountOf(name, quantity))
 	}
 	return h
 }
 
-func attachLimits(node *storagev1.CSINode) map[string]int {
-	limits := map[string]int{}
+func (m *model) attachLimits(node *storagev1.CSINode) (limits counters) {
 	if node != nil {
 		for _, driver := range node.Spec.Drivers {
 			if driver.Allocatable != nil && driver.Allocatable.Count != nil {
-				limits[driver.Name] = int(*driver.Allocatable.Count)
+				limits.add(m.drivers.of(driver.Name), int64(*driver.Allocatable.Count))
 			}
 		}
 	}
@@ -124,10 +128,10 @@ func attachLimits(node *storagev1.CSINode) map[string]int {
 }
 
 func (m *model) newTenant(pod *corev1.Pod) *tenant {
-	t := &tenant{Pod: pod, mounts: m.mountsOf(pod), requests: []request{{corev1.ResourcePods, 1}}}
+	t := &tenant{Pod: pod, mounts: m.mountsOf(pod), requests: []request{m.request(corev1.ResourcePods, 1)}}
 	for name, quantity := range resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: true}) {
 		if amount := amountOf(name, quantity); amount > 0 {
-			t.requests = append(t.requests, request{name, amount})
+			t.requests = append(t.requests, m.request(name, amount))
 		}
 	}
 	for i := range pod.Spec.Containers {
@@ -141,6 +145,10 @@ func (m *model) newTenant(pod *corev1.Pod) *tenant {
 	m.tenants = append(m.tenants, t)
 	m.byPod[pod] = t
 	return t
+}
+
+func (m *model) request(name corev1.ResourceName, amount int64) request {
+	return request{name, m.resources.of(string(name)), amount}
 }
 
 func (t *tenant) addHostPorts(container *corev1.Container) {
@@ -165,7 +173,7 @@ func (m *model) countLeftoverAttachments(hosts map[string]*host) {
 		if volume == nil {
 			continue
 		}
-		a := attachmentOf(volume)
+		a := m.attachmentOf(volume)
 		for _, va := range attachments {
 			if h := hosts[va.Spec.NodeName]; h != nil && h.attached[a] == 0 {
 				h.attach(a)
@@ -178,14 +186,14 @@ func (t *tenant) place(h *host) {
 	t.host = h
 	h.tenants = append(h.tenants, t)
 	h.reserve(t)
-	for _, g := range t.groups {
-		g.onHost[h]++
+	for _, c := range t.censuses {
+		c.add(h, 1)
 	}
 }
 
 func (h *host) reserve(t *tenant) {
 	for _, r := range t.requests {
-		h.free[r.resource] -= r.amount
+		h.free.add(r.resource, -r.amount)
 	}
 	h.ports = append(h.ports, t.ports...)
 	for _, v := range t.mounts {
@@ -195,7 +203,7 @@ func (h *host) reserve(t *tenant) {
 
 func (h *host) attach(a attachment) {
 	if h.attached[a]++; h.attached[a] == 1 {
-		h.attachCount[a.driver]++
+		h.attachCount.add(a.driver, 1)
 	}
 }
 
@@ -208,7 +216,7 @@ func (t *tenant) evict() {
 	t.host = nil
 	h.tenants = without(h.tenants, t)
 	for _, r := range t.requests {
-		h.free[r.resource] += r.amount
+		h.free.add(r.resource, r.amount)
 	}
 	for _, port := range t.ports {
 		h.ports = without(h.ports, port)
@@ -216,13 +224,11 @@ func (t *tenant) evict() {
 	for _, v := range t.mounts {
 		if h.attached[v.attachment]--; h.attached[v.attachment] == 0 {
 			delete(h.attached, v.attachment)
-			h.attachCount[v.driver]--
+			h.attachCount.add(v.driver, -1)
 		}
 	}
-	for _, g := range t.groups {
-		if g.onHost[h]--; g.onHost[h] == 0 {
-			delete(g.onHost, h)
-		}
+	for _, c := range t.censuses {
+		c.add(h, -1)
 	}
 }
 
@@ -241,25 +247,6 @@ func ownedBy(pod *corev1.Pod, kind string) bool {
 func partOfNode(pod *corev1.Pod) bool {
 	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
 	return mirror || ownedBy(pod, "DaemonSet")
-}
-
-// rule is a test of what never changes about a node. Pods and volumes that ask
-// the same share one, so each node is tested once and not once for each pod.
-type rule struct {
-	test    func(*corev1.Node) bool
-	answers []answer
-}
-
-type answer struct{ known, yes bool }
-
-func (r *rule) allows(h *host) bool {
-	if missing := h.number + 1 - len(r.answers); missing > 0 {
-		r.answers = append(r.answers, make([]answer, missing)...)
-	}
-	if !r.answers[h.number].known {
-		r.answers[h.number] = answer{known: true, yes: r.test(h.Node)}
-	}
-	return r.answers[h.number].yes
 }
 
 func cached[K comparable, V any](cache map[K]V, key K, build func() V) V {

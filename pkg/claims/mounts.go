@@ -9,8 +9,11 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// attachment is what counts against a node's limit. Volumes that no CSI driver serves have no driver.
-type attachment struct{ driver, handle string }
+// attachment is what counts against a node's limit.
+type attachment struct {
+	driver int
+	handle string
+}
 
 // mount is one of a pod's volumes.
 type mount struct {
@@ -33,14 +36,14 @@ type mount struct {
 	reach, reachIfMoved *rule
 }
 
-func attachmentOf(volume *corev1.PersistentVolume) attachment {
+func (m *model) attachmentOf(volume *corev1.PersistentVolume) attachment {
 	if source := AsCSI(volume).Spec.CSI; source != nil {
-		return attachment{source.Driver, source.VolumeHandle}
+		return attachment{m.drivers.of(source.Driver), source.VolumeHandle}
 	}
-	return attachment{handle: volume.Name}
+	return attachment{m.drivers.of(""), volume.Name}
 }
 
-func (s *State) mountsOf(pod *corev1.Pod) []*mount {
+func (m *model) mountsOf(pod *corev1.Pod) []*mount {
 	var mounts []*mount
 	for i := range pod.Spec.Volumes {
 		source := &pod.Spec.Volumes[i]
@@ -48,20 +51,20 @@ func (s *State) mountsOf(pod *corev1.Pod) []*mount {
 		if name == "" || slices.ContainsFunc(mounts, func(other *mount) bool { return other.name == name }) {
 			continue
 		}
-		v := &mount{name: name, claim: s.Claim(pod.Namespace, name), ephemeral: source.Ephemeral != nil}
+		v := &mount{name: name, claim: m.Claim(pod.Namespace, name), ephemeral: source.Ephemeral != nil}
 		if v.claim != nil {
-			v.volume = s.BoundVolume(v.claim)
+			v.volume = m.BoundVolume(v.claim)
 		}
 		if v.volume != nil {
-			v.attachment = attachmentOf(v.volume)
-		} else if class := s.classOf(v.claim); class != nil {
-			v.attachment = attachment{DriverOf(class), pod.Namespace + "/" + name}
+			v.attachment = m.attachmentOf(v.volume)
+		} else if class := m.classOf(v.claim); class != nil {
+			v.attachment = attachment{m.drivers.of(DriverOf(class)), pod.Namespace + "/" + name}
 		}
 		mounts = append(mounts, v)
 	}
 	for _, volume := range inlineVolumes(pod) {
 		id, _ := DiskID(volume)
-		mounts = append(mounts, &mount{name: id.Name, volume: volume, attachment: attachmentOf(volume)})
+		mounts = append(mounts, &mount{name: id.Name, volume: volume, attachment: m.attachmentOf(volume)})
 	}
 	return mounts
 }
@@ -130,11 +133,11 @@ func (m *model) allowMove(v *mount) {
 func (m *model) termsRule(terms []corev1.NodeSelectorTerm, zones []string) *rule {
 	return cached(m.rules, fingerprint("volume", terms, zones), func() *rule {
 		selector := nodeaffinity.NewLazyErrorNodeSelector(&corev1.NodeSelector{NodeSelectorTerms: terms})
-		return &rule{test: func(node *corev1.Node) bool {
-			if zone := NodeZone(node); len(zones) > 0 && zone != "" && !slices.Contains(zones, zone) {
+		return &rule{find: func(h *host) bool {
+			if len(zones) > 0 && h.zone != "" && !slices.Contains(zones, h.zone) {
 				return false
 			}
-			matches, _ := selector.Match(node) // the scheduler takes a malformed term as no match
+			matches, _ := selector.Match(h.Node) // the scheduler takes a malformed term as no match
 			return matches || len(terms) == 0
 		}}
 	})
@@ -154,7 +157,7 @@ func topologyTerms(topologies []corev1.TopologySelectorTerm) []corev1.NodeSelect
 // near reports whether the volume is within the node's reach. A hand-written
 // volume may lack the affinity that tells the scheduler where its disk is.
 func (v *mount) near(h *host) bool {
-	return v.reach.allows(h) && (!v.isDisk || len(v.zones) == 0 || slices.Contains(v.zones, h.zone))
+	return v.reach.of(h) && (!v.isDisk || len(v.zones) == 0 || slices.Contains(v.zones, h.zone))
 }
 
 // where names the zones of a volume, or the nodes of a local one.

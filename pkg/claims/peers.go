@@ -9,66 +9,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 )
-
-// group is a set of pods that some affinity or spread rule counts, and where they are now.
-type group struct {
-	members sets.Set[*tenant]
-	onHost  map[*host]int
-}
-
-func newGroup(members ...*tenant) *group {
-	g := &group{members: sets.Set[*tenant]{}, onHost: map[*host]int{}}
-	for _, t := range members {
-		g.add(t)
-	}
-	return g
-}
-
-func (g *group) add(t *tenant) {
-	if g.members.Has(t) {
-		return
-	}
-	g.members.Insert(t)
-	t.groups = append(t.groups, g)
-	if t.host != nil {
-		g.onHost[t.host]++
-	}
-}
 
 // peers are a group as seen through a topology key, such as the host name or the zone.
 type peers struct {
 	*group
 	key string
-}
-
-// tally counts peers by the value of their key.
-type tally struct {
-	key    string
-	counts map[string]int
-}
-
-// tally counts the peers on the nodes that include passes; nil passes all.
-func (m *model) tally(p peers, include func(*host) bool) tally {
-	m.steps += len(p.onHost)
-	counts := make(map[string]int, len(p.onHost))
-	for h, n := range p.onHost {
-		if value, ok := h.Labels[p.key]; ok && (include == nil || include(h)) {
-			counts[value] += n
-		}
-	}
-	return tally{p.key, counts}
-}
-
-// at returns the count in the node's domain, or false if the node is in none.
-func (t tally) at(h *host) (int, bool) {
-	value, ok := h.Labels[t.key]
-	if !ok {
-		return 0, false
-	}
-	return t.counts[value], true
 }
 
 // podLabel with no key stands for every pod of the namespace.
@@ -158,7 +105,7 @@ func (m *model) findRepellers() {
 		for _, term := range antiAffinity(t.Pod) {
 			named := peers{m.matching(t.Namespace, term), term.TopologyKey}
 			t.repellers = append(t.repellers, named)
-			cached(holders, named, func() *group { return newGroup() }).add(t)
+			cached(holders, named, func() *group { return newGroup() }).members.Insert(t)
 		}
 	}
 	for named, holding := range holders {
@@ -173,17 +120,19 @@ func (m *model) findRepellers() {
 
 // spread is a topology spread constraint that forbids scheduling.
 type spread struct {
-	peers
-	*domains
-	maxSkew, minDomains int
+	*census
+	domains    *domains
+	minDomains int
+	// room is how many more peers than the emptiest domain one may have, and still take the pod.
+	room int64
 }
 
-// domains are the values of a topology key on the nodes that a constraint counts.
+// domains is a topology of just the nodes that a constraint counts.
 type domains struct {
-	counted func(*host) bool
-	values  sets.Set[string]
-	// seen is how many of the model's hosts have been looked at; hosts are only ever added.
-	seen int
+	topology
+	// existing are the domains of the model's first seen hosts. Hosts are only ever added.
+	existing []int
+	seen     int
 }
 
 func (m *model) spreadsOf(t *tenant, d *demands) []spread {
@@ -196,10 +145,11 @@ func (m *model) spreadsOf(t *tenant, d *demands) []spread {
 	}
 	spreads := make([]spread, len(constraints))
 	for i, c := range constraints {
-		spreads[i] = spread{
-			peers:   peers{m.matching(t.Namespace, corev1.PodAffinityTerm{LabelSelector: spreadSelector(t.Pod, c)}), c.TopologyKey},
-			domains: m.domainsOf(c, keys, d),
-			maxSkew: int(c.MaxSkew), minDomains: int(ptr.Deref(c.MinDomains, 1)),
+		peers := m.matching(t.Namespace, corev1.PodAffinityTerm{LabelSelector: spreadSelector(t.Pod, c)})
+		counted := m.domainsOf(c, keys, d)
+		spreads[i] = spread{census: peers.by(&counted.topology), domains: counted, minDomains: int(ptr.Deref(c.MinDomains, 1)), room: int64(c.MaxSkew)}
+		if peers.members.Has(t) {
+			spreads[i].room--
 		}
 	}
 	return spreads
@@ -236,31 +186,36 @@ func (m *model) domainsOf(c corev1.TopologySpreadConstraint, keys []string, d *d
 		k.tolerated = d.tolerated
 	}
 	return cached(m.domains, k, func() *domains {
-		return &domains{values: sets.Set[string]{}, counted: func(h *host) bool {
-			return (k.selected == nil || k.selected.allows(h)) && (k.tolerated == nil || k.tolerated.allows(h)) &&
-				!slices.ContainsFunc(keys, func(key string) bool { return !labels.Set(h.Labels).Has(key) })
-		}}
+		return &domains{topology: topology{find: func(h *host) int {
+			if (k.selected != nil && !k.selected.of(h)) || (k.tolerated != nil && !k.tolerated.of(h)) ||
+				slices.ContainsFunc(keys, func(key string) bool { return !labels.Set(h.Labels).Has(key) }) {
+				return noDomain
+			}
+			return m.topology(k.key).of(h)
+		}}}
 	})
 }
 
-// ceiling is a tally, and the most peers that a domain may hold and still take the pod.
+// ceiling is the most peers that a domain may hold now, and still take the pod.
 type ceiling struct {
-	tally
-	most int
+	*census
+	most int64
 }
 
-func (m *model) ceilingOf(t *tenant, s spread) ceiling {
-	for ; s.seen < len(m.hosts); s.seen++ {
-		if h := m.hosts[s.seen]; s.counted(h) {
-			s.values.Insert(h.Labels[s.key])
+func (m *model) ceilingOf(s spread) ceiling {
+	d := s.domains
+	for ; d.seen < len(m.hosts); d.seen++ {
+		if domain := d.of(m.hosts[d.seen]); domain != noDomain && !slices.Contains(d.existing, domain) {
+			d.existing = append(d.existing, domain)
 		}
 	}
-	c := ceiling{tally: m.tally(s.peers, s.counted), most: s.maxSkew}
-	if len(c.counts) == len(s.values) && len(s.values) >= max(s.minDomains, 1) {
-		c.most += slices.Min(slices.Collect(maps.Values(c.counts)))
+	if len(d.existing) < max(s.minDomains, 1) {
+		return ceiling{s.census, s.room}
 	}
-	if s.members.Has(t) {
-		c.most--
+	fewest := s.total
+	for i := 0; i < len(d.existing) && fewest > 0; i++ {
+		m.steps++
+		fewest = min(fewest, s.counts.at(d.existing[i]))
 	}
-	return c
+	return ceiling{s.census, s.room + fewest}
 }

@@ -102,12 +102,8 @@ func (d *drain) padScaleUp(drained placement) {
 
 // placeOrAddNode would rather add a node than move a volume for the sake of a new one.
 func (d *drain) placeOrAddNode(t *tenant) bool {
-	for _, moving := range []bool{false, true} {
-		if a := d.attempt(t, moving); d.placeOn(a, d.hosts) || d.placeOnNewNode(a) {
-			return true
-		}
-	}
-	return false
+	place := func(a *attempt) bool { return d.placeOn(a, d.hosts) || d.placeOnNewNode(a) }
+	return place(d.attempt(t, false)) || (t.mayMove() && place(d.attempt(t, true)))
 }
 
 func (d *drain) placeOnNewNode(a *attempt) bool {

@@ -3,7 +3,6 @@ package plugin
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -41,14 +40,14 @@ func (o *options) connectCloud(ctx context.Context, project string) (*gce.Client
 	}
 }
 
-// loadCloud lists the disks of the driver's project, and of any other that a
-// volume names. What the cloud does not answer is unchecked, and no error.
+// loadCloud lists the disks of every project that can hold the
+// cluster's. What the cloud does not answer is unchecked, and no error.
 func (o *options) loadCloud(ctx context.Context, nodes []corev1.Node, volumes []corev1.PersistentVolume) (disks claims.Cloud, unchecked []string, err error) {
-	if disks.Project = o.project; o.project == "" {
-		if disks.Project, err = claims.HomeProject(nodes, volumes); err != nil {
-			return disks, []string{fmt.Sprintf("the disks in the cloud (%v; give --project)", err)}, nil
-		}
+	projects, err := claims.Projects(nodes, volumes, o.project)
+	if err != nil {
+		return disks, []string{fmt.Sprintf("the disks in the cloud (%v; give --project)", err)}, nil
 	}
+	disks.Project = projects[0]
 	client, err := o.connectCloud(ctx, disks.Project)
 	if cloud.KindOf(err) == cloud.Denied {
 		return disks, []string{"the disks in the cloud " + withAdvice(err)}, nil
@@ -57,7 +56,6 @@ func (o *options) loadCloud(ctx context.Context, nodes []corev1.Node, volumes []
 	}
 	defer client.Close()
 
-	projects := append([]string{disks.Project}, slices.DeleteFunc(claims.VolumeProjects(volumes), func(p string) bool { return p == disks.Project })...)
 	listings, errs := o.listProjects(ctx, client, projects)
 	for i, listing := range listings {
 		if errs[i] != nil {

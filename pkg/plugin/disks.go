@@ -66,7 +66,7 @@ func (o *options) disks(ctx context.Context) error {
 	err = o.print(result, func(p *page) {
 		p.inventory(result, state.Now)
 		if others := all - len(entries); others > 0 {
-			p.line("Not shown: %s outside namespace %s; add -A.", count(others, "disk"), namespace)
+			p.line("\nNot shown: %s outside namespace %s; add -A.", count(others, "disk"), namespace)
 		}
 		p.notChecked(unchecked)
 	})

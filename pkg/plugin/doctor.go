@@ -109,11 +109,11 @@ func (p *page) diagnosis(target claims.Ref, result doctorResult) {
 		p.line("%s %s (%s)", p.paint(colours[f.Severity], strings.ToUpper(string(f.Severity))), f.Object, f.Code)
 		p.line("%s", printers.EscapeTerminal(fmt.Sprintf("  Cause  %s\n  Data   %s\n  Next   %s\n         %s\n", f.Cause, data, f.Next.Advice, f.Next.Command)))
 	}
-	where := "all namespaces"
+	where := "in all namespaces"
 	if target.Kind != "" {
-		where = target.String()
+		where = "for " + target.String()
 	} else if target.Namespace != "" {
-		where = "namespace " + target.Namespace
+		where = "in namespace " + target.Namespace
 	}
 	problems := count(counts[claims.Problem], "storage problem")
 	if counts[claims.Problem] == 0 {
@@ -122,6 +122,6 @@ func (p *page) diagnosis(target claims.Ref, result doctorResult) {
 	if warnings := counts[claims.Warning]; warnings > 0 {
 		problems += " and " + count(warnings, "warning")
 	}
-	p.line("%s in %s.", problems, where)
+	p.line("%s %s.", problems, where)
 	p.notChecked(result.Unchecked)
 }

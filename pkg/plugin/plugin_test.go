@@ -33,7 +33,7 @@ func TestOutputAndExitCodes(t *testing.T) {
 	d.expect("doctor", 1, "PROBLEM pod/db-1 -n shop (NoNodeFits)", "safe: disk pvc-db-1 exists in us-central1-c", "1 storage problem in namespace shop.")
 	d.expect("doctor -n kube-system", 0, "No storage problems in namespace kube-system.")
 	d.expect("doctor -n kube-system -A", 1, "in all namespaces")
-	d.expect("doctor pod/db-0", 0, "No storage problems in pod/db-0 -n shop.")
+	d.expect("doctor pod/db-0", 0, "No storage problems for pod/db-0 -n shop.")
 	d.expect("doctor --context test", 1, "--to-zone us-central1-a --context 'test'")
 	d.expect("drain-check --node a1", 0, "for example on a2", "Without 1 node: 1 pod with volumes (1 fits).")
 	d.expect("drain-check --node a1,a2", 1, "needs a new node in us-central1-a", "Add 1 node like")

@@ -90,15 +90,19 @@ func (p *page) paint(c colour, text string) string {
 
 // table aligns rows, of which the first is the heading, as kubectl get does.
 func (p *page) table(rows [][]string) {
-	w := printers.GetNewTabWriter(&p.text)
+	var aligned strings.Builder
+	w := printers.GetNewTabWriter(&aligned)
 	for _, row := range rows {
 		// A disk's tags are free text, and must not steer the terminal.
 		for i, cell := range row {
 			row[i] = printers.EscapeTerminal(strings.Join(strings.Fields(cell), " "))
 		}
-		_, _ = fmt.Fprintln(w, strings.TrimRight(strings.Join(row, "\t"), "\t"))
+		_, _ = fmt.Fprintln(w, strings.Join(row, "\t"))
 	}
 	_ = w.Flush() // a buffer takes everything
+	for line := range strings.Lines(aligned.String()) {
+		p.line("%s", strings.TrimRight(line, " \n"))
+	}
 }
 
 // notChecked ends a report with what could not be read.

@@ -82,7 +82,7 @@ func newRootCommand(o *options) *cobra.Command {
 	})
 	flags := root.PersistentFlags()
 	o.kube.AddFlags(flags)
-	flags.StringVar(&o.project, "project", "", "The Google Cloud project in which the driver makes disks. By default, that of the nodes.")
+	flags.StringVar(&o.project, "project", "", "A Google Cloud project to look for disks in, beside those that the nodes and volumes name.")
 	flags.StringVar(&o.computeEndpoint, "compute-endpoint", "", "Scheme and host of the Compute API, if not Google's.")
 	flags.StringVar(&o.driverName, "driver-name", cloud.DefaultDriverName, "The name under which the driver is installed.")
 	root.AddCommand(newDoctorCommand(o), newDrainCheckCommand(o), newDisksCommand(o), newMoveCommand(o), newEvacuateCommand(o), newAdoptCommand(o))

@@ -1,0 +1,81 @@
+package claims
+
+import (
+	"cmp"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	volumehelper "k8s.io/component-helpers/storage/volume"
+)
+
+// zoneSurvey is what it takes to choose a zone for a moved volume or a new node.
+type zoneSurvey struct {
+	// zones have or had nodes, and may get new ones.
+	zones       []string
+	hostsIn     map[string][]*host
+	zoneNumbers numbering
+	byZone      *topology
+	// replicas groups the pods by their controller.
+	replicas map[types.UID]*group
+}
+
+// movable leaves out shared claims, whose pods could pull them two ways.
+func (d *drain) movable(t *tenant, v *mount) bool {
+	return v.claim != nil && v.volume != nil && !v.ephemeral && d.otherUser(t.Pod, v.claim) == nil &&
+		slices.Contains(d.MovableClasses, volumehelper.GetPersistentVolumeClass(v.volume))
+}
+
+func (t *tenant) mayMove() bool {
+	return slices.ContainsFunc(t.mounts, func(v *mount) bool { return v.reachIfMoved != nil })
+}
+
+// placeByMoving tries the zones in which the pod's workload has the fewest replicas first.
+func (d *drain) placeByMoving(t *tenant) bool {
+	if len(d.MovableClasses) == 0 {
+		return false
+	}
+	// Another pod's move may have been all that this one needed.
+	if placed := d.placeOn(d.attempt(t, false), d.hosts); placed || !t.mayMove() {
+		return placed
+	}
+	a := d.attempt(t, true)
+	for _, zone := range d.zonesByReplicas(t) {
+		if d.placeOn(a, d.hostsIn[zone]) {
+			return true
+		}
+	}
+	return false
+}
+
+// zonesByReplicas lists the zones that stay, those with the fewest pods of t's owner first.
+func (d *drain) zonesByReplicas(t *tenant) []string {
+	zones := slices.Clone(d.zones)
+	shuffle(d.random, zones)
+	if owner := metav1.GetControllerOfNoCopy(t.Pod); owner != nil {
+		replicas := d.replicas[owner.UID].by(d.byZone).counts
+		slices.SortStableFunc(zones, func(a, b string) int {
+			return cmp.Compare(replicas.at(d.zoneNumbers.of(a)), replicas.at(d.zoneNumbers.of(b)))
+		})
+	}
+	return zones
+}
+
+func (d *drain) surveyZones() {
+	d.hostsIn, d.replicas = map[string][]*host{}, map[types.UID]*group{}
+	d.zoneNumbers, d.byZone = numbering{}, &topology{find: func(h *host) int { return d.zoneNumbers.of(h.zone) }}
+	for _, h := range d.hosts {
+		d.hostsIn[h.zone] = append(d.hostsIn[h.zone], h)
+	}
+	for _, h := range slices.Concat(d.hosts, d.removed) {
+		if d.Zone == "" || h.zone != d.Zone {
+			d.zones = append(d.zones, h.zone)
+		}
+	}
+	d.zones = sortedSet(d.zones)
+	for _, t := range d.tenants {
+		if owner := metav1.GetControllerOfNoCopy(t.Pod); owner != nil {
+			cached(d.replicas, owner.UID, func() *group { return newGroup() }).members.Insert(t)
+		}
+	}
+}
