@@ -55,7 +55,7 @@ func (c *claim) live() {
 func (c *claim) use() {
 	for i, s := range c.Steps {
 		switch name := fmt.Sprintf("%s-%d", c.name, i); s.Action {
-		case runPod:
+		case runPod, bouncePod:
 			c.runPod(s)
 		case expand:
 			c.expand(s)
@@ -155,32 +155,47 @@ func (c *claim) delete() {
 	}})
 }
 
-// runPod is one VolumeAttachment. However the attach went, the attacher detaches until that succeeds.
+// runPod is one VolumeAttachment. However the attach went, the attacher detaches
+// until that succeeds, unless an operator removes its finalizer so that the pod can come back.
 func (c *claim) runPod(s step) {
 	near := slices.DeleteFunc(slices.Clone(c.nodes), func(n *node) bool { return !slices.Contains(c.zones, n.spec.Zone) })
 	if len(near) == 0 {
 		return // the audit has reported the zones
 	}
-	n, id := near[s.Choice%len(near)], c.handle()
+	n := near[s.Choice%len(near)]
 	if c.Neighbour == squatter {
 		s.Patience = max(s.Patience, 1) // the attach may never work
 	}
+	c.publish(n, s)
+	if s.Action == bouncePod {
+		c.unpublish(n, 1)
+		c.publish(n, s)
+	}
+	c.unpublish(n, 0)
+}
+
+func (c *claim) publish(n *node, s step) {
+	req := &csi.ControllerPublishVolumeRequest{VolumeId: c.handle(), NodeId: n.id, VolumeCapability: capability}
 	c.change(func() { c.mayHold = n })
 	published := c.run(errand{name: "Publish to " + n.spec.Name, sidecar: attacher, quit: impatient(s.Patience), call: func() rpc {
 		var generation int
 		c.change(func() { generation = n.generation })
 		return func(ctx context.Context, server csi.ControllerServer) (func(), error) {
-			_, err := server.ControllerPublishVolume(ctx, &csi.ControllerPublishVolumeRequest{VolumeId: id, NodeId: n.id, VolumeCapability: capability})
+			_, err := server.ControllerPublishVolume(ctx, req)
 			return func() { c.holder, c.holderGeneration = n, generation }, err
 		}
 	}})
 	if published {
 		sleep(c.ctx, s.Hold)
 	}
+}
+
+func (c *claim) unpublish(n *node, patience int) {
+	req := &csi.ControllerUnpublishVolumeRequest{VolumeId: c.handle(), NodeId: n.id}
 	c.change(func() { c.holder = nil })
-	c.run(errand{name: "Unpublish from " + n.spec.Name, sidecar: attacher, call: func() rpc {
+	c.run(errand{name: "Unpublish from " + n.spec.Name, sidecar: attacher, quit: impatient(patience), call: func() rpc {
 		return func(ctx context.Context, server csi.ControllerServer) (func(), error) {
-			_, err := server.ControllerUnpublishVolume(ctx, &csi.ControllerUnpublishVolumeRequest{VolumeId: id, NodeId: n.id})
+			_, err := server.ControllerUnpublishVolume(ctx, req)
 			return func() { c.mayHold = nil }, err
 		}
 	}})

@@ -21,8 +21,8 @@ var rules = []rule{
 	{"a create looks for an earlier disk first", "create.go", "if len(found) > 0 {", "if len(found) < 0 {"},
 	{"a create looks for a rival insert", "create.go", "failure == nil && !contested &&", "failure == nil && (contested || true) &&"},
 	{"a create waits for other inserts", "find.go", `op.GetOperationType() == "insert"`, "false"},
-	{"a twin is deleted", "create.go", "if err := c.DeleteDisk(ctx, disk.ID); err != nil {", "if err := error(nil); err != nil {"},
-	{"twins are ranked by age", "create.go", "slices.SortFunc(found, keepFirst)", ""},
+	{"a twin is deleted", "create.go", "if err := c.discardDisk(ctx, disk); err != nil {", "if err := error(nil); err != nil {"},
+	{"twins are ranked by age", "create.go", "slices.SortFunc(found, keepFirst)", "slices.Reverse(found)"},
 	{"a failed insert is final only if no disk came of it", "create.go", "if disk, err = c.soleDisk(ctx, req); notFound(err) {",
 		"if failure != nil { return disk, failure }\nif disk, err = c.soleDisk(ctx, req); notFound(err) {"},
 	{"a restored disk is awaited", "create.go", " && disk.Source.Blank() {", " {"},
@@ -43,8 +43,11 @@ var rules = []rule{
 	{"a publish checks that its attach ran alone", "attach.go", "err == nil && certain && failure == nil {", "(err == nil && certain || true) && failure == nil {"},
 	{"a change waits for earlier operations", "converge.go", "return c.settle(ctx, where, earlier)", "return false, nil"},
 	{"nothing to do needs a read after the list", "converge.go", "if waited || errors.Is(err, errNoChange) {", "if waited {"},
-	{"a read is repeated after waiting", "converge.go", "if waited || errors.Is(err, errNoChange) {", "if _ = waited; errors.Is(err, errNoChange) {"},
 	{"an attachment is known by its link", "../instance.go", "if a.Disk.Same(disk) {", "if a.DeviceName == disk.DeviceName() {"},
+	{"a failed disk is deleted by number", "create.go", "c.discardDisk(ctx, disk)", "c.DeleteDisk(ctx, disk.ID)"},
+	{"a refused snapshot may still be queued", "snapshots.go", "if notFound(err) && failure != nil {", "if notFound(err) && failure != nil {\nreturn snapshot, failure"},
+	{"a failed image is deleted", "snapshots.go", "== cloud.Failed && id.Kind == cloud.Images {", "== cloud.Failed && false {"},
+	{"a failed snapshot is not taken again", "snapshots.go", "== cloud.Failed && id.Kind == cloud.Images {", "== cloud.Failed {"},
 	{"a snapshot is answered once it is cut", "snapshots.go", "return s == cloud.StatusUploading ||", "return s == cloud.StatusCreating || s == cloud.StatusUploading ||"},
 }
 

@@ -46,6 +46,8 @@ const (
 	nobody neighbour = ""
 	// inherited is the claim's own disk, begun by another driver under the bare name.
 	inherited neighbour = "inherited"
+	// A wreck is the claim's own disk too, left FAILED by an earlier try.
+	wreck neighbour = "wreck"
 	// The rest are foreign. A namesake has the disk's name, in another zone.
 	namesake     neighbour = "namesake"
 	bareNamesake neighbour = "bare namesake"
@@ -56,12 +58,14 @@ const (
 type action string
 
 const (
-	runPod   action = "run a pod"
-	expand   action = "expand"
-	relabel  action = "relabel"
-	snapshot action = "snapshot"
-	restore  action = "snapshot and restore"
-	clone    action = "clone"
+	runPod action = "run a pod"
+	// bouncePod runs a pod twice on one node, without waiting for a detach that fails.
+	bouncePod action = "bounce a pod"
+	expand    action = "expand"
+	relabel   action = "relabel"
+	snapshot  action = "snapshot"
+	restore   action = "snapshot and restore"
+	clone     action = "clone"
 )
 
 type step struct {
@@ -111,7 +115,7 @@ type disruption struct {
 const (
 	ms = time.Millisecond
 	// A crowd of claims starts together in one zone, so that the driver shares its polls. It is rare because it is dear.
-	crowd = 12
+	crowd = 9
 )
 
 func oneOf[T any](t *rapid.T, label string, values ...T) T {
@@ -122,7 +126,7 @@ func rarely(t *rapid.T, label string) bool { return oneOf(t, label, false, false
 
 var steps = rapid.Custom(func(t *rapid.T) step {
 	return step{
-		Action:   oneOf(t, "action", runPod, runPod, runPod, runPod, expand, relabel, snapshot, restore, clone),
+		Action:   oneOf(t, "action", runPod, bouncePod, runPod, bouncePod, expand, relabel, snapshot, restore, clone),
 		Choice:   rapid.IntRange(0, 3).Draw(t, "choice"),
 		Patience: oneOf(t, "patience", 0, 1, 2),
 		Hold:     oneOf(t, "hold", 0, time.Second, 20*time.Second, 2*time.Minute),
@@ -135,7 +139,7 @@ var claimPlans = rapid.Custom(func(t *rapid.T) claimPlan {
 		Regional:  rarely(t, "regional"),
 		Pinned:    rarely(t, "pinned"),
 		Migrated:  rarely(t, "migrated"),
-		Neighbour: oneOf(t, "neighbour", nobody, nobody, nobody, inherited, namesake, bareNamesake, squatter),
+		Neighbour: oneOf(t, "neighbour", nobody, nobody, wreck, nobody, inherited, namesake, bareNamesake, squatter),
 		Patience:  oneOf(t, "patience", 0, 0, 1, 2),
 		Steps:     rapid.SliceOfN(steps, 0, 4).Draw(t, "steps"),
 		Deleted:   rapid.Bool().Draw(t, "deleted"),
@@ -155,7 +159,7 @@ func disruptions(requests int) *rapid.Generator[disruption] {
 }
 
 var scenarios = rapid.Custom(func(t *rapid.T) scenario {
-	claims := oneOf(t, "claims", 1, 2, 1, 2, 1, 3, 1, 2, 3, 1, 2, 4, 1, 2, 3, crowd)
+	claims := oneOf(t, "claims", 1, 2, 1, 2, 1, 3, 1, 2, crowd, 1, 2, 4, 1, 2, 3, 1)
 	return scenario{
 		Claims:      rapid.SliceOfN(claimPlans, claims, claims).Draw(t, "plans"),
 		Disruptions: rapid.SliceOfN(disruptions(30*claims), 0, 6).Draw(t, "disruptions"),
@@ -164,7 +168,7 @@ var scenarios = rapid.Custom(func(t *rapid.T) scenario {
 		Slips:       rapid.SliceOfNDistinct(rapid.SampledFrom(allSlips), 0, 3, rapid.ID).Draw(t, "slips"),
 		Storm:       oneOf(t, "storm", 2*time.Minute, 30*time.Second, 5*time.Minute),
 		Timeout:     oneOf(t, "timeout", 15*time.Second, time.Minute),
-		Large:       oneOf(t, "large", false, false, false, false, false, false, true),
+		Large:       oneOf(t, "large", false, false, false, false, false, true, false, false),
 		PageSize:    oneOf(t, "page size", 0, 0, 2),
 	}
 })

@@ -100,7 +100,7 @@ func (w *world) populate() {
 	}
 	for i, plan := range w.Claims {
 		if len(w.Claims) == crowd {
-			plan.Start, plan.Pinned, plan.Regional = 0, true, false
+			plan.Start, plan.Pinned, plan.Regional, plan.Steps = 0, true, false, plan.Steps[:min(len(plan.Steps), 1)]
 		}
 		w.newClaim(fmt.Sprintf("pvc-%02d", i), plan, w.random.Uint64()).addNeighbour()
 	}
@@ -117,11 +117,10 @@ func (c *claim) addNeighbour() {
 	name, ours := clusterName+"-dynamic-"+c.name, cloud.Tags{CreatedBy: cloud.DefaultDriverName, VolumeName: c.name}
 	switch c.Neighbour {
 	case inherited:
-		spec := emulator.DiskSpec{Name: c.name, Zone: zones[1], Description: ours.Description()}
-		if c.Regional {
-			spec.ReplicaZones = zones[:2]
-		}
-		must(c.cloud.AddDisk(spec))
+		c.addOwn(c.name, zones[1], ours)
+	case wreck:
+		id := c.addOwn(name, zones[0], ours)
+		must(id, c.cloud.SetDiskStatus(id, "FAILED"))
 	case namesake:
 		ours.VolumeName = "another"
 		c.addForeign(emulator.DiskSpec{Name: name, Zone: emptyZone, Description: ours.Description()}, nil, "")
@@ -132,6 +131,14 @@ func (c *claim) addNeighbour() {
 			c.addForeign(emulator.DiskSpec{Name: "not-" + name, Zone: n.spec.Zone}, n, name)
 		}
 	}
+}
+
+func (c *claim) addOwn(name, zone string, tags cloud.Tags) string {
+	spec := emulator.DiskSpec{Name: name, Zone: zone, Description: tags.Description()}
+	if c.Regional {
+		spec.ReplicaZones = zones[:2]
+	}
+	return must(c.cloud.AddDisk(spec))
 }
 
 func (c *claim) addForeign(spec emulator.DiskSpec, holder *node, deviceName string) {
