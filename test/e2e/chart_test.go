@@ -46,7 +46,8 @@ func TestUpgradeAndUninstallLeaveVolumesInUse(t *testing.T) {
 		s.AwaitGone(&pod)
 	}
 	s.write("first", "data")
-	t.Run("capacity", testQuotaHoldsBackAPod)
+	t.Run("quota", testQuotaHoldsBackAPod)
+	t.Run("allowed-zones", testCapacityTellsTheSchedulerOfAllowedZones)
 	cluster.Must(t, checkRefusals())
 
 	c.Uninstall(t)
@@ -79,4 +80,14 @@ func testQuotaHoldsBackAPod(t *testing.T) {
 	s.AwaitEvent("too-large", "did not have enough free storage")
 	s.Get(tooLarge)
 	check(t, "the phase of the pod whose disk exceeds the quota", tooLarge.Status.Phase, corev1.PodPending)
+}
+
+func testCapacityTellsTheSchedulerOfAllowedZones(t *testing.T) {
+	s := alone(t)
+	s.Create(s.class(parameters{"allowed-zones": cluster.ZoneB}), s.claim("free", "1Gi"), s.claim("pinned", "1Gi"))
+	free := cluster.Pod("free", "free")
+	s.run(free)
+	check(t, "the node", free.Spec.NodeName, cluster.NodeB1)
+	s.Create(podOn(cluster.NodeA2, "pinned", "pinned"))
+	s.AwaitEvent("pinned", "did not have enough free storage")
 }

@@ -90,4 +90,9 @@ func TestDiskTypeFollowsTheNodesLabels(t *testing.T) {
 	check(t, "the type on the other", path.Base(s.disk("new").Type), "hyperdisk-balanced")
 	check(t, "the latter's IOPS", s.disk("new").IOPS, 3500)
 	checkContains(t, "the pinned volume's affinity", s.AwaitBound("pinned").Spec.NodeAffinity.String(), pdKey)
+
+	// The sidecar offers only the zones whose nodes have the same topology keys as the chosen one.
+	regional := cluster.Class(s.Namespace+"-regional", parameters{"type": "pd-balanced", "replication-type": "regional-pd"})
+	s.Create(regional, cluster.Claim("regional", regional.Name, "10Gi"), podOn(cluster.NodeB1, "replicated", "regional"))
+	check(t, "the zones of the labelled node's regional disk", names(s.disk("regional").ReplicaZones...), []string{cluster.ZoneA, cluster.ZoneB})
 }

@@ -102,6 +102,19 @@ func TestDelayedBindingKeepsToAllowedZones(t *testing.T) {
 	}
 }
 
+// Left to allowed-zones alone, the scheduler may choose a refused node again and again.
+func TestAllowedTopologiesGuideThePodToAnAllowedZone(t *testing.T) {
+	s := parallel(t)
+	class := s.class(nil)
+	for _, limit := range zoneLimits {
+		limit(class, cluster.ZoneB, cluster.ZoneC)
+	}
+	pod := cluster.Pod("pod", "data")
+	s.Create(class, s.claim("data", "1Gi"))
+	s.run(pod)
+	check(t, "the pod's node", pod.Spec.NodeName, cluster.NodeB1)
+}
+
 // setLabel labels a node, or removes the label if value is empty.
 func setLabel(s scope, name, key, value string) {
 	s.t.Helper()

@@ -49,6 +49,7 @@ func TestFilesystems(t *testing.T) {
 		"sidecar key": {parameters{"csi.storage.k8s.io/fstype": "xfs"}, "xfs"},
 		"as typed":    {parameters{"FSType": " XFS "}, "xfs"},
 		"ext3":        {parameters{"fstype": "ext3"}, "ext3"},
+		"btrfs":       {parameters{"fstype": "btrfs"}, "btrfs"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := parallel(t)

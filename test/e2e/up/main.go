@@ -6,23 +6,28 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 
 	"github.com/platter-csi/platter/test/e2e/cluster"
 )
 
-const greeting = `The cluster is up, with nodes node-a1 and node-a2 in us-central1-a and node-b1 in us-central1-b.
+const greeting = `The cluster is up: node-a1 and node-a2 in us-central1-a, and node-b1 in us-central1-b.
 Its network is private, so commands reach it through test/e2e/run:
 
   test/e2e/run exec kubectl get pods --all-namespaces
-  test/e2e/run exec kubectl platter disks --compute-endpoint %s
+  test/e2e/run exec kubectl platter doctor --all-namespaces
   test/e2e/run exec        # a shell with kubectl, kubectl-platter and helm
   test/e2e/run down        # take the cluster down
 
-Nothing can be pulled: give pods the image %s, which has this machine's tools.
+Claims can use the class "standard". Nothing can be pulled, so give pods the image
+%s, which has this machine's tools.
+The emulated Compute API is at %s, and the logs are in %s.
 `
 
 func main() {
@@ -30,16 +35,27 @@ func main() {
 	cluster.Run(options, func(c *cluster.Cluster) int {
 		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
-		fmt.Printf(greeting, c.CloudURL, cluster.WorkloadImage)
-		var environment []byte
-		for _, name := range []string{"PATH", "KUBECONFIG", "KUBECACHEDIR", "GCE_METADATA_HOST"} {
-			environment = fmt.Appendf(environment, "%s=%s\n", name, os.Getenv(name))
-		}
-		if err := os.WriteFile(os.Args[1], environment, 0o600); err != nil {
+		if err := announce(c, os.Args[1]); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			return 1
 		}
 		<-ctx.Done()
 		return 0
 	})
+}
+
+func announce(c *cluster.Cluster, environmentFile string) error {
+	// A wrapper comes first on the PATH, so that the plugin asks the emulator without being told to.
+	state := filepath.Dir(c.Kubeconfig)
+	plugin, err := exec.LookPath("kubectl-platter")
+	if err != nil {
+		return err
+	}
+	wrapper := fmt.Appendf(nil, "#!/bin/sh\nexec '%s' --compute-endpoint=%s \"$@\"\n", plugin, c.CloudURL)
+	environment := fmt.Appendf(nil, "PATH=%s:%s\n", state, os.Getenv("PATH"))
+	for _, name := range []string{"KUBECONFIG", "KUBECACHEDIR", "GCE_METADATA_HOST"} {
+		environment = fmt.Appendf(environment, "%s=%s\n", name, os.Getenv(name))
+	}
+	fmt.Printf(greeting, cluster.WorkloadImage, c.CloudURL, filepath.Join(state, "logs"))
+	return errors.Join(os.WriteFile(filepath.Join(state, "kubectl-platter"), wrapper, 0o755), os.WriteFile(environmentFile, environment, 0o600))
 }
