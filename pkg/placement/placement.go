@@ -59,7 +59,7 @@ func Choose(r Request) ([]string, error) {
 func (r Request) among(candidates []string) ([]string, error) {
 	if r.Selected != "" {
 		if !slices.Contains(candidates, r.Selected) {
-			return nil, cloud.Errorf(cloud.Exhausted, "the selected node is in %s, but this disk can only be made in %v; list those zones in the class's allowedTopologies, or the scheduler may choose the same node again",
+			return nil, cloud.Errorf(cloud.Exhausted, "the selected node is in %s, but this disk can only be made in %v; the scheduler may choose it again unless you list those zones in the class's allowedTopologies, or turn on the chart's driver.capacityTracking",
 				r.Selected, candidates)
 		}
 		return r.around(r.Selected, candidates)

@@ -31,13 +31,14 @@ const (
 	claims      = "/api/v1/namespaces/shop/persistentvolumeclaims"
 	nodes       = "/api/v1/nodes"
 	volumes     = "/api/v1/persistentvolumes"
+	classes     = "/apis/storage.k8s.io/v1/storageclasses"
 	csiNodes    = "/apis/storage.k8s.io/v1/csinodes"
 	attachments = "/apis/storage.k8s.io/v1/volumeattachments"
 )
 
 var kinds = values{
 	namespaces: "Namespace", claims: "PersistentVolumeClaim", nodes: "Node",
-	volumes: "PersistentVolume", csiNodes: "CSINode", attachments: "VolumeAttachment",
+	volumes: "PersistentVolume", classes: "StorageClass", csiNodes: "CSINode", attachments: "VolumeAttachment",
 }
 
 type object = map[string]any
@@ -72,6 +73,8 @@ func (r *rig) apiServer() *apiServer {
 
 func (a *apiServer) connect() (*cluster.Cluster, error) {
 	listener, server := bufconn.Listen(64<<10), &http.Server{Handler: a}
+	// On bufconn, the deadline with which the server ends one request can fire late and end the next.
+	server.SetKeepAlivesEnabled(false)
 	go func() { _ = server.Serve(listener) }()
 	a.r.Cleanup(func() { _ = server.Close() })
 	config := &rest.Config{Host: "http://kubernetes.test", Dial: func(ctx context.Context, _, _ string) (net.Conn, error) { return listener.DialContext(ctx) }}

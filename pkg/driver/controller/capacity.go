@@ -19,10 +19,11 @@ const unboundedGiB = 1 << 30
 func (s *Service) GetCapacity(ctx context.Context, req *csi.GetCapacityRequest) (*csi.GetCapacityResponse, error) {
 	class, err := params.ParseClass(req.GetParameters())
 	if err != nil {
-		return nil, err
+		// Without room the scheduler would blame storage, and CreateVolume would never get to name the mistake.
+		return &csi.GetCapacityResponse{AvailableCapacity: unboundedGiB * cloud.GiB}, nil
 	}
 	class = class.Resolve(class.TypeFor(req.GetAccessibleTopology().GetSegments()))
-	possible := supports(class, req.GetVolumeCapabilities()) && (!class.Regional || !s.config.DisableRegional)
+	possible := supports(class, req.GetVolumeCapabilities())
 	region := s.cloud.Region()
 	if term := req.GetAccessibleTopology(); len(term.GetSegments()) > 0 {
 		zones, err := zonesOf([]*csi.Topology{term})

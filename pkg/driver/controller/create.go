@@ -54,7 +54,7 @@ func (s *Service) diskRequest(name string, o order) gce.DiskRequest {
 		Name: cloud.DiskName(s.config.ClusterName, name),
 		Tags: o.class.Tags,
 		// An outage elsewhere holds nothing up. Fallback zones need no mention: a regional disk is listed under its region.
-		Zones: placement.Request{Allowed: o.class.AllowedZones, Requisite: o.requisite}.Candidates(),
+		Zones: placement.Request{Allowed: o.class.AllowedZones, Requisite: slices.Concat(o.requisite, o.passedOver)}.Candidates(),
 		Plan:  func(ctx context.Context) (cloud.DiskSpec, error) { return s.plan(ctx, o) },
 	}
 	if name != request.Name && cloud.ValidName(name) {
@@ -84,14 +84,14 @@ func (s *Service) plan(ctx context.Context, o order) (spec cloud.DiskSpec, err e
 		}
 		o.volume.SourceGiB = snapshot.SizeGiB
 	}
-	selected := s.selection(ctx, o.class.Tags)
-	if o.class, err = resolveType(o, selected); err != nil {
+	readClaim := s.claimReader(ctx, o)
+	if o.class, err = s.resolveType(o, readClaim); err != nil {
 		return spec, err
 	}
 	if o.class.Regional && s.config.DisableRegional {
 		return spec, driver.Invalid("new regional disks are turned off; start the controller with --feature-gates=%s=true, or use a zonal class", RegionalGate)
 	}
-	if o.volume.Zones, err = s.place(ctx, o, sourceZones, selected); err != nil {
+	if o.volume.Zones, err = s.place(ctx, o, sourceZones, readClaim); err != nil {
 		return spec, err
 	}
 	return o.class.DiskSpec(o.volume)
@@ -131,7 +131,9 @@ func (s *Service) withMultiWriter(ctx context.Context, disk cloud.Disk, usage pa
 
 // misfit says why the disk does not fill the order, or returns nil.
 func (o order) misfit(disk cloud.Disk) error {
-	offered := func(zone string) bool { return slices.Contains(o.requisite, zone) }
+	offered := func(zone string) bool {
+		return slices.Contains(o.requisite, zone) || slices.Contains(o.passedOver, zone)
+	}
 	switch {
 	case !o.volume.Size.Holds(disk.SizeGiB):
 		return fmt.Errorf("its size of %d GiB is outside the requested range", disk.SizeGiB)

@@ -218,6 +218,7 @@ func onNodeTaking(diskTypes ...string) option {
 	return func(req *csi.CreateVolumeRequest) {
 		for _, diskType := range diskTypes {
 			req.AccessibilityRequirements.Preferred[0].Segments[driver.DiskTypeKeyPrefix+diskType] = "true"
+			req.AccessibilityRequirements.Requisite[0].Segments[driver.DiskTypeKeyPrefix+diskType] = "true"
 		}
 	}
 }

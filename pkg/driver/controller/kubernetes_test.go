@@ -94,6 +94,31 @@ func TestDynamicTypeFollowsTheSelectedNodesLabels(t *testing.T) {
 	})
 }
 
+func TestDiskTypeKeysHideNoZones(t *testing.T) {
+	type mixed struct {
+		allowedTopologies, selected string
+		option                      option
+		want                        string
+	}
+	// Only node-b has a disk-type label, so the provisioner offers only b. Among a and b, the claim's name gives a.
+	scenarios(t, map[string]mixed{
+		"regional":              {"", "node-b", regional, "a b"},
+		"chosen node":           {"", "node-b", class(), "b"},
+		"immediate":             {"", "", class(), "a"},
+		"allowed topologies":    {"{}", "", class(), "b"},
+		"pinned to such a node": {"", "", class("use-allowed-disk-topology", "true"), "b"},
+	}, func(r *rig, c mixed) {
+		a := r.inCluster("a", controller.Config{})
+		a.put(nodes, "node-b", `{"metadata": {"labels": {"topology.gke.io/zone": %q, "disk-type.gke.io/pd-balanced": "true"}}}`, zone("b"))
+		a.put(classes, "fast", `{"allowedTopologies": [%s]}`, c.allowedTopologies)
+		a.put(claims, "data-web-1", `{"metadata": {"annotations": {"volume.kubernetes.io/selected-node": %q}}, "spec": {"storageClassName": "fast"}}`, c.selected)
+		options := []option{claim("data-web-1"), c.option, offered("b"), onNodeTaking("pd-balanced")}
+		r.equal(zonesOf(r.create("data", options...)), c.want)
+		a.delete(claims, "data-web-1")
+		r.equal(zonesOf(r.create("data", options...)), c.want)
+	})
+}
+
 func TestClaimNameCannotChangeAnAPIPath(t *testing.T) {
 	scenario(t, func(r *rig) {
 		a := r.inCluster("a b", controller.Config{})

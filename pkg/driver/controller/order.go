@@ -2,6 +2,8 @@ package controller
 
 import (
 	"cmp"
+	"slices"
+	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
@@ -19,6 +21,9 @@ type order struct {
 	volume params.Volume
 	// requisite and preferred hold distinct zones, in the request's order.
 	requisite, preferred []string
+	// passedOver are zones with nodes that requisite may lack by accident. The provisioner offers
+	// only nodes that have all the topology keys of one node, and disk-type keys differ between machines.
+	passedOver []string
 	// firstTerm describes the selected node, if there is one.
 	firstTerm map[string]string
 }
@@ -39,17 +44,35 @@ func (s *Service) parseOrder(req *csi.CreateVolumeRequest) (o order, err error) 
 	if o.volume.Source, err = parseSource(req.GetVolumeContentSource()); err != nil {
 		return o, err
 	}
-	topology := req.GetAccessibilityRequirements()
-	if o.requisite, err = zonesOf(topology.GetRequisite()); err != nil {
+	if err := s.parseTopology(&o, req.GetAccessibilityRequirements()); err != nil {
 		return o, err
 	}
+	return o, o.checkPossible()
+}
+
+func (s *Service) parseTopology(o *order, topology *csi.TopologyRequirement) (err error) {
+	if o.requisite, err = zonesOf(topology.GetRequisite()); err != nil {
+		return err
+	}
 	if o.preferred, err = zonesOf(topology.GetPreferred()); err != nil {
-		return o, err
+		return err
 	}
 	if len(o.preferred) > 0 {
 		o.firstTerm = topology.GetPreferred()[0].GetSegments()
 	}
-	return o, o.checkPossible()
+	if s.canReadClaim(*o) && slices.ContainsFunc(topology.GetRequisite(), namesDiskType) {
+		o.passedOver = slices.DeleteFunc(s.config.Cluster.NodeZones(), func(zone string) bool { return slices.Contains(o.requisite, zone) })
+	}
+	return nil
+}
+
+func namesDiskType(term *csi.Topology) bool {
+	for key := range term.GetSegments() {
+		if strings.HasPrefix(key, driver.DiskTypeKeyPrefix) {
+			return true
+		}
+	}
+	return false
 }
 
 // checkPossible refuses an order that none of the class's types can fill. No earlier try can have made its disk either.

@@ -10,39 +10,46 @@ import (
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/cloud/gce"
 	"github.com/platter-csi/platter/pkg/driver"
+	"github.com/platter-csi/platter/pkg/driver/controller/cluster"
 	"github.com/platter-csi/platter/pkg/driver/controller/params"
 	"github.com/platter-csi/platter/pkg/placement"
 )
 
-// selection gives the topology labels of the node that the scheduler chose for
-// a claim, or nil if it chose none. A nil selection means that there is no telling.
-type selection func() (map[string]string, error)
+// claimReader reads a request's claim, at most once. It is nil if there is no way to.
+type claimReader func() (cluster.Claim, error)
 
-// selection reads the claim at most once, and only if asked.
-func (s *Service) selection(ctx context.Context, tags cloud.Tags) selection {
-	kubernetes := s.config.Cluster
-	if kubernetes == nil || tags.ClaimName == "" || tags.ClaimNamespace == "" {
+func (s *Service) claimReader(ctx context.Context, o order) claimReader {
+	if !s.canReadClaim(o) {
 		return nil
 	}
-	return sync.OnceValues(func() (map[string]string, error) {
-		node, err := kubernetes.SelectedNode(ctx, tags.ClaimNamespace, tags.ClaimName)
-		if node == "" {
-			return nil, err
-		}
-		labels := kubernetes.NodeTopology(node)
-		if labels == nil {
-			return nil, cloud.Errorf(cloud.Exhausted, "the selected node %s has gone, or has no zone label; the scheduler will choose again", node)
-		}
-		return labels, nil
+	return sync.OnceValues(func() (cluster.Claim, error) {
+		return s.config.Cluster.Claim(ctx, o.class.Tags.ClaimNamespace, o.class.Tags.ClaimName)
 	})
 }
 
-// resolveType settles a dynamic class. The node's labels come from Kubernetes where they can: were they topology
-// keys, the provisioner would offer only the zones of nodes that have the same ones, to classes of every type.
-func resolveType(o order, selected selection) (params.Class, error) {
+func (s *Service) canReadClaim(o order) bool {
+	return s.config.Cluster != nil && o.class.Tags.ClaimName != "" && o.class.Tags.ClaimNamespace != ""
+}
+
+// selectedNode returns the topology labels of the node that the scheduler chose, or nil if it chose none.
+func (s *Service) selectedNode(readClaim claimReader) (map[string]string, error) {
+	claim, err := readClaim()
+	if claim.SelectedNode == "" {
+		return nil, err
+	}
+	labels := s.config.Cluster.NodeTopology(claim.SelectedNode)
+	if labels == nil {
+		return nil, cloud.Errorf(cloud.Exhausted, "the selected node %s has gone, or has no zone label; the scheduler will choose again", claim.SelectedNode)
+	}
+	return labels, nil
+}
+
+// resolveType settles a dynamic class. It prefers the node's labels to the request's
+// first term, which has no disk-type keys if the class's allowedTopologies have none.
+func (s *Service) resolveType(o order, readClaim claimReader) (params.Class, error) {
 	labels := o.firstTerm
-	if selected != nil && len(o.class.Types()) > 1 {
-		node, err := selected()
+	if readClaim != nil && len(o.class.Types()) > 1 {
+		node, err := s.selectedNode(readClaim)
 		if err != nil {
 			return o.class, err
 		}
@@ -53,16 +60,44 @@ func resolveType(o order, selected selection) (params.Class, error) {
 	return o.class.Resolve(o.class.TypeFor(labels)), nil
 }
 
+// widen adds the zones that the provisioner passed over to the requisite ones,
+// unless those come from the class's allowedTopologies.
+func (s *Service) widen(ctx context.Context, o order, readClaim claimReader) ([]string, error) {
+	if len(o.passedOver) == 0 {
+		return o.requisite, nil
+	}
+	claim, err := readClaim()
+	if err != nil {
+		return nil, err
+	}
+	if open, err := s.config.Cluster.AllowsAnyTopology(ctx, claim.Class); !open {
+		return o.requisite, err
+	}
+	return slices.Concat(o.requisite, o.passedOver), nil
+}
+
+// withNodes lists the zones in which a pod could use the class's disks.
+func (s *Service) withNodes(class params.Class) []string {
+	if s.config.Cluster == nil {
+		return nil
+	}
+	if class.DiskTypeTopology {
+		if zones := s.config.Cluster.ZonesTaking(class.Type); len(zones) > 0 {
+			return zones
+		}
+	}
+	return s.config.Cluster.NodeZones()
+}
+
 // place gathers what placement needs. A request does not say whether its first
 // preferred zone is the scheduler's choice or only the sidecar's rotation; the claim does.
-func (s *Service) place(ctx context.Context, o order, sourceZones []string, selected selection) (_ []string, err error) {
-	kubernetes, tags := s.config.Cluster, o.class.Tags
+func (s *Service) place(ctx context.Context, o order, sourceZones []string, readClaim claimReader) (_ []string, err error) {
 	r := placement.Request{
-		Name: cmp.Or(tags.ClaimName, tags.VolumeName), Regional: o.class.Regional, Source: sourceZones,
-		Allowed: o.class.AllowedZones, Requisite: o.requisite, Fallback: s.config.FallbackZones,
+		Name: cmp.Or(o.class.Tags.ClaimName, o.class.Tags.VolumeName), Regional: o.class.Regional, Source: sourceZones,
+		Allowed: o.class.AllowedZones, WithNodes: s.withNodes(o.class), Fallback: s.config.FallbackZones,
 	}
-	if kubernetes != nil {
-		r.WithNodes = kubernetes.NodeZones()
+	if r.Requisite, err = s.widen(ctx, o, readClaim); err != nil {
+		return nil, err
 	}
 	if len(r.Allowed)+len(r.Requisite)+len(r.WithNodes) == 0 {
 		if r.WithNodes, err = s.upZones.get(ctx, s.cloud); err != nil {
@@ -73,7 +108,7 @@ func (s *Service) place(ctx context.Context, o order, sourceZones []string, sele
 	if len(o.preferred) > 0 {
 		preferred = o.preferred[0]
 	}
-	if selected == nil {
+	if readClaim == nil {
 		if slices.Contains(r.Usable(), preferred) {
 			r.Selected = preferred
 		}
@@ -82,7 +117,7 @@ func (s *Service) place(ctx context.Context, o order, sourceZones []string, sele
 	if zones, ok := sameEitherWay(r, preferred); ok {
 		return zones, nil
 	}
-	node, err := selected()
+	node, err := s.selectedNode(readClaim)
 	if err != nil {
 		return nil, err
 	}

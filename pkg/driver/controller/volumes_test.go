@@ -8,7 +8,6 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 
-	"github.com/platter-csi/platter/pkg/driver/controller"
 	"github.com/platter-csi/platter/pkg/emulator"
 )
 
@@ -191,8 +190,9 @@ func TestCapacityIsWhatTheQuotaLeaves(t *testing.T) {
 		r.equal(capacity("a", block(manyWriters), "type", "hyperdisk-throughput"), none)
 		r.cloud.SetQuota(region, "SSD_TOTAL_GB", 20)
 		r.equal(capacity("a", anyMode, "replication-type", "regional-pd"), []int64{0, 10, 0})
-		r.restart(controller.Config{DisableRegional: true})
-		r.equal(capacity("a", anyMode, "replication-type", "regional-pd"), none)
+		if capacity("a", anyMode, "tpye", "pd-ssd")[0] < 65536 {
+			r.Error("a mistyped class has no room, so no claim would show the mistake")
+		}
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 
@@ -22,10 +23,7 @@ import (
 	"github.com/platter-csi/platter/pkg/driver"
 )
 
-const (
-	selectedNodeAnnotation = "volume.kubernetes.io/selected-node"
-	connectTimeout         = 2 * time.Minute
-)
+const connectTimeout = 2 * time.Minute
 
 // The fields that are read of each kind of object.
 type (
@@ -66,13 +64,13 @@ type Cluster struct {
 	// ID is the UID of the kube-system namespace.
 	ID string
 
-	driverName  string
-	log         *slog.Logger
-	core        group
-	nodes       watched[nodeSpec, none]
-	csiNodes    watched[csiNodeSpec, none]
-	volumes     watched[volumeSpec, volumeStatus]
-	attachments watched[attachmentSpec, attachmentStatus]
+	driverName    string
+	log           *slog.Logger
+	core, storage group
+	nodes         watched[nodeSpec, none]
+	csiNodes      watched[csiNodeSpec, none]
+	volumes       watched[volumeSpec, volumeStatus]
+	attachments   watched[attachmentSpec, attachmentStatus]
 }
 
 // Connect returns once the cluster's ID and nodes are known, and follows the cluster until ctx ends.
@@ -84,7 +82,7 @@ func Connect(ctx context.Context, config *rest.Config, driverName string, log *s
 	if err := cmp.Or(coreErr, storageErr); err != nil {
 		return nil, err
 	}
-	c := &Cluster{driverName: driverName, log: log, core: core}
+	c := &Cluster{driverName: driverName, log: log, core: core, storage: storage}
 	c.nodes = watch[nodeSpec, none](core, "Node", "nodes", indexBy(zoneOf))
 	c.csiNodes = watch[csiNodeSpec, none](storage, "CSINode", "csinodes", nil)
 	c.volumes = watch[volumeSpec, volumeStatus](core, "PersistentVolume", "persistentvolumes", indexBy(c.boundHandle))
@@ -124,8 +122,8 @@ func (c *Cluster) follow(lifetime, starting context.Context) error {
 // readID outlasts an API server that is restarting, but not one that refuses.
 func (c *Cluster) readID(ctx context.Context) (err error) {
 	_ = wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) { // err has the cause
-		var namespace metav1.ObjectMeta
-		namespace, err = readMetadata(ctx, c.core.Get().Resource("namespaces").Name(metav1.NamespaceSystem))
+		var namespace object[none, none]
+		err = read(ctx, c.core.Get().Resource("namespaces").Name(metav1.NamespaceSystem), &namespace)
 		c.ID = string(namespace.UID)
 		return err == nil || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err), nil
 	})
@@ -135,29 +133,24 @@ func (c *Cluster) readID(ctx context.Context) (err error) {
 	return nil
 }
 
-func readMetadata(ctx context.Context, request *rest.Request) (metav1.ObjectMeta, error) {
+// read decodes the fields that into has.
+func read(ctx context.Context, request *rest.Request, into any) error {
 	result := request.Do(ctx)
 	if err := result.Error(); err != nil {
-		return metav1.ObjectMeta{}, err
+		return err
 	}
 	body, _ := result.Raw() // Error has reported any failure, in the server's words
-	var o metav1.PartialObjectMetadata
-	err := json.Unmarshal(body, &o)
-	return o.ObjectMeta, err
-}
-
-// SelectedNode returns the node that the scheduler chose for a claim, or "". It
-// asks the server, because a cache could lag behind the sidecar's.
-func (c *Cluster) SelectedNode(ctx context.Context, namespace, name string) (string, error) {
-	claim, err := readMetadata(ctx, c.core.Get().Namespace(namespace).Resource("persistentvolumeclaims").Name(name))
-	if err != nil && !apierrors.IsNotFound(err) {
-		return "", cloud.Errorf(cloud.Transient, "read claim %s/%s to learn its node: %v", namespace, name, err)
-	}
-	return claim.Annotations[selectedNodeAnnotation], nil
+	return json.Unmarshal(body, into)
 }
 
 // NodeZones lists the zones that have nodes, in no order.
 func (c *Cluster) NodeZones() []string { return c.nodes.keys() }
+
+// ZonesTaking lists the zones with a node that is labelled for the disk type, in no order.
+func (c *Cluster) ZonesTaking(diskType string) []string {
+	takes := func(node string) bool { return c.NodeTopology(node)[driver.DiskTypeKeyPrefix+diskType] == "true" }
+	return slices.DeleteFunc(c.NodeZones(), func(zone string) bool { return !slices.ContainsFunc(c.nodes.names(zone), takes) })
+}
 
 // NodeTopology returns a node's zone, under driver.ZoneKey, and its disk-type labels, or nil
 // if no such node has a zone. The caller must not change them.

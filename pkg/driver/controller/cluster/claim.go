@@ -1,0 +1,44 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/platter-csi/platter/pkg/cloud"
+)
+
+// Claim is what a CreateVolume request leaves unsaid. Both fields may be empty.
+type Claim struct{ SelectedNode, Class string }
+
+// Claim asks the server, because a cache could lag behind the sidecar's. One that has gone is the zero Claim.
+func (c *Cluster) Claim(ctx context.Context, namespace, name string) (Claim, error) {
+	var claim object[struct {
+		StorageClassName string `json:"storageClassName"`
+	}, none]
+	err := read(ctx, c.core.Get().Namespace(namespace).Resource("persistentvolumeclaims").Name(name), &claim)
+	if err != nil && !apierrors.IsNotFound(err) {
+		return Claim{}, cloud.Errorf(cloud.Transient, "read claim %s/%s to place its disk: %v", namespace, name, err)
+	}
+	return Claim{
+		SelectedNode: claim.Annotations["volume.kubernetes.io/selected-node"],
+		Class:        cmp.Or(claim.Annotations["volume.beta.kubernetes.io/storage-class"], claim.Spec.StorageClassName),
+	}, nil
+}
+
+// AllowsAnyTopology reports whether the StorageClass exists and has no allowedTopologies.
+func (c *Cluster) AllowsAnyTopology(ctx context.Context, name string) (bool, error) {
+	if name == "" {
+		return false, nil
+	}
+	var class struct {
+		AllowedTopologies []json.RawMessage `json:"allowedTopologies"`
+	}
+	err := read(ctx, c.storage.Get().Resource("storageclasses").Name(name), &class)
+	if err != nil && !apierrors.IsNotFound(err) {
+		return false, cloud.Errorf(cloud.Transient, "read StorageClass %s to place its disk: %v", name, err)
+	}
+	return err == nil && len(class.AllowedTopologies) == 0, nil
+}
