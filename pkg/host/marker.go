@@ -44,7 +44,7 @@ func (m marker) clear(d Device) error {
 	if err != nil {
 		return err
 	}
-	defer r.file.Close()
+	defer r.close()
 	if !m.presentOn(r) {
 		return r.err
 	}

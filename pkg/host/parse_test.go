@@ -144,7 +144,7 @@ func TestSuperblocksOfRealFilesystems(t *testing.T) {
 			if output, err := exec.Command(tool.Name, append(args, image.Name())...).CombinedOutput(); err != nil {
 				t.Fatalf("%v: %s", err, output)
 			}
-			r := reader{file: image, size: gib, buffer: make([]byte, headLength)}
+			r := reader{file: image, size: gib, buffer: new([headLength]byte)}
 			got := parseSuperblock(r.read(0, headLength))
 			if !got.complete() || got.family != c.family || got.bytes != gib || got.hasErrors || got.needsReplay || got.fullCheckLikely {
 				t.Errorf("got %+v", got)

@@ -7,6 +7,7 @@ import (
 	"context"
 	"os"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -69,7 +70,7 @@ func readContents(d Device) (contents, error) {
 	if err != nil {
 		return contents{}, err
 	}
-	defer r.file.Close()
+	defer r.close()
 	found := contents{size: r.size, super: parseSuperblock(r.read(0, headLength))}
 	found.formatMarked = formatMarker(r.size).presentOn(r)
 	found.growthMarked = found.super.family.Ext() && growthMarker(r.size, found.super).presentOn(r)
@@ -84,7 +85,7 @@ func readSuperblock(d Device) (superblock, int64, error) {
 	if err != nil {
 		return superblock{}, 0, err
 	}
-	defer r.file.Close()
+	defer r.close()
 	super := parseSuperblock(r.read(0, headLength))
 	return super, r.size, r.err
 }
@@ -93,9 +94,12 @@ func readSuperblock(d Device) (superblock, int64, error) {
 type reader struct {
 	file   *os.File
 	size   int64
-	buffer []byte
+	buffer *[headLength]byte
 	err    error
 }
+
+// buffers would otherwise be most of what the node program allocates.
+var buffers = sync.Pool{New: func() any { return new([headLength]byte) }}
 
 func openReader(d Device) (*reader, error) {
 	size, err := d.Size()
@@ -110,7 +114,12 @@ func openReader(d Device) (*reader, error) {
 		return nil, errorf(DeviceUnreadable, "%v; the disk was left untouched", err)
 	}
 	_ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_RANDOM) // only spares the read-ahead
-	return &reader{file: file, size: size, buffer: make([]byte, headLength)}, nil
+	return &reader{file: file, size: size, buffer: buffers.Get().(*[headLength]byte)}, nil
+}
+
+func (r *reader) close() {
+	_ = r.file.Close() // it was only read
+	buffers.Put(r.buffer)
 }
 
 // openUncached drops the pages that the kernel kept from an earlier look, which say nothing of the disk now.

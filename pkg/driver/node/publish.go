@@ -109,7 +109,7 @@ func (s *Service) publishBlock(ctx context.Context, p publication) error {
 	switch {
 	case conflict >= 0 && published:
 		return nil // another driver allowed it, and both pods are running
-	case conflict >= 0 && !(p.readOnly && device.ReadOnly()):
+	case conflict >= 0 && (!p.readOnly || !device.ReadOnly()):
 		return status.Errorf(codes.FailedPrecondition, "the device is %s at %s, and cannot be %s on the same node; give all its pods here the same readOnly setting",
 			modeName(!p.readOnly), others[conflict].Path, modeName(p.readOnly))
 	}
