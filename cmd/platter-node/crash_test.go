@@ -73,9 +73,7 @@ func (v *volume) enlarge(t *testing.T) {
 func (v *volume) wantEnlarged(t *testing.T) {
 	v.Up(t)
 	v.WantRecord(t)
-	if got := v.TotalBytes(t, pod); got < 2*gib*9/10 {
-		t.Errorf("the pod sees %d bytes", got)
-	}
+	v.WantSize(t, 2*gib)
 }
 
 // wantSound takes the volume down, and checks that nothing is left and that the filesystem is whole.
@@ -166,8 +164,7 @@ func TestKillAtEveryStep(t *testing.T) {
 				needMachine(t)
 				survivor := start(t, 0, nil).node(t) // it never sees the call that is cut short
 				var passed []string
-				// Step 1 is the program's own look at the kernel, as it starts.
-				for step, finished := 2, false; !finished && !t.Failed(); step++ {
+				for step, finished := 1, false; !finished && !t.Failed(); step++ {
 					t.Run(fmt.Sprint(step), func(t *testing.T) {
 						before := c.run(t, kind, step, survivor)
 						passed, finished = append(passed, before), before == ""

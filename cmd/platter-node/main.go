@@ -6,6 +6,7 @@ package main
 import (
 	"context"
 	"flag"
+	"runtime"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sync/errgroup"
@@ -22,6 +23,8 @@ Example:
     --registration-dir=/var/lib/kubelet/plugins_registry --node-name=worker-1`
 
 func main() {
+	// The kernel and the tools do the work, and Go sets memory aside for each core that it may use.
+	runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 2))
 	flags := flag.NewFlagSet("platter-node", flag.ExitOnError)
 	nodeName := flags.String("node-name", "", "This machine's Kubernetes Node, whose labels can set the attach limit and disk types. Not read if empty.")
 	registrationDir := flags.String("registration-dir", "",

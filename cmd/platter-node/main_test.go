@@ -38,7 +38,7 @@ var (
 
 func TestMain(m *testing.M) {
 	if step, ok := os.LookupEnv(programVariable); ok {
-		dieAt(step)
+		dieAt(step, strings.TrimPrefix(os.Args[1], "--endpoint=unix:"))
 		main()
 		return
 	}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"math/bits"
 	"os"
-	"runtime"
 	"strconv"
 	"unsafe"
 
@@ -42,8 +41,8 @@ type (
 	}
 )
 
-// dieAt arranges for SIGKILL just before the given step, counted from 1.
-func dieAt(step string) {
+// dieAt arranges for SIGKILL just before the given step, counted from 1 once the socket is served.
+func dieAt(step, socket string) {
 	fatal, _ := strconv.Atoi(step)
 	if fatal == 0 {
 		return
@@ -64,11 +63,10 @@ func dieAt(step string) {
 	if errno != 0 {
 		panic(os.NewSyscallError("seccomp", errno))
 	}
-	go countSteps(listener, fatal)
+	go countSteps(listener, fatal, socket)
 }
 
-func countSteps(listener uintptr, fatal int) {
-	runtime.LockOSThread()
+func countSteps(listener uintptr, fatal int, socket string) {
 	var steps, writes uint
 	for {
 		var call notification
@@ -81,7 +79,8 @@ func countSteps(listener uintptr, fatal int) {
 		if writes++; call.syscall != unix.SYS_PWRITE64 {
 			writes = 0
 		}
-		if writes == 0 || (bits.OnesCount(writes) == 1 && bits.TrailingZeros(writes)%2 == 0) {
+		counts := writes == 0 || (bits.OnesCount(writes) == 1 && bits.TrailingZeros(writes)%2 == 0)
+		if counts && unix.Access(socket, unix.F_OK) == nil {
 			if steps++; steps == uint(fatal) {
 				fmt.Fprintln(os.Stderr, deathNotice+stepNames[call.syscall])
 				_ = unix.Kill(os.Getpid(), unix.SIGKILL)

@@ -37,7 +37,7 @@ func (m Mount) CheckHealth(wantWritable bool) error {
 		return nil
 	}
 	var super superblock
-	if strings.HasPrefix(m.FSType, "ext") {
+	if m.Family.Ext() {
 		if super, _, err = readSuperblock(d); err != nil {
 			return err
 		}
@@ -55,12 +55,8 @@ func (m Mount) CheckHealth(wantWritable bool) error {
 	return nil
 }
 
+// On recent kernels ext4 stops its journal after an error and sets no flag.
+// There a change has to be tried, and removing what does not exist changes nothing.
 func (m Mount) goneReadOnly(super superblock) bool {
-	if hasOption(m.info.VFSOptions, "emergency_ro") {
-		return true
-	}
-	// Many kernels before 6.15 stop ext4's journal and show it in no flag. There
-	// a change has to be tried, and removing what does not exist changes nothing.
-	return !m.ReadOnly && (hasOption(m.info.VFSOptions, "ro") ||
-		(super.hasErrors && errors.Is(unix.Removexattr(m.Path, absentAttribute), unix.EROFS)))
+	return !m.ReadOnly && (m.sealed || (super.hasErrors && errors.Is(unix.Removexattr(m.Path, absentAttribute), unix.EROFS)))
 }

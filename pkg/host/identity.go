@@ -17,8 +17,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const identifyTimeoutMillis = 5000
-
 // identify returns the device name that the disk reports. If that is the
 // wanted one, the answer came from the disk just now and not from a cache.
 func (d Device) identify(wanted string) (string, error) {
@@ -100,7 +98,7 @@ type scsiCommand struct {
 	_                       uint16
 	dataLength              uint32
 	data, command, _        *byte
-	timeoutMillis, _, _     uint32
+	_, _, _                 uint32
 	_                       uintptr
 	status, _, _, _         uint8
 	hostStatus, driverState uint16
@@ -112,7 +110,7 @@ func (d Device) inquirePage83() ([]byte, error) {
 	page := make([]byte, length)
 	command := []byte{inquiry, vitalProductData, 0x83, length >> 8, length & 0xff, 0}
 	request := scsiCommand{
-		interfaceID: 'S', direction: fromDevice, timeoutMillis: identifyTimeoutMillis,
+		interfaceID: 'S', direction: fromDevice,
 		command: &command[0], commandLength: uint8(len(command)), data: &page[0], dataLength: length,
 	}
 	if _, err := d.ioctl(sgIO, unsafe.Pointer(&request)); err != nil {
@@ -126,14 +124,14 @@ func (d Device) inquirePage83() ([]byte, error) {
 
 // nvmeCommand is nvme_passthru_cmd in <linux/nvme_ioctl.h>.
 type nvmeCommand struct {
-	opcode           uint8
-	_                [3]uint8
-	namespace        uint32
-	_                [2]uint64
-	data             uint64
-	_, dataLength    uint32
-	_                [6]uint32 // zero in the first selects the namespace's data
-	timeoutMillis, _ uint32
+	opcode        uint8
+	_             [3]uint8
+	namespace     uint32
+	_             [2]uint64
+	data          uint64
+	_, dataLength uint32
+	// Zeros ask for the namespace's data, with the kernel's own timeout: one that runs out resets the controller.
+	_ [8]uint32
 }
 
 func (d Device) identifyNamespace() ([]byte, error) {
@@ -147,7 +145,7 @@ func (d Device) identifyNamespace() ([]byte, error) {
 	pinner.Pin(&data[0])
 	defer pinner.Unpin()
 	request := nvmeCommand{
-		opcode: identify, namespace: uint32(id), timeoutMillis: identifyTimeoutMillis,
+		opcode: identify, namespace: uint32(id),
 		data: uint64(uintptr(unsafe.Pointer(&data[0]))), dataLength: uint32(len(data)),
 	}
 	status, err := d.ioctl(adminCommand, unsafe.Pointer(&request))

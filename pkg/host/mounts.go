@@ -22,28 +22,28 @@ type Mount struct {
 	Path string
 	// Block is true for a device node.
 	Block bool
-	// FSType is the kernel's name for the filesystem.
-	FSType string
-	// ReadOnly is this mount's own flag.
-	ReadOnly bool
-	info     *mountinfo.Info
+	// ReadOnly is this mount's own flag, and sealed that of its whole filesystem.
+	ReadOnly, sealed bool
+	// Family is Ext4 for ext2 and ext3 too, and empty for all that Platter does not mount.
+	Family filesystem.Type
+	// number is the device's, or zero if its node has been removed.
+	number uint64
 }
 
-func newMount(info *mountinfo.Info) Mount {
-	m := Mount{Path: info.Mountpoint, FSType: info.FSType, ReadOnly: hasOption(info.Options, "ro"), info: info}
-	if info.Root != "/" { // spares the stat on a filesystem that may hang
-		_, err := blockNumber(m.Path)
-		m.Block = err == nil
+var (
+	familyByMagic = map[int64]filesystem.Type{unix.EXT4_SUPER_MAGIC: filesystem.Ext4, unix.XFS_SUPER_MAGIC: filesystem.XFS}
+	familyByName  = map[string]filesystem.Type{
+		"ext2": filesystem.Ext4, "ext3": filesystem.Ext4, "ext4": filesystem.Ext4, "xfs": filesystem.XFS, "btrfs": filesystem.Btrfs,
 	}
-	return m
-}
-
-func hasOption(options, name string) bool { return slices.Contains(strings.Split(options, ","), name) }
+)
 
 // MountAt returns the topmost mount at path. It works on a filesystem that has shut down.
 func MountAt(path string) (m Mount, found bool, err error) {
 	if plainlyUnmounted(path) {
 		return Mount{}, false, nil
+	}
+	if m, ok := describeMount(path); ok {
+		return m, true, nil
 	}
 	folder, err := filepath.EvalSymlinks(filepath.Dir(path))
 	if err != nil {
@@ -57,11 +57,33 @@ func MountAt(path string) (m Mount, found bool, err error) {
 	return mounts[len(mounts)-1], true, nil
 }
 
-// plainlyUnmounted settles most questions without the mount table, which is long on a busy node.
+func statx(path string) (stat unix.Statx_t, err error) {
+	err = unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE|unix.STATX_NLINK, &stat)
+	return stat, err
+}
+
 func plainlyUnmounted(path string) bool {
-	var stat unix.Statx_t
-	err := unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_DONT_SYNC, 0, &stat)
+	stat, err := statx(path)
 	return errors.Is(err, fs.ErrNotExist) || (err == nil && stat.Attributes_mask&^stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0)
+}
+
+// describeMount does without the mount table, which is long on a busy node. It
+// cannot tell why a filesystem is read-only, nor which device is behind btrfs.
+func describeMount(path string) (Mount, bool) {
+	var fsStat unix.Statfs_t
+	stat, err := statx(path)
+	if err != nil || stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT == 0 || unix.Statfs(path, &fsStat) != nil {
+		return Mount{}, false
+	}
+	m := Mount{Path: path, Block: stat.Mode&unix.S_IFMT == unix.S_IFBLK, ReadOnly: fsStat.Flags&unix.ST_RDONLY != 0}
+	if m.Block {
+		if stat.Nlink > 0 { // the numbers of a removed node may be another disk's by now
+			m.number = unix.Mkdev(stat.Rdev_major, stat.Rdev_minor)
+		}
+		return m, true
+	}
+	m.Family, m.number = familyByMagic[fsStat.Type], unix.Mkdev(stat.Dev_major, stat.Dev_minor)
+	return m, m.Family != "" && !m.ReadOnly
 }
 
 func mountsWhere(keep func(*mountinfo.Info) bool) ([]Mount, error) {
@@ -71,35 +93,38 @@ func mountsWhere(keep func(*mountinfo.Info) bool) ([]Mount, error) {
 	}
 	mounts := make([]Mount, len(infos))
 	for i, info := range infos {
-		mounts[i] = newMount(info)
+		mounts[i] = mountFromTable(info)
 	}
 	return mounts, nil
 }
 
-// deviceNumber is zero if no block device is behind the mount.
-func (m Mount) deviceNumber() uint64 {
-	var number uint64
-	switch {
-	case m.Block:
-		number, _ = blockNumber(m.Path)
-	case m.FSType == string(filesystem.Btrfs): // its mounts have made-up numbers
-		number, _ = blockNumber(m.info.Source)
-	default:
-		number = unix.Mkdev(uint32(m.info.Major), uint32(m.info.Minor))
+func mountFromTable(info *mountinfo.Info) Mount {
+	if info.Root != "/" { // only then can it be a device node
+		if m, ok := describeMount(info.Mountpoint); ok && m.Block {
+			return m
+		}
 	}
-	return number
+	readOnly := func(options string) bool { return slices.Contains(strings.Split(options, ","), "ro") }
+	m := Mount{
+		Path: info.Mountpoint, ReadOnly: readOnly(info.Options), sealed: readOnly(info.VFSOptions),
+		Family: familyByName[info.FSType], number: unix.Mkdev(uint32(info.Major), uint32(info.Minor)),
+	}
+	if m.Family == filesystem.Btrfs { // its mounts have made-up numbers
+		m.number, _ = blockNumber(info.Source)
+	}
+	return m
 }
 
 // Of reports whether the mount is of that device.
-func (m Mount) Of(d Device) bool { return m.deviceNumber() == d.number }
+func (m Mount) Of(d Device) bool { return m.number == d.number }
 
 // Device returns the device behind the mount. It fails with DeviceMissing only if there was one and it has gone.
 func (m Mount) Device() (Device, error) {
-	if !m.Block && m.info.Major == 0 && m.FSType != string(filesystem.Btrfs) {
-		return Device{}, fmt.Errorf("%s is a %s mount, with no disk behind it", m.Path, m.FSType)
+	if !m.Block && m.Family == "" {
+		return Device{}, fmt.Errorf("what is mounted at %s is no volume of Platter's", m.Path)
 	}
-	d, err := deviceNumbered(m.deviceNumber())
-	if errors.Is(err, fs.ErrNotExist) || strings.HasSuffix(m.info.Root, "//deleted") {
+	d, err := deviceNumbered(m.number)
+	if errors.Is(err, fs.ErrNotExist) {
 		return Device{}, errorf(DeviceMissing, "the disk behind %s has left this node; delete the pods that use it, so that it is attached and mounted again", m.Path)
 	}
 	return d, err

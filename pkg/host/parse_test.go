@@ -114,10 +114,10 @@ func TestCommandsHaveTheKernelsLayout(t *testing.T) {
 	var scsi scsiCommand
 	var nvme nvmeCommand
 	got := []uintptr{
-		unsafe.Sizeof(scsi), unsafe.Offsetof(scsi.data), unsafe.Offsetof(scsi.timeoutMillis), unsafe.Offsetof(scsi.status), unsafe.Offsetof(scsi.hostStatus),
-		unsafe.Sizeof(nvme), unsafe.Offsetof(nvme.data), unsafe.Offsetof(nvme.dataLength), unsafe.Offsetof(nvme.timeoutMillis),
+		unsafe.Sizeof(scsi), unsafe.Offsetof(scsi.data), unsafe.Offsetof(scsi.status), unsafe.Offsetof(scsi.hostStatus),
+		unsafe.Sizeof(nvme), unsafe.Offsetof(nvme.data), unsafe.Offsetof(nvme.dataLength),
 	}
-	if want := []uintptr{88, 16, 40, 64, 68, 72, 24, 36, 64}; !reflect.DeepEqual(got, want) {
+	if want := []uintptr{88, 16, 64, 68, 72, 24, 36}; !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }

@@ -29,14 +29,14 @@ func (v Volume) fsType() filesystem.Type { return cmp.Or(v.FSType, filesystem.De
 // ReadOnly reports whether the volume is mounted read-only, by request or because it is attached that way.
 func (v Volume) ReadOnly() bool { return v.Options.ReadOnly || v.Shared || v.Device.ReadOnly() }
 
-// Accepts reports whether a filesystem of the given type serves the volume.
-// The ext4 driver also mounts its forerunners.
-func (v Volume) Accepts(found string) bool {
-	if found == "ext2" || found == "ext3" {
-		return v.FSType == "" || v.FSType == filesystem.Ext4 || string(v.FSType) == found
-	}
-	t, err := filesystem.Parse(found)
-	return err == nil && t != "" && (v.FSType == "" || v.FSType == t)
+// ServedBy reports whether the mount has the kind of filesystem that was asked for.
+func (v Volume) ServedBy(m Mount) bool {
+	return m.Family != "" && (v.FSType == "" || v.FSType == m.Family || (v.FSType.Ext() && m.Family.Ext()))
+}
+
+// accepts is ServedBy for a signature on the disk. ext4 also mounts its forerunners, but not the other way round.
+func (v Volume) accepts(signature string) bool {
+	return v.FSType == "" || string(v.FSType) == signature || v.FSType == familyByName[signature]
 }
 
 // Mount formats a blank disk or checks its filesystem, and mounts it at path.
@@ -104,9 +104,9 @@ func judge(v Volume, found contents) (needsFormat bool, err error) {
 		return refuse(UnexpectedContent, "it holds a %s partition table; set the volume attribute `partition`, or use volumeMode: Block", found.partitionTable)
 	case found.signature == "LVM2_member":
 		return refuse(UnexpectedContent, "it belongs to LVM, as disks with GKE's data cache do; copy its data to a plain volume, or use volumeMode: Block")
-	case found.signature != "" && !(Volume{}).Accepts(found.signature):
+	case found.signature != "" && familyByName[found.signature] == "":
 		return refuse(UnexpectedContent, "it holds %s, which Platter does not mount; use volumeMode: Block", found.signature)
-	case found.signature != "" && !v.Accepts(found.signature):
+	case found.signature != "" && !v.accepts(found.signature):
 		return refuse(UnexpectedContent, "it holds %s, not %s; set the volume's fsType to match", found.signature, v.FSType)
 	case found.signature == "" || !found.super.complete():
 		return refuse(FilesystemErrors, "it holds data but no usable superblock; take a snapshot, then repair it from a backup superblock "+

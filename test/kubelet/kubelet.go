@@ -137,6 +137,14 @@ func (v *Volume) TotalBytes(t testing.TB, pod string) int64 {
 	return usage[0].GetTotal()
 }
 
+// WantSize checks that Pod sees the given size, less a filesystem's overhead.
+func (v *Volume) WantSize(t testing.TB, bytes int64) {
+	t.Helper()
+	if got := v.TotalBytes(t, Pod); got < bytes*9/10 || got > bytes {
+		t.Fatalf("the pod sees %d bytes, want nearly %d", got, bytes)
+	}
+}
+
 // WantHealth checks the troubles that the node reports, each written as "STATUS Reason".
 func (v *Volume) WantHealth(t testing.TB, want ...string) {
 	t.Helper()

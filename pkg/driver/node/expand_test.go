@@ -6,22 +6,16 @@ import (
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 )
-
-func (d *disk) wantSize(bytes int64) {
-	d.t.Helper()
-	if got := d.TotalBytes(d.t, pod); got < bytes*9/10 || got > bytes {
-		d.t.Fatalf("the pod sees %d bytes, want nearly %d", got, bytes)
-	}
-}
 
 func TestStageGrowsARestoreToItsDisk(t *testing.T) {
 	each(t, filesystems, func(t *testing.T, fsType string) {
 		d := filledDisk(t, fsType)
 		d.resize(3 * gib)
 		d.Up(t)
-		d.wantSize(3 * gib)
+		d.WantSize(t, 3*gib)
 		d.WantRecord(t)
 		if got, err := d.Expand(pod, 3*gib); got != 3*gib || err != nil {
 			t.Errorf("a further expansion gave %d, %v", got, err)
@@ -41,9 +35,23 @@ func TestMountedFilesystemGrowsAlsoThroughAReader(t *testing.T) {
 				t.Fatalf("got %d, %v", got, err)
 			}
 		}
-		d.wantSize(2 * gib)
+		d.WantSize(t, 2*gib)
 		d.WantRecord(t)
 	})
+}
+
+func TestMountedExt4GrowsOrSaysWhatItLacks(t *testing.T) {
+	t.Parallel()
+	d := newDisk(t, "ext4")
+	d.Up(t)
+	d.resize(2 * gib)
+	_, err := d.Expand(pod, 2*gib)
+	if permitted, _ := unix.PrctlRetInt(unix.PR_CAPBSET_READ, unix.CAP_SYS_RESOURCE, 0, 0, 0); permitted == 0 {
+		wantError(t, err, codes.Internal, "CAP_SYS_RESOURCE", "restarted")
+		d.Down(t)
+		d.Up(t)
+	}
+	d.WantSize(t, 2*gib)
 }
 
 func TestExpandFailsUntilTheDiskHasGrown(t *testing.T) {
@@ -87,7 +95,7 @@ func TestErrorsThatBlockGrowthAreCheckedAtTheNextStage(t *testing.T) {
 
 	d.Down(t)
 	d.Up(t)
-	d.wantSize(2 * gib)
+	d.WantSize(t, 2*gib)
 	d.WantRecord(t)
 	d.WantHealth(t)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/platter-csi/platter/test/kubelet"
 )
@@ -66,4 +67,22 @@ func TestUndoingWhatWasNeverDoneSucceeds(t *testing.T) {
 	if _, err := os.Stat(v.Target(pod)); err == nil {
 		t.Error("the target is left")
 	}
+}
+
+// Each call holds the volume while it waits for a disk that never comes, so the last ones wait too long.
+func TestCallBehindALongOneIsToldWhy(t *testing.T) {
+	t.Parallel()
+	v := &kubelet.Volume{Node: newPlugin(t, ""), Name: "absent", Dir: t.TempDir()}
+	needMachine(t)
+	results := make(chan error, 8)
+	for range cap(results) {
+		go func() { results <- v.Stage() }()
+	}
+	var aborted error
+	for range cap(results) {
+		if err := <-results; status.Code(err) != codes.Unavailable {
+			aborted = err
+		}
+	}
+	wantError(t, aborted, codes.Aborted, "still running", "no disk on this node calls itself absent")
 }

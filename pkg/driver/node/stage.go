@@ -93,8 +93,8 @@ func keepStaged(ctx context.Context, u use, path string) (bool, error) {
 		return false, host.Unmount(ctx, path) // what is left of an earlier attachment
 	case !m.Of(u.volume.Device):
 		return false, status.Errorf(codes.AlreadyExists, "%s has another disk mounted than %s (%s); unstage it first", path, u.deviceName, u.volume.Device)
-	case u.Block || !u.volume.Accepts(m.FSType):
-		return false, status.Errorf(codes.AlreadyExists, "the volume is already staged as an %s filesystem, which is not what was asked for", m.FSType)
+	case u.Block || !u.volume.ServedBy(m):
+		return false, status.Errorf(codes.AlreadyExists, "the volume is already staged as a filesystem (%s), which is not what was asked for", m.Family)
 	case trouble != nil:
 		return false, unmountUnused(ctx, u.volume.Device, path, trouble)
 	case m.ReadOnly != u.volume.ReadOnly():

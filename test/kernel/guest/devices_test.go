@@ -15,13 +15,6 @@ import (
 	"github.com/platter-csi/platter/test/kubelet"
 )
 
-func (d *disk) wantSize(bytes int64) {
-	d.t.Helper()
-	if got := d.TotalBytes(d.t, pod); got < bytes*9/10 || got > bytes {
-		d.t.Fatalf("the pod sees %d bytes, want nearly %d", got, bytes)
-	}
-}
-
 func TestFirstBootDisksKeepTheirDataWhenLettersChange(t *testing.T) {
 	a, b := newDisk(t, "ext4"), newDisk(t, "ext4")
 	former := a.path()
@@ -80,7 +73,7 @@ func TestFirstBootMountedFilesystemsGrowAfterARescan(t *testing.T) {
 			if got, err := d.Expand(pod, 2*gib); got != 2*gib || err != nil {
 				t.Fatalf("got %d, %v", got, err)
 			}
-			d.wantSize(2 * gib)
+			d.WantSize(t, 2*gib)
 			d.WantRecord(t)
 			d.Down(t)
 		})
@@ -96,7 +89,7 @@ func TestFirstBootStageGrowsExt4Online(t *testing.T) {
 	d.resize(3 * gib)
 	d.plug()
 	d.Up(t)
-	d.wantSize(3 * gib)
+	d.WantSize(t, 3*gib)
 	d.WantRecord(t)
 	if !strings.Contains(run(t, "dmesg"), "EXT4-fs ("+d.kernelName()+"): resized filesystem to 786432") {
 		t.Error("it grew offline, which a crash can interrupt")
