@@ -58,12 +58,6 @@ func (g *Guest) Resize(device emulator.Device) error {
 	return g.with(device.Name, func(d *disk) error { return d.loop.resize() })
 }
 
-// Device returns the path in the guest of an attached disk, such as /dev/sdb.
-func (g *Guest) Device(deviceName string) (path string, err error) {
-	err = g.with(deviceName, func(d *disk) error { path = "/dev/" + d.name; return nil })
-	return path, err
-}
-
 // Rescan shows the partitions that were made since the disk was attached.
 func (g *Guest) Rescan(deviceName string) error { return g.with(deviceName, g.showPartitions) }
 

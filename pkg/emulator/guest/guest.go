@@ -11,7 +11,7 @@
 //	}
 //
 // It then makes a [Guest] with [New] for each instance and passes it to the
-// emulator. There are three ways into one: [Guest.Start] for a program,
+// emulator. There are three ways into one: [Guest.Do] for a program,
 // [Guest.Enter] for this whole process, and bind mounts of [Guest.Dev] and
 // [Guest.Sys] for a container.
 package guest

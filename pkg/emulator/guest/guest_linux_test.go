@@ -151,9 +151,7 @@ func TestLinksCanBeMissingOrStale(t *testing.T) {
 	attach(t, g, "a")
 	attach(t, g, "b")
 	must(t, errors.Join(g.RemoveLinks("b"), g.Mislink("a", "b")))
-	other, err := g.Device("b")
-	must(t, err)
-	expect(t, g, "readlink -f /dev/disk/by-id/*", other+" "+other)
+	expect(t, g, "readlink -f /dev/disk/by-id/*", "/dev/sdc /dev/sdc")
 }
 
 func TestEnterShowsTheGuestToTheWholeProcess(t *testing.T) {

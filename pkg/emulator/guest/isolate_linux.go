@@ -39,7 +39,7 @@ func Isolate(network Network) error {
 	}
 	status, err := rerun(network)
 	if err != nil {
-		return fmt.Errorf("make private namespaces: %w", err)
+		return fmt.Errorf("root may not make private namespaces here (%w)", err)
 	}
 	os.Exit(status)
 	return nil
@@ -74,14 +74,19 @@ func rerun(network Network) (status int, err error) {
 }
 
 func furnish(network Network) error {
-	err := mountAll(
-		mount{source: "proc", target: "/proc", fsType: "proc"},
-		tmpfs(scratch),
-	)
-	if err == nil && network == Loopback {
-		err = raiseLoopback()
+	err := errors.Join(os.Unsetenv(isolatedVariable), mountAll(mount{source: "proc", target: "/proc", fsType: "proc"}, tmpfs(scratch)))
+	if network == Loopback {
+		err = errors.Join(err, raiseLoopback())
 	}
-	return errors.Join(err, os.Unsetenv(isolatedVariable), os.Setenv("TMPDIR", scratch),
+	if err != nil {
+		return err
+	}
+	// The root of a user namespace gets this far, but may not make devices.
+	const probe = scratch + "/probe"
+	if err := unix.Mknod(probe, unix.S_IFBLK, 0); err != nil {
+		return fmt.Errorf("root may not make block devices here (%w)", err)
+	}
+	return errors.Join(os.Remove(probe), os.Setenv("TMPDIR", scratch),
 		// Otherwise mount and mkfs leave notes about the guests' devices in the machine's /run.
 		os.Setenv("LIBMOUNT_UTAB", scratch+"/utab"), os.Setenv("BLKID_FILE", os.DevNull))
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"runtime"
 
 	"golang.org/x/sys/unix"
@@ -48,12 +47,9 @@ func (g *Guest) cover() error {
 	return mountAll(bind(g.Sys(), "/sys"), bind(g.Dev(), "/dev"))
 }
 
-// Start starts cmd in the guest's own mount namespace. All that runs there
-// shares the mounts made there, and nothing else sees them.
-func (g *Guest) Start(cmd *exec.Cmd) error { return g.Do(cmd.Start) }
-
-// Do calls f in the guest's own mount namespace, to use files there or run
-// programs. It does not extend to goroutines that f starts, and f finds the
+// Do calls f in the guest's own mount namespace, to use files there or start
+// programs. All that runs there shares the mounts made there, and nothing else
+// sees them. It does not extend to goroutines that f starts, and f finds the
 // guest's mounts under /proc/thread-self rather than /proc/self.
 func (g *Guest) Do(f func() error) error {
 	namespace, err := g.namespace()
