@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -48,7 +49,7 @@ func Run(ctx context.Context, options Options) (err error) {
 		return err
 	}
 	d.Sandbox, err = sandbox.Start(sandbox.Config{
-		Cloud:  emulator.Config{Zones: zonesOf(orders), AssumeReferences: true},
+		Cloud:  cloudFor(orders),
 		Guests: options.NoGuests == nil,
 	})
 	if err != nil {
@@ -91,16 +92,25 @@ func (d *demo) show(ctx context.Context, orders []*order) error {
 	return nil
 }
 
-func zonesOf(orders []*order) (zones []string) {
+var projectPattern = regexp.MustCompile(`projects/([^/]+)/(?:zones|regions)/`)
+
+// cloudFor has the zones that the orders name, and the project of their storage pools and schedules.
+func cloudFor(orders []*order) emulator.Config {
+	config := emulator.Config{AssumeReferences: true}
 	for _, o := range orders {
 		offered := o.request.GetAccessibilityRequirements().GetRequisite()
 		for _, zone := range slices.Concat(o.zones, sandbox.Zones(offered)) {
-			if !slices.Contains(zones, zone) {
-				zones = append(zones, zone)
+			if !slices.Contains(config.Zones, zone) {
+				config.Zones = append(config.Zones, zone)
+			}
+		}
+		for _, value := range o.request.GetParameters() {
+			if found := projectPattern.FindStringSubmatch(value); found != nil {
+				config.Project = found[1]
 			}
 		}
 	}
-	return zones
+	return config
 }
 
 func (d *demo) say(format string, args ...any) { _, _ = fmt.Fprintf(d.Out, format+"\n", args...) }

@@ -123,6 +123,7 @@ func TestClassesAndClaimsOfEveryShape(t *testing.T) {
 		class("dutch", "allowedTopologies: [{matchLabelExpressions: [{key: topology.gke.io/zone, values: [europe-west4-b]}]}]"),
 		strings.Replace(class("old", "parameters: {type: pd-ssd, zone: asia-east1-c, fstype: xfs}"), "pd.csi.storage.gke.io", "kubernetes.io/gce-pd", 1),
 		class("bulk", "parameters: {type: hyperdisk-throughput, labels: team=data, csi.storage.k8s.io/fstype: xfs}"),
+		class("pool", "parameters: {type: hyperdisk-balanced, storage-pools: projects/my-project/zones/us-east4-c/storagePools/big}"),
 		class("hyper", "parameters: {type: hyperdisk-balanced}"), claim("tuned", "hyper", "volumeAttributesClassName: gold"),
 		"---\n{kind: VolumeAttributesClass, metadata: {name: gold}, parameters: {throughput: '250'}}\n",
 		"---\n{kind: StorageClass, metadata: {name: nfs}, provisioner: nfs.csi.k8s.io}\n", claim("shared", "nfs", ""),
@@ -135,6 +136,7 @@ func TestClassesAndClaimsOfEveryShape(t *testing.T) {
 		`default/log-db-5 .*\n +pd-standard, 2 GiB`, `default/log-db-6 .*\n +pd-standard, 10 GiB`, `Class usual waits for a pod`,
 		`default/try-dutch +europe-west4-b`, `default/try-old +asia-east1-c .*\n +pd-ssd`,
 		`hyperdisk-throughput, 2048 GiB.*\n +labels: team=data`, `default/tuned .*\n.* 250 MiB/s`,
+		`default/try-pool +us-east4-c .*\n.*\n +storage pool: big`,
 		`Claim default/shared is not for Platter`, `Ignored objects of these kinds: Service`)
 }
 
@@ -147,6 +149,7 @@ func TestABadClaimIsExplainedAndTheRestGoOn(t *testing.T) {
 	out, err := run(t.Context(), strings.Join([]string{
 		class("good", ""), claim("fine", "good", ""),
 		class("typo", "parameters: {typ: pd-ssd}"),
+		class("prefix", "parameters: {csi.storage.k8s.io/fstyp: xfs}"),
 		class("key", "allowedTopologies: [{matchLabelExpressions: [{key: zone, values: [a]}]}]"),
 		claim("lost", "absent", ""), claim("picky", "good", "selector: {}"), claim("copy", "good", "dataSource: {kind: x, name: z}"),
 		claim("mode", "good", "volumeMode: Raw"), claim("tier", "good", "volumeAttributesClassName: gold"),
@@ -156,7 +159,7 @@ func TestABadClaimIsExplainedAndTheRestGoOn(t *testing.T) {
 		strings.Replace(claim("vast", "good", ""), "10Gi", "100E", 1),
 	}, ""))
 	expect(t, out, `default/fine +us-central1`)
-	expect(t, fmt.Sprint(err), `11 of 12 claims would not work`,
+	expect(t, fmt.Sprint(err), `12 of 13 claims would not work`, `try-prefix: .*fstyp"`,
 		`try-typo: .*"typ".*type`, `try-key: .*topology.gke.io/zone`, `lost: .*"absent" is not among the files`, `picky: .*selector`,
 		`copy: .*data source`, `mode: .*"Raw"`, `tier: .*"gold"`, `many: .*volumeMode: Block`, `short: .*"RWO"`, `empty: .*no space`, `vast: .*more than`)
 }
@@ -168,7 +171,7 @@ func TestABadFileIsRefusedByName(t *testing.T) {
 		`in.yaml, document 1: .*not a Kubernetes object`:       "hello",
 		`in.yaml, document 1: it has no kind`:                  "metadata: {name: a}",
 		`no metadata.name`:                                     "kind: StorageClass",
-		`document 2: StorageClass "b": .*field "paramters"`:    class("a", "") + class("b", "paramters: {type: pd-ssd}"),
+		`document 2: StorageClass "b": .*field "params"`:    class("a", "") + class("b", "params: {type: pd-ssd}"),
 		`StorageClass "a": it is defined twice`:                class("a", "") + class("a", ""),
 		`PersistentVolumeClaim "c": .*such as 10Gi`:            strings.Replace(claim("c", "a", ""), "10Gi", "10GB", 1),
 		`"Fast" is not one that Kubernetes takes`:              class("Fast", ""),

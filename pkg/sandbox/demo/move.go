@@ -32,7 +32,9 @@ func (d *demo) moveSome(ctx context.Context, orders []*order) {
 		}
 		moved[o.class] = true
 		d.say("\n%s:", o.claim)
-		o.err = d.move(ctx, o, fsType)
+		if o.err = d.move(ctx, o, fsType); o.err != nil && ctx.Err() == nil {
+			d.say("  failed; the reason is below")
+		}
 	}
 }
 

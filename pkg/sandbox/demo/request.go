@@ -40,12 +40,11 @@ func (m *Manifests) fill(o *order, claim *corev1.PersistentVolumeClaim) error {
 	}
 	// A UID made from the name gives the same disk name on every run.
 	name := "pvc-" + uuid.NewSHA1(uuid.NameSpaceURL, []byte(o.claim)).String()
-	parameters := map[string]string{sidecarPrefix + "pvc/name": claim.Name, sidecarPrefix + "pvc/namespace": claim.Namespace, sidecarPrefix + "pv/name": name}
-	for key, value := range class.Parameters {
-		if !readBySidecar(key) {
-			parameters[key] = value
-		}
+	parameters, err := driverParameters(class)
+	if err != nil {
+		return err
 	}
+	maps.Copy(parameters, map[string]string{sidecarPrefix + "pvc/name": claim.Name, sidecarPrefix + "pvc/namespace": claim.Namespace, sidecarPrefix + "pv/name": name})
 	o.request = &csi.CreateVolumeRequest{
 		Name: name, Parameters: parameters, VolumeCapabilities: []*csi.VolumeCapability{capability},
 		CapacityRange: &csi.CapacityRange{RequiredBytes: claim.Spec.Resources.Requests.Storage().Value()},
@@ -60,10 +59,18 @@ func (m *Manifests) fill(o *order, claim *corev1.PersistentVolumeClaim) error {
 	return o.place(class)
 }
 
-// readBySidecar leaves a misspelt key in the request, where the driver refuses it.
-func readBySidecar(key string) bool {
-	name, ok := strings.CutPrefix(word(key), sidecarPrefix)
-	return ok && (name == "fstype" || strings.HasSuffix(name, "-secret-name") || strings.HasSuffix(name, "-secret-namespace"))
+// driverParameters returns those that the provisioner passes on.
+func driverParameters(class *storagev1.StorageClass) (map[string]string, error) {
+	parameters := map[string]string{}
+	for key, value := range class.Parameters {
+		switch name, reserved := strings.CutPrefix(word(key), sidecarPrefix); {
+		case !reserved:
+			parameters[key] = value
+		case name != "fstype" && !strings.HasSuffix(name, "-secret-name") && !strings.HasSuffix(name, "-secret-namespace"):
+			return nil, fmt.Errorf("class %s has the parameter %q, which the provisioner refuses; under %s it knows fstype and the names of secrets", class.Name, key, sidecarPrefix)
+		}
+	}
+	return parameters, nil
 }
 
 func checkSpec(spec corev1.PersistentVolumeClaimSpec) error {
