@@ -184,6 +184,12 @@ func TestAClassIsTheDefaultOnlyIfAsked(t *testing.T) {
 	}
 }
 
+func TestNullRemovesAClass(t *testing.T) {
+	if render(t, "platter", "storageClasses: {old: null}")["StorageClass/old"] != nil {
+		t.Error("the class is still there")
+	}
+}
+
 func TestBadValuesAreRefusedByName(t *testing.T) {
 	for values, want := range map[string]string{
 		"{}":                                                 "--set image=",

@@ -1,4 +1,6 @@
 {{- range $name, $class := .Values.storageClasses }}
+{{- /* Null is how an upgrade that reuses values removes a class. */}}
+{{- if kindIs "map" $class }}
 ---
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
@@ -21,5 +23,6 @@ parameters:
   {{- range $key, $value := . }}
   {{ quote $key }}: {{ include "platter.text" $value | quote }}
   {{- end }}
+{{- end }}
 {{- end }}
 {{- end }}
