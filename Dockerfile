@@ -15,7 +15,7 @@ COPY pkg pkg
 RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache/go-build \
     CGO_ENABLED=0 GOOS=linux GOARCH=$TARGETARCH go build -tags grpcnotrace -o /out/ \
     -ldflags "-s -w -X github.com/platter-csi/platter/pkg/version.stamp=$VERSION" \
-    ./cmd/platter-controller ./cmd/platter-node
+    ./cmd/platter-controller ./cmd/platter-node ./cmd/platter-recovery
 
 FROM $BASE_IMAGE
 RUN apt-get update \

@@ -2,7 +2,6 @@ package deploy_test
 
 import (
 	"encoding/json"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -134,9 +133,17 @@ func TestAReleaseUnderAnotherDriverNameSharesNothing(t *testing.T) {
 	get[*storagev1.CSIDriver](t, second, "CSIDriver/trial.example.com")
 }
 
-func TestTheDriverCanBeLeftOut(t *testing.T) {
-	if all := render(t, "platter", "driver: {enabled: false}"); len(all) > 0 {
-		t.Errorf("got %v, want nothing", slices.Sorted(maps.Keys(all)))
+func TestRecoveryInstallsWithoutTheDriverOrItsAlerts(t *testing.T) {
+	all := render(t, "platter", "driver: {enabled: false}\nrecovery: {enabled: true}\nmonitoring: {prometheusRule: true}")
+	get[object](t, all, "Deployment/platter-recovery")
+	for key, o := range all {
+		if component := o.GetLabels()["app.kubernetes.io/component"]; slices.Contains([]string{"controller", "node", "driver"}, component) {
+			t.Errorf("%s belongs to the driver", key)
+		}
+	}
+	text, _ := json.Marshal(get[object](t, all, "PrometheusRule/platter-monitoring"))
+	if rules := string(text); strings.Contains(rules, "PlatterControllerDown") || !strings.Contains(rules, "PlatterMoveStuck") {
+		t.Errorf("got the rules %s", rules)
 	}
 }
 
