@@ -279,6 +279,8 @@ spec:
             - --registration-dir=/var/lib/kubelet/plugins_registry
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            # Go sets memory aside for each core before the program can ask for fewer.
+            - {name: GOMAXPROCS, value: "2"}
           securityContext:
             privileged: true
             runAsUser: 0

@@ -24,7 +24,9 @@ func helpTexts(ctx context.Context) (string, error) {
 	var sections []string
 	for _, program := range programs {
 		// Building first keeps the go command's own messages out of the text.
-		if text, err := exec.CommandContext(ctx, "go", "build", "-o", bin, "./cmd/"+program).CombinedOutput(); err != nil {
+		build := exec.CommandContext(ctx, "go", "build", "-o", bin, "./cmd/"+program)
+		build.Env = append(os.Environ(), "CGO_ENABLED=0") // as in the Makefile, to share its cache also under -race
+		if text, err := build.CombinedOutput(); err != nil {
 			return "", fmt.Errorf("build %s: %w: %s", program, err, text)
 		}
 		help, err := exec.CommandContext(ctx, filepath.Join(bin, program), "--help").CombinedOutput()

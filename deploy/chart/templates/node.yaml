@@ -37,6 +37,8 @@ spec:
             {{- end }}
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            # Go sets memory aside for each core before the program can ask for fewer.
+            - {name: GOMAXPROCS, value: "2"}
             {{- with $values.extraEnv }}{{ toYaml . | nindent 12 }}{{ end }}
           securityContext:
             privileged: true
