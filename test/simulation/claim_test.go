@@ -169,6 +169,7 @@ func (c *claim) runPod(s step) {
 	c.publish(n, s)
 	if s.Action == bouncePod {
 		c.unpublish(n, 1)
+		s.Hold += time.Minute // long enough for the first detach to do harm
 		c.publish(n, s)
 	}
 	c.unpublish(n, 0)

@@ -51,6 +51,7 @@ var faults = []fault{
 	{"stock-out", isDiskInsert, always(emulator.Fault{FailOperation: emulator.ErrStockOut})},
 	{"slow", isWrite, func(d time.Duration) emulator.Fault { return emulator.Fault{Slow: d} }},
 	{"overtaken", isWrite, func(d time.Duration) emulator.Fault { return emulator.Fault{Stall: d} }},
+	{"overtaken unseen", isWrite, func(d time.Duration) emulator.Fault { return emulator.Fault{Stall: d, LoseReply: true} }},
 	{"lingering", isWrite, func(d time.Duration) emulator.Fault { return emulator.Fault{Linger: d} }},
 	{"late request", anyCall, func(d time.Duration) emulator.Fault { return emulator.Fault{Delay: d / 3} }},
 	{"stale answer", anyCall, func(d time.Duration) emulator.Fault { return emulator.Fault{ReplyDelay: d / 3} }},
@@ -58,12 +59,11 @@ var faults = []fault{
 	{"ready late", isCopy, func(d time.Duration) emulator.Fault { return emulator.Fault{ReadyLate: d} }},
 }
 
-func faultIndexes() []int {
-	indexes := make([]int, len(faults))
-	for i := range indexes {
-		indexes[i] = i
+func faultNames() (names []string) {
+	for _, f := range faults {
+		names = append(names, f.name)
 	}
-	return indexes
+	return names
 }
 
 const sharedPoll = "shared poll"
@@ -103,7 +103,8 @@ func (w *world) pickFault(call emulator.Call) (string, emulator.Fault) {
 	if percent := w.random.IntN(100); percent >= w.Percent || (!isWrite(call) && percent >= w.Percent/2) {
 		return "", emulator.Fault{}
 	}
-	f := faults[w.Faults[w.random.IntN(len(w.Faults))]]
+	name := w.Faults[w.random.IntN(len(w.Faults))]
+	f := faults[slices.IndexFunc(faults, func(f fault) bool { return f.name == name })]
 	if !f.applies(call) {
 		return "", emulator.Fault{}
 	}

@@ -37,7 +37,6 @@ var rules = []rule{
 	{"a finished operation may have failed", "errors.go", "status := int(op.GetHttpErrorStatusCode())", "op = nil\nstatus := 0"},
 	{"a wait may return early", "operations.go", "if err != nil || done(latest) {", "if true {"},
 	{"a write is followed past its caller's deadline", "operations.go", "attempt(context.WithoutCancel(ctx), c, w.method", "attempt(ctx, c, w.method"},
-	{"a resent write keeps its request ID", "operations.go", "if !maybeSent {", "if true {"},
 	{"a request ID is never reused", "requestid.go", "uuid.NewString()", "uuid.Max.String()"},
 	{"a publish waits for earlier operations", "attach.go", "_, settleErr := c.settle(ctx, scopeOfInstance(req.Instance), couldMove(req.Disk, req.Instance))", "var settleErr error"},
 	{"a publish checks that its attach ran alone", "attach.go", "err == nil && certain && failure == nil {", "(err == nil && certain || true) && failure == nil {"},

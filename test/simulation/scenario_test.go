@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"slices"
 	"time"
 
 	"pgregory.net/rapid"
@@ -10,8 +11,8 @@ import (
 type scenario struct {
 	Claims      []claimPlan
 	Disruptions []disruption
-	// Faults indexes the faults of single requests that are in play, and Percent says how often they strike.
-	Faults  []int
+	// Faults names the faults of single requests that are in play, and Percent says how often they strike.
+	Faults  []string
 	Percent int
 	// Slips are the sidecars' own mishaps that are in play.
 	Slips []slip
@@ -158,12 +159,18 @@ func disruptions(requests int) *rapid.Generator[disruption] {
 	})
 }
 
+// faultMixes often have few faults, which then meet each other, and always one of those that let work outlive its call.
+var faultMixes = rapid.Custom(func(t *rapid.T) []string {
+	some := rapid.Permutation(faultNames()).Draw(t, "faults")[:oneOf(t, "how many", 2, 5, len(faults), 0)]
+	return append(slices.Clone(some), oneOf(t, "favourite", "overtaken", "late request", "overtaken unseen", "left failed"))
+})
+
 var scenarios = rapid.Custom(func(t *rapid.T) scenario {
 	claims := oneOf(t, "claims", 1, 2, 1, 2, 1, 3, 1, 2, crowd, 1, 2, 4, 1, 2, 3, 1)
 	return scenario{
 		Claims:      rapid.SliceOfN(claimPlans, claims, claims).Draw(t, "plans"),
 		Disruptions: rapid.SliceOfN(disruptions(30*claims), 0, 6).Draw(t, "disruptions"),
-		Faults:      rapid.Permutation(faultIndexes()).Draw(t, "faults")[:oneOf(t, "kinds of fault", 3, 6, len(faults), 1)],
+		Faults:      faultMixes.Draw(t, "faults"),
 		Percent:     oneOf(t, "percent", 30, 10, 60),
 		Slips:       rapid.SliceOfNDistinct(rapid.SampledFrom(allSlips), 0, 3, rapid.ID).Draw(t, "slips"),
 		Storm:       oneOf(t, "storm", 2*time.Minute, 30*time.Second, 5*time.Minute),

@@ -153,7 +153,6 @@ func (c *claim) run(e errand) bool {
 		code := c.try(e, t)
 		if code == codes.OK {
 			if c.slips(forgottenAnswer) {
-				e.quit = nil // the sidecar has only stumbled; the user has not changed their mind
 				continue
 			}
 			return true

@@ -37,7 +37,7 @@ func TestNoDiskIsLostOrLeakedWhateverFails(t *testing.T) {
 				return
 			}
 		}
-		if ran := i + 1; ran%5000 == 0 || ran == *seeds {
+		if ran := i + 1; ran%2500 == 0 || ran == *seeds {
 			t.Logf("%d seeds and %d requests in %v; violations: %v", ran, requests, time.Since(began).Round(time.Second), violations)
 		}
 	}
@@ -49,10 +49,7 @@ func TestNoDiskIsLostOrLeakedWhateverFails(t *testing.T) {
 
 // neverSeen guards against a simulation that passes because nothing goes wrong in it.
 func neverSeen(seen map[string]int) []string {
-	names := []string{sharedPoll}
-	for _, f := range faults {
-		names = append(names, f.name)
-	}
+	names := append(faultNames(), sharedPoll)
 	for _, kind := range disruptionKinds {
 		names = append(names, string(kind))
 	}
