@@ -171,7 +171,7 @@ func TestABadFileIsRefusedByName(t *testing.T) {
 		`in.yaml, document 1: .*not a Kubernetes object`:       "hello",
 		`in.yaml, document 1: it has no kind`:                  "metadata: {name: a}",
 		`no metadata.name`:                                     "kind: StorageClass",
-		`document 2: StorageClass "b": .*field "params"`:    class("a", "") + class("b", "params: {type: pd-ssd}"),
+		`document 2: StorageClass "b": .*field "params"`:       class("a", "") + class("b", "params: {type: pd-ssd}"),
 		`StorageClass "a": it is defined twice`:                class("a", "") + class("a", ""),
 		`PersistentVolumeClaim "c": .*such as 10Gi`:            strings.Replace(claim("c", "a", ""), "10Gi", "10GB", 1),
 		`"Fast" is not one that Kubernetes takes`:              class("Fast", ""),
