@@ -2,6 +2,7 @@ package claims_test
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -261,5 +262,17 @@ func TestTargetLimitsFindings(t *testing.T) {
 	}
 	if _, err := w.state().Diagnose(claims.Ref{Kind: claims.KindPod, Namespace: "kube-system", Name: "db-0"}); err == nil {
 		t.Error("a pod that does not exist passed as healthy")
+	}
+}
+
+func TestEveryFindingIsDocumented(t *testing.T) {
+	page, err := os.ReadFile("../../docs/kubectl-platter.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range slices.Concat(dataCases, placeCases, classCases) {
+		if c.code != "" && !strings.Contains(string(page), "| `"+string(c.code)+"` |") {
+			t.Errorf("docs/kubectl-platter.md has no row for %s", c.code)
+		}
 	}
 }

@@ -253,6 +253,8 @@ func (d *drain) finish(t *tenant, outcome *Outcome) {
 	switch {
 	case d.doubts[t] != "":
 		outcome.Verdict, outcome.Node, outcome.Reason = Unknown, "", d.doubts[t]
+	case outcome.Verdict == Fits && t.awaitsDeletion():
+		outcome.Reason = "it waits until the drained nodes are deleted, because its topology spread counts cordoned ones"
 	case outcome.Verdict == Fits && !unscheduled(t.Pod) && metav1.GetControllerOfNoCopy(t.Pod) == nil:
 		outcome.Reason = "it has no controller, so you have to create it again"
 	}

@@ -95,6 +95,11 @@ var verdictCases = []struct {
 		spreadBy(pod, corev1.LabelHostname)
 		w.pod("db-1", "a2", "1")
 	}, claims.NeedsNode, "topology spread"},
+	{"spread that counts the cordoned node", func(w *world, pod *corev1.Pod, _ *stored) {
+		spreadBy(pod, corev1.LabelHostname)
+		w.pod("db-1", "a2", "1")
+		w.pod("db-2", "b1", "1")
+	}, claims.Fits, "until the drained nodes are deleted"},
 	{"spread by zone", func(w *world, pod *corev1.Pod, _ *stored) { spreadBy(pod, zoneKey); w.pod("db-1", "a2", "1") }, claims.Stranded, "topology spread"},
 	{"spread of one revision", func(w *world, pod *corev1.Pod, _ *stored) {
 		spreadBy(pod, zoneKey)

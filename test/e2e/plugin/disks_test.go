@@ -1,0 +1,87 @@
+//go:build e2e
+
+package plugin_test
+
+import (
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/platter-csi/platter/pkg/claims"
+	"github.com/platter-csi/platter/pkg/cloud"
+	"github.com/platter-csi/platter/pkg/emulator"
+	"github.com/platter-csi/platter/test/e2e/cluster"
+)
+
+// addOldDisk makes a disk in the year 2000, which is when a synctest bubble starts.
+func addOldDisk(t *testing.T, name string, tags cloud.Tags) {
+	var id string
+	synctest.Test(t, func(t *testing.T) {
+		var err error
+		id, err = c.Cloud.AddDisk(emulator.DiskSpec{Name: name, Description: tags.Description()})
+		cluster.Must(t, err)
+	})
+	t.Cleanup(func() { cluster.Must(t, c.Cloud.DeleteDisk(id)) })
+}
+
+func TestDisksOfTwoClustersWithTheDefaultName(t *testing.T) {
+	p := newPatient(t)
+	system, pending := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "kube-system"}}, cluster.Claim("pending", "disks", "1Gi")
+	p.Get(system)
+	used, idle, released := storage(p.Namespace, "used", cluster.ZoneA), storage(p.Namespace, "idle", cluster.ZoneB).inTree(), storage(p.Namespace, "released", cluster.ZoneA)
+	bind(t, p.Scope, used, idle, released)
+	p.Create(pending, cluster.Pod("db", "used"))
+	p.Delete(released.claim)
+	p.Await(released.volume, "to be released", func() bool { return released.volume.Status.Phase == corev1.VolumeReleased })
+	want := map[string]claims.Use{used.disk.Name: claims.InUse, idle.disk.Name: claims.Idle, released.disk.Name: claims.Released}
+	for _, disk := range []struct {
+		volume, cluster string
+		use             claims.Use
+	}{
+		{"pvc-ours", string(system.UID), claims.Leaked},
+		{"pvc-" + string(pending.UID), string(system.UID), claims.Idle},
+		{"pvc-theirs", "another-uid", claims.OtherCluster},
+		{"pvc-incumbent", "", claims.OwnerUnknown},
+	} {
+		name := cloud.DiskName("kubernetes", disk.volume)
+		addOldDisk(t, name, cloud.Tags{VolumeName: disk.volume, ClaimName: "data", ClaimNamespace: p.Namespace, ClusterID: disk.cluster})
+		want[name] = disk.use
+	}
+
+	r, got := report(t, "disks", "-A"), map[string]claims.Use{}
+	for _, e := range r.Disks {
+		if e.Use != claims.Missing { // volumes of earlier tests may linger
+			got[e.Name] = e.Use
+		}
+	}
+	if diff := cmp.Diff(want, got); diff != "" || r.code != 1 || len(c.Cloud.Disks()) != len(want) {
+		t.Errorf("disks exited with %d and left %d disks\n%s", r.code, len(c.Cloud.Disks()), diff)
+	}
+}
+
+func TestDocumentedRoleIsEnough(t *testing.T) {
+	p := newPatient(t)
+	page, err := os.ReadFile("../../../docs/kubectl-platter.md")
+	cluster.Must(t, err)
+	role := &rbacv1.ClusterRole{}
+	cluster.Must(t, yaml.UnmarshalStrict(regexp.MustCompile("(?s)```yaml\n(.*?)```").FindSubmatch(page)[1], role))
+	if r := platter(t, "doctor", "--as", "reader"); r.code != 2 || !strings.Contains(r.stderr, "read-only role") {
+		t.Errorf("without the role, doctor exited with %d and said: %s", r.code, r.stderr)
+	}
+	p.Create(role, &rbacv1.ClusterRoleBinding{
+		ObjectMeta: metav1.ObjectMeta{Name: role.Name},
+		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: role.Name}, Subjects: []rbacv1.Subject{{Kind: "User", Name: "reader"}},
+	})
+	cluster.Await(t, "the role to let doctor check everything", func() error {
+		r := platter(t, "doctor", "--as", "reader")
+		return cluster.Unless(r.code == 0 && !strings.Contains(r.stdout, "Not checked"), "%s%s", r.stdout, r.stderr)
+	})
+}

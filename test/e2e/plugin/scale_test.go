@@ -1,0 +1,123 @@
+//go:build e2e
+
+package plugin_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/platter-csi/platter/test/e2e/cluster"
+)
+
+const (
+	largeNodes  = 1000
+	largeClaims = 10_000
+)
+
+// BenchmarkLargeCluster times whole runs of the plugin, from the start of
+// kubectl on. It leaves its objects behind, so run no test after it.
+func BenchmarkLargeCluster(b *testing.B) {
+	fill(b)
+	for _, line := range []string{
+		"doctor -A",
+		"drain-check --node node-0",
+		"drain-check --zone " + cluster.ZoneA,
+		"drain-check --zone " + cluster.ZoneA + " --movable-class disks",
+		"drain-check --selector pool=0",
+		"disks -A",
+	} {
+		b.Run(strings.ReplaceAll(line, " --", ","), func(b *testing.B) {
+			words := strings.Fields(line)
+			var cpu time.Duration
+			for b.Loop() {
+				r := platter(b, words[0], words[1:]...)
+				if cpu += r.cpu; r.code > 1 || strings.Contains(r.stdout, "Not checked") {
+					b.Fatalf("it exited with %d: %s%.500s", r.code, r.stderr, r.stdout)
+				}
+			}
+			b.ReportMetric(cpu.Seconds()/float64(b.N), "cpu-s/op")
+		})
+	}
+}
+
+// fill makes databases of three replicas that keep apart by host and spread
+// over the zones. Each replica has a claim, a volume, a disk and an attachment.
+func fill(b *testing.B) {
+	const namespace = metav1.NamespaceDefault
+	cluster.Must(b, client.IgnoreAlreadyExists(c.Client.Create(b.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "default"}})))
+	cluster.Must(b, create(b.Context(), cluster.Class("disks", map[string]string{"type": "pd-balanced"})))
+	inParallel(b, largeNodes, func(ctx context.Context, i int) error {
+		n := node(fmt.Sprint("node-", i), zones[i%len(zones)])
+		n.Labels["pool"] = fmt.Sprint(i % 2)
+		return create(ctx, n, attachLimit(n.Name, 127))
+	})
+	inParallel(b, largeClaims, func(ctx context.Context, i int) error {
+		app, host := fmt.Sprint("db", i/3), i%(largeNodes-1)
+		pod := largePod(app, i%3, fmt.Sprint("node-", host))
+		v := storage(namespace, "data-"+pod.Name, zones[host%len(zones)])
+		if _, err := c.Cloud.AddDisk(v.disk); err != nil {
+			return err
+		}
+		pod.Namespace = namespace
+		return create(ctx, v.volume, v.claim, pod, &storagev1.VolumeAttachment{
+			ObjectMeta: metav1.ObjectMeta{Name: v.volume.Name},
+			Spec: storagev1.VolumeAttachmentSpec{
+				Attacher: cluster.DriverName, NodeName: pod.Spec.NodeName, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &v.volume.Name},
+			},
+		})
+	})
+	for i := range largeClaims {
+		awaitBound(b, namespace, i)
+	}
+}
+
+func awaitBound(b *testing.B, namespace string, i int) {
+	claim := &corev1.PersistentVolumeClaim{}
+	cluster.Await(b, "a claim to be bound", func() error {
+		err := c.Client.Get(b.Context(), client.ObjectKey{Namespace: namespace, Name: fmt.Sprintf("data-db%d-%d", i/3, i%3)}, claim)
+		return cluster.Unless(claim.Status.Phase == corev1.ClaimBound, "it is %s (error: %v)", claim.Status.Phase, err)
+	})
+}
+
+func largePod(app string, ordinal int, node string) *corev1.Pod {
+	name := fmt.Sprintf("%s-%d", app, ordinal)
+	pod := cluster.Pod(name, "data-"+name)
+	pod.Labels, pod.Spec.NodeName = map[string]string{"app": app}, node
+	pod.Spec.Containers[0].Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("250m"), corev1.ResourceMemory: resource.MustParse("1Gi")}
+	own := &metav1.LabelSelector{MatchLabels: pod.Labels}
+	pod.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
+		RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{LabelSelector: own, TopologyKey: corev1.LabelHostname}},
+	}}
+	pod.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{
+		{MaxSkew: 1, TopologyKey: corev1.LabelTopologyZone, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: own},
+	}
+	return pod
+}
+
+func create(ctx context.Context, objects ...client.Object) error {
+	for _, object := range objects {
+		if err := c.Client.Create(ctx, object); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func inParallel(b *testing.B, n int, do func(context.Context, int) error) {
+	group, ctx := errgroup.WithContext(b.Context())
+	group.SetLimit(8)
+	for i := range n {
+		group.Go(func() error { return do(ctx, i) })
+	}
+	cluster.Must(b, group.Wait())
+}
