@@ -82,8 +82,7 @@ func (v *volume) wantSound(t *testing.T) {
 	if _, err := os.Lstat(v.Target(pod)); !errors.Is(err, fs.ErrNotExist) || len(v.mounts(t)) > 0 {
 		t.Errorf("left behind: the target (%v) or %d mounts", err, len(v.mounts(t)))
 	}
-	path, err := machine.Device(v.Name)
-	must(t, err)
+	path := "/dev/disk/by-id/google-" + v.Name
 	switch v.FSType {
 	case "ext4", "ext3":
 		kubelet.Run(t, "e2fsck", "-fn", path)

@@ -4,8 +4,11 @@ package node_test
 
 import (
 	"errors"
+	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"syscall"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -36,7 +39,7 @@ func TestReadOnlyPublishStopsWrites(t *testing.T) {
 		wantError(t, d.Publish(pod, false), codes.AlreadyExists, "read-only")
 
 		must(t, d.Unpublish(pod))
-		wantText(t, run(t, "blockdev", "--getro", d.path()), "0")
+		wantText(t, run(t, "blockdev", "--getro", d.path), "0")
 		must(t, d.Publish(pod, false))
 		must(t, d.tryWrite(pod))
 		wantError(t, d.Publish(pod, true), codes.AlreadyExists, "writable")
@@ -190,6 +193,18 @@ func TestUnpublishIsNeverLazy(t *testing.T) {
 func TestDiskInUseElsewhereIsNotChecked(t *testing.T) {
 	t.Parallel()
 	d := filledDisk(t, "ext4")
-	run(t, "mount", "--mkdir", d.path(), d.Dir+"/by-hand")
+	run(t, "mount", "--mkdir", d.path, d.Dir+"/by-hand")
 	wantError(t, d.Stage(), codes.Unavailable, "still in use")
+}
+
+// A monitoring agent that mounts the node's root keeps a copy of every mount. This runs alone, since it copies other tests' too.
+func TestAnotherContainersCopyOfAMountDoesNotBlockUnstage(t *testing.T) {
+	d := filledDisk(t, "ext4")
+	d.Up(t)
+	agent := exec.Command("sleep", "600")
+	agent.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
+	must(t, agent.Start())
+	defer func() { _, _ = agent.Process.Kill(), agent.Wait() }()
+	wantText(t, run(t, "cat", fmt.Sprintf("/proc/%d/mountinfo", agent.Process.Pid)), d.Staging())
+	d.Down(t)
 }

@@ -28,7 +28,7 @@ func (d *disk) reportError() {
 	m := onlyMount(d.t, d.Staging())
 	name := run(d.t, "sh", "-c", `basename "$(dirname "$(readlink -f /sys/dev/block/$0/size)")"`, fmt.Sprint(m.Major, ":", m.Minor))
 	must(d.t, os.WriteFile("/sys/fs/ext4/"+name+"/trigger_fs_error", []byte("test"), 0))
-	eventually(d.t, "the error to be recorded", func() bool { return strings.Contains(run(d.t, "dumpe2fs", "-h", d.path()), "with errors") })
+	eventually(d.t, "the error to be recorded", func() bool { return strings.Contains(run(d.t, "dumpe2fs", "-h", d.path), "with errors") })
 }
 
 func TestFilesystemGoneReadOnlyIsNotHandedToTheNextPod(t *testing.T) {
@@ -86,22 +86,26 @@ func TestRecordedErrorsShowInMetricsAfterARestart(t *testing.T) {
 	}
 }
 
+// This runs alone: unlike Linux, the guest would give the dead mount's letter to another test's disk.
 func TestDiskPulledWhileMounted(t *testing.T) {
-	each(t, []string{"ext4", "xfs", "block"}, func(t *testing.T, kind string) {
-		d := filledDisk(t, kind)
-		d.Up(t)
-		d.detach()
-		d.WantHealth(t, "INACCESSIBLE DeviceMissing")
-		_, err := d.Stats(pod)
-		wantError(t, err, codes.Unavailable, "has left this node")
+	for _, kind := range []string{"ext4", "xfs", "block"} {
+		t.Run(kind, func(t *testing.T) {
+			d := filledDisk(t, kind)
+			d.Options = map[string][]string{"ext4": {"noinit_itable"}}[kind] // no background write races with the pull
+			d.Up(t)
+			d.detach()
+			d.WantHealth(t, "INACCESSIBLE DeviceMissing")
+			_, err := d.Stats(pod)
+			wantError(t, err, codes.Unavailable, "has left this node")
 
-		d.attach()
-		d.Up(t) // replaces the dead mounts
-		d.WantRecord(t)
-		d.WantHealth(t)
-		d.detach()
-		d.Down(t)
-	})
+			d.attach()
+			d.Up(t) // replaces the dead mounts
+			d.WantRecord(t)
+			d.WantHealth(t)
+			d.detach()
+			d.Down(t)
+		})
+	}
 }
 
 func TestHealthOfUnknownVolume(t *testing.T) {

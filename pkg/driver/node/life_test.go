@@ -62,10 +62,10 @@ func TestFilesystemTypeComesFromCapabilityThenContextThenDisk(t *testing.T) {
 func TestOlderExtServesAnExt4Volume(t *testing.T) {
 	each(t, []string{"ext2", "ext3"}, func(t *testing.T, older string) {
 		d := newDisk(t, "ext4")
-		run(t, "mke2fs", "-q", "-t", older, "-L", "kept", d.path())
+		run(t, "mke2fs", "-q", "-t", older, "-L", "kept", d.path)
 		d.Up(t)
 		d.Up(t)
-		wantText(t, run(t, "e2label", d.path()), "kept")
+		wantText(t, run(t, "e2label", d.path), "kept")
 	})
 }
 
@@ -74,7 +74,7 @@ func TestFormatOptionsReachTheFilesystem(t *testing.T) {
 	ext := newDisk(t, "ext4")
 	ext.Context = map[string]string{"block-size": "2048", "inode-size": "512", "bytes-per-inode": "1048576"}
 	ext.Up(t)
-	wantText(t, strings.Join(strings.Fields(run(t, "dumpe2fs", "-h", ext.path())), " "),
+	wantText(t, strings.Join(strings.Fields(run(t, "dumpe2fs", "-h", ext.path)), " "),
 		"Block size: 2048 ", "Inode size: 512 ", "Inode count: 1024 ", "Reserved block count: 0 ")
 
 	xfs := newDisk(t, "xfs")
@@ -99,7 +99,7 @@ func TestMountOptions(t *testing.T) {
 			t.Errorf("%s has options %s", path, m.Options)
 		}
 	}
-	wantText(t, run(t, "cat", "/sys/block/"+filepath.Base(d.path())+"/queue/read_ahead_kb"), "2048")
+	wantText(t, run(t, "cat", "/sys/block/"+filepath.Base(d.path)+"/queue/read_ahead_kb"), "2048")
 	d.Down(t)
 
 	d.Options = []string{"no-such-option=secret"}
@@ -126,7 +126,7 @@ func TestBtrfsOptionsGoToSysfs(t *testing.T) {
 	d := newDisk(t, "btrfs")
 	d.Options = []string{"btrfs-allocation-data-bg_reclaim_threshold=42", "btrfs-allocation-metadata-bg_reclaim_threshold=07", "btrfs-bdi-read_ahead_kb=512"}
 	must(t, d.Stage())
-	folder := "/sys/fs/btrfs/" + run(t, "blkid", "-p", "-o", "value", "-s", "UUID", d.path())
+	folder := "/sys/fs/btrfs/" + run(t, "blkid", "-p", "-o", "value", "-s", "UUID", d.path)
 	got := run(t, "cat", folder+"/allocation/data/bg_reclaim_threshold", folder+"/allocation/metadata/bg_reclaim_threshold", folder+"/bdi/read_ahead_kb")
 	if got != "42\n7\n512" {
 		t.Errorf("got %q", got)
@@ -299,7 +299,7 @@ func BenchmarkLife(b *testing.B) {
 				for b.Loop() {
 					if state == "new" {
 						b.StopTimer()
-						run(b, "blkdiscard", "-f", d.path())
+						run(b, "blkdiscard", "-f", d.path)
 						b.StartTimer()
 					}
 					d.Up(b)

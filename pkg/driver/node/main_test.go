@@ -128,6 +128,8 @@ type disk struct {
 	t      testing.TB
 	plugin *plugin
 	device emulator.Device
+	// path is its node since it was last attached, such as /dev/sdb.
+	path string
 }
 
 func needMachine(t testing.TB) {
@@ -173,19 +175,19 @@ func filledDisk(t testing.TB, fsType string) *disk {
 	return d
 }
 
-func (d *disk) attach() { d.t.Helper(); must(d.t, machine.Attach(d.device)) }
+func (d *disk) attach() {
+	d.t.Helper()
+	must(d.t, machine.Attach(d.device))
+	var err error
+	d.path, err = filepath.EvalSymlinks("/dev/disk/by-id/google-" + d.device.Name)
+	must(d.t, err)
+}
+
 func (d *disk) detach() { d.t.Helper(); must(d.t, machine.Detach(d.device)) }
 
 func (d *disk) restartPlugin() {
 	d.plugin = newPlugin(d.t, "")
 	d.Node = d.plugin
-}
-
-func (d *disk) path() string {
-	d.t.Helper()
-	path, err := machine.Device(d.device.Name)
-	must(d.t, err)
-	return path
 }
 
 func (d *disk) resize(bytes int64) {
@@ -196,7 +198,7 @@ func (d *disk) resize(bytes int64) {
 
 func (d *disk) overwrite(offset int64, data []byte) {
 	d.t.Helper()
-	file, err := os.OpenFile(d.path(), os.O_WRONLY|os.O_SYNC, 0)
+	file, err := os.OpenFile(d.path, os.O_WRONLY|os.O_SYNC, 0)
 	must(d.t, err)
 	defer file.Close()
 	_, err = file.WriteAt(data, offset)
@@ -218,7 +220,7 @@ func (d *disk) copyOf(readOnly bool) *disk {
 // digest covers every byte of the disk, and skips only the holes in its file.
 func (d *disk) digest() string {
 	d.t.Helper()
-	run(d.t, "blockdev", "--flushbufs", d.path())
+	run(d.t, "blockdev", "--flushbufs", d.path)
 	file, err := os.Open(d.device.File)
 	must(d.t, err)
 	defer file.Close()

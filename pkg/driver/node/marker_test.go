@@ -45,7 +45,7 @@ func TestMarkerSurvivesMkfs(t *testing.T) {
 			d := newDisk(t, fsType)
 			d.resize(size)
 			d.overwrite(markerOffset, marker)
-			run(t, "mkfs."+fsType, "-q", "-K", d.path())
+			run(t, "mkfs."+fsType, "-q", "-K", d.path)
 			if !d.marked() {
 				t.Errorf("mkfs overwrote the marker on %d GiB", size/gib)
 			}
@@ -85,10 +85,10 @@ func TestGrowthMarkerIsVoidOnceTheFilesystemWasMounted(t *testing.T) {
 	d := filledDisk(t, "ext4")
 	d.overwrite(markerOffset, []byte("Platter began to grow this filesystem, last mounted at 1000.\n"))
 	for _, command := range []string{"set_inode_field <7> block[DIND] 99999999", "set_super_value state 2", "set_super_value mtime @2000"} {
-		run(t, "debugfs", "-w", "-R", command, d.path())
+		run(t, "debugfs", "-w", "-R", command, d.path)
 	}
 	wantError(t, d.Stage(), codes.FailedPrecondition, "failed its check")
-	run(t, "debugfs", "-w", "-R", "set_super_value mtime @1000", d.path())
+	run(t, "debugfs", "-w", "-R", "set_super_value mtime @1000", d.path)
 	d.Up(t)
 	d.WantRecord(t)
 }

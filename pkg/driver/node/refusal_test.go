@@ -37,7 +37,7 @@ func (d *disk) fillAs(fsType string) {
 func (d *disk) partition(script string) {
 	d.t.Helper()
 	need.Programs(d.t, "sfdisk", "partx")
-	cmd := exec.Command("sfdisk", "--quiet", "--no-reread", "--no-tell-kernel", d.path())
+	cmd := exec.Command("sfdisk", "--quiet", "--no-reread", "--no-tell-kernel", d.path)
 	cmd.Stdin = strings.NewReader(script)
 	must(d.t, cmd.Run())
 	must(d.t, machine.Rescan(d.Name))
@@ -63,7 +63,7 @@ func TestUnexpectedDiskIsRefusedUntouched(t *testing.T) {
 	}{
 		"another filesystem":       {func(d *disk) { d.fillAs("xfs") }, "holds xfs, not ext4"},
 		"ext4 asked for as ext3":   {func(d *disk) { d.fillAs("ext4"); d.FSType = "ext3" }, "holds ext4, not ext3"},
-		"swap":                     {func(d *disk) { run(d.t, "mkswap", d.path()) }, "holds swap"},
+		"swap":                     {func(d *disk) { run(d.t, "mkswap", d.path) }, "holds swap"},
 		"data cache":               {func(d *disk) { d.overwrite(512, lvmLabel()) }, "LVM"},
 		"encrypted":                {func(d *disk) { d.overwrite(0, []byte("LUKS\xba\xbe\x00\x01")) }, "holds crypto_LUKS"},
 		"partition table":          {func(d *disk) { d.partition("label: gpt\n,\n") }, "gpt partition table"},
@@ -100,7 +100,7 @@ func TestRefusedDiskCanBeRepairedAsAdvised(t *testing.T) {
 		`node_mount_errors{driver_name="pd.csi.storage.gke.io",error_type="OK",file_system_format="ext4"} 1`,
 		`platter_node_volume_unhealthy{reason="FilesystemErrors",volume_id="`+d.ID()+`"} 1`)
 
-	_ = exec.Command("e2fsck", "-y", "-b", "32768", d.path()).Run() // its status says that it repaired
+	_ = exec.Command("e2fsck", "-y", "-b", "32768", d.path).Run() // its status says that it repaired
 	d.Up(t)
 	d.WantRecord(t)
 	d.WantHealth(t)
@@ -134,7 +134,7 @@ func TestUnreadableDiskIsNotTakenForBlank(t *testing.T) {
 
 func TestDamageIsRepairedOnlyWhereThatIsSafe(t *testing.T) {
 	t.Parallel()
-	debugfs := func(d *disk, command string) { run(t, "debugfs", "-w", "-R", command, d.path()) }
+	debugfs := func(d *disk, command string) { run(t, "debugfs", "-w", "-R", command, d.path) }
 
 	slight := filledDisk(t, "ext4")
 	debugfs(slight, "set_inode_field record links_count 7")
@@ -147,7 +147,7 @@ func TestDamageIsRepairedOnlyWhereThatIsSafe(t *testing.T) {
 	debugfs(grave, "clri <2>")
 	debugfs(grave, "set_super_value state 2")
 	wantError(t, grave.Stage(), codes.FailedPrecondition, "Root inode is not a directory", "take a snapshot")
-	wantText(t, run(t, "debugfs", "-R", "cat <12>", grave.path()), "the only copy of "+grave.Name)
+	wantText(t, run(t, "debugfs", "-R", "cat <12>", grave.path), "the only copy of "+grave.Name)
 
 	xfs := filledDisk(t, "xfs")
 	xfs.overwrite(400, noise(16))
@@ -178,7 +178,7 @@ func TestStaleOrMissingLinkNeverGivesAnotherDisk(t *testing.T) {
 func TestDiskThatCannotSayItsNameSpoilsNothing(t *testing.T) {
 	t.Parallel()
 	mute, d := newDisk(t, "ext4"), newDisk(t, "ext4")
-	must(t, os.WriteFile("/sys/block/"+strings.TrimPrefix(mute.path(), "/dev/")+"/device/vpd_pg83", []byte{0, 0x83, 9}, 0o444))
+	must(t, os.WriteFile("/sys/block/"+strings.TrimPrefix(mute.path, "/dev/")+"/device/vpd_pg83", []byte{0, 0x83, 9}, 0o444))
 	must(t, machine.RemoveLinks(d.Name))
 	d.Up(t)
 	mute.untouched(func() { wantError(t, mute.Stage(), codes.Unavailable, "malformed") })
@@ -188,7 +188,6 @@ func TestStageWaitsForALateDisk(t *testing.T) {
 	t.Parallel()
 	d := filledDisk(t, "ext4")
 	d.detach()
-	must(t, os.Remove(d.Target(pod, "..")))
 	staged := make(chan error)
 	go func() { staged <- d.Stage() }()
 	eventually(t, "the call to start", func() bool { _, err := os.Stat(d.Staging()); return err == nil })
@@ -200,14 +199,14 @@ func TestPartitions(t *testing.T) {
 	t.Parallel()
 	d := newDisk(t, "ext4")
 	d.partition("label: gpt\n,100M\n,\n")
-	run(t, "mke2fs", "-q", "-t", "ext4", "-L", "first", d.path()+"1")
+	run(t, "mke2fs", "-q", "-t", "ext4", "-L", "first", d.path+"1")
 	d.Context = map[string]string{"partition": "2"}
 	d.Up(t)
 	d.Up(t)
-	if got := onlyMount(t, d.Target(pod)).Source; got != d.path()+"2" {
+	if got := onlyMount(t, d.Target(pod)).Source; got != d.path+"2" {
 		t.Errorf("mounted %s", got)
 	}
-	wantText(t, run(t, "e2label", d.path()+"1"), "first")
+	wantText(t, run(t, "e2label", d.path+"1"), "first")
 
 	d.resize(2 * gib)
 	_, err := d.Expand(pod, 2*gib)

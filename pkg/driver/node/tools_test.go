@@ -115,7 +115,7 @@ func TestLongCheckHoldsUpNoHealthyVolume(t *testing.T) {
 	defer open()
 	var stages errgroup.Group
 	for _, d := range []*disk{first, second} {
-		run(t, "debugfs", "-w", "-R", "set_super_value state 2", d.path())
+		run(t, "debugfs", "-w", "-R", "set_super_value state 2", d.path)
 		stages.Go(d.Stage)
 	}
 	eventually(t, "a check to begin", func() bool { return began() > 0 })
@@ -138,7 +138,7 @@ func TestFailedFormatIsTriedAgain(t *testing.T) {
 func TestFailedStageLeavesNothingMounted(t *testing.T) {
 	d := newDisk(t, "ext4")
 	d.Options = []string{"read_ahead_kb=64"}
-	must(t, os.Remove("/sys/block/"+filepath.Base(d.path())+"/queue")) // the guest's link, not the kernel's folder
+	must(t, os.Remove("/sys/block/"+filepath.Base(d.path)+"/queue")) // the guest's link, not the kernel's folder
 	wantError(t, d.Stage(), codes.Internal, "read_ahead_kb")
 	if len(mountsAt(t, d.Staging())) > 0 {
 		t.Error("the kubelet would let a mounted disk be detached")
