@@ -11,7 +11,7 @@ lint: ## go vet and golangci-lint
 	golangci-lint run
 
 build: ## The programs, into bin/
-	go build -o bin/ ./cmd/...
+	go build -tags grpcnotrace -o bin/ ./cmd/...
 
 dist: ## Release archives, into dist/
 	hack/dist
