@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -17,54 +18,71 @@ import (
 	"github.com/platter-csi/platter/test/e2e/cluster"
 )
 
-// Each step that changes the cloud is caught with its operation running, on a volume of its own.
-func TestControllerKilledInMidWork(t *testing.T) {
-	s := alone(t)
-
-	doomed, leaving := s.claim("doomed", "1Gi"), cluster.Pod("leaving", "detached")
-	s.Create(immediate(s.class(nil)), doomed, s.claim("attached", "1Gi"), s.claim("detached", "1Gi"))
-	s.run(leaving)
-	s.write("leaving", "detached")
-	steps := map[string]string{
-		"disks.insert":         "",
-		"disks.delete":         s.disk("doomed").Name,
-		"instances.attachDisk": s.disk("attached").Name,
-		"instances.detachDisk": s.disk("detached").Name,
-	}
+// stallTogether holds the first call of each method on its disk until all have
+// come, and then keeps their operations pending for longer than a restart takes.
+// The function that it returns waits for those operations, and ends the faults.
+func stallTogether(t *testing.T, diskByMethod map[string]string) (awaitStalled func()) {
 	isStep := func(call emulator.Call) bool {
-		disk, ok := steps[call.Method]
+		disk, ok := diskByMethod[call.Method]
 		return ok && strings.Contains(call.Path+call.Subject, disk)
 	}
-	// The operations outlast the restart, so the next leader finds them still running.
-	c.Cloud.SetFaults(func(call emulator.Call) (fault emulator.Fault) {
-		if isStep(call) {
-			fault.Stall = 25 * time.Second
+	var missing sync.WaitGroup
+	arrive := map[string]func(){}
+	for method := range diskByMethod {
+		missing.Add(1)
+		arrive[method] = sync.OnceFunc(missing.Done)
+	}
+	c.Cloud.SetFaults(func(call emulator.Call) emulator.Fault {
+		if !isStep(call) {
+			return emulator.Fault{}
 		}
-		return fault
+		arrive[call.Method]()
+		missing.Wait()
+		return emulator.Fault{Stall: 25 * time.Second}
 	})
 	t.Cleanup(func() { c.Cloud.SetFaults(nil) })
-	s.Create(s.claim("created", "1Gi"), cluster.Pod("arriving", "attached"))
-	s.Delete(doomed, leaving)
-	cluster.Await(t, "the four operations to begin", func() error {
-		begun := slices.DeleteFunc(c.Cloud.Operations(), func(op emulator.Operation) bool { return op.Status == "DONE" || !isStep(op.Call) })
-		return cluster.Unless(len(begun) == len(steps), "%d are running", len(begun))
+	return func() {
+		cluster.Await(t, "the operations to begin", func() error {
+			begun := slices.DeleteFunc(runningOperations(), func(op emulator.Operation) bool { return !isStep(op.Call) })
+			return cluster.Unless(len(begun) == len(diskByMethod), "%d are running", len(begun))
+		})
+		c.Cloud.SetFaults(nil)
+	}
+}
+
+func runningOperations() []emulator.Operation {
+	return slices.DeleteFunc(c.Cloud.Operations(), func(op emulator.Operation) bool { return op.Status == "DONE" })
+}
+
+// A create, a delete, an attach and a detach are all running when both replicas are killed.
+func TestControllerKilledInMidWork(t *testing.T) {
+	s := alone(t)
+	doomed, leaving := s.claim("doomed", "1Gi"), podOn(cluster.NodeA2, "leaving", "detached")
+	s.Create(immediate(s.class(parameters{"allowed-zones": cluster.ZoneA})), doomed, s.claim("attached", "1Gi"), s.claim("detached", "1Gi"))
+	s.run(leaving)
+	s.write("leaving", "detached")
+	attached, detached := s.disk("attached").Name, s.disk("detached").Name
+	awaitStalled := stallTogether(t, map[string]string{
+		"disks.insert": "", "disks.delete": s.disk("doomed").Name, "instances.attachDisk": attached, "instances.detachDisk": detached,
 	})
+	s.Create(s.claim("created", "1Gi"), podOn(cluster.NodeA1, "arriving", "attached"))
+	s.Delete(doomed, leaving)
+	awaitStalled()
 	for _, pod := range c.ChartPods(t, "controller") {
 		c.KillContainer(t, pod, "platter-controller")
 	}
-	c.Cloud.SetFaults(nil)
 
 	// The returning pod's attach must not be undone by the detach from before the crash.
-	s.run(cluster.Pod("returning", "detached"))
+	s.run(podOn(cluster.NodeA2, "returning", "detached"))
 	s.AwaitRunning("arriving")
-	want := names(s.disk("created").Name, steps["instances.attachDisk"], steps["instances.detachDisk"])
+	want := names(s.disk("created").Name, attached, detached)
 	cluster.Await(t, "the cloud to settle with one disk for each claim", func() error {
+		running := len(runningOperations())
 		var have []string
 		for _, disk := range s.disks() {
 			have = append(have, disk.Name)
 		}
-		busy := slices.ContainsFunc(c.Cloud.Operations(), func(op emulator.Operation) bool { return op.Status != "DONE" })
-		return cluster.Unless(!busy && slices.Equal(names(have...), want), "it has %v, not %v (busy: %t)", have, want, busy)
+		return cluster.Unless(running == 0 && slices.Equal(names(have...), want), "it has %v, not %v, and %d operations", have, want, running)
 	})
 	s.write("arriving", "attached")
 	s.checkWritten("returning", "detached")
@@ -152,6 +170,7 @@ func TestDiskDetachedByHandIsNoticed(t *testing.T) {
 	})
 
 	s.Delete(first)
+	s.awaitDetached(disk.Name)
 	s.run(podOn(cluster.NodeB1, "second", "data"))
 	s.checkWritten("second", "data")
 }

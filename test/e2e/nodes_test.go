@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"path"
 	"slices"
 	"testing"
@@ -95,4 +96,13 @@ func TestDiskTypeFollowsTheNodesLabels(t *testing.T) {
 	regional := cluster.Class(s.Namespace+"-regional", parameters{"type": "pd-balanced", "replication-type": "regional-pd"})
 	s.Create(regional, cluster.Claim("regional", regional.Name, "10Gi"), podOn(cluster.NodeB1, "replicated", "regional"))
 	check(t, "the zones of the labelled node's regional disk", names(s.disk("regional").ReplicaZones...), []string{cluster.ZoneA, cluster.ZoneB})
+
+	// Under Immediate binding it takes the keys of a node at random, so many claims are needed to show the same.
+	const replicas = 12
+	spread := immediate(cluster.Class(s.Namespace+"-spread", nil))
+	s.Create(spread)
+	for i := range replicas {
+		s.Create(cluster.Claim(fmt.Sprint("data-web-", i), spread.Name, "1Gi"))
+	}
+	check(t, "the zones of a set's disks", s.replicaZones("web", replicas), slices.Repeat([]string{cluster.ZoneB, cluster.ZoneA}, replicas/2))
 }
