@@ -19,6 +19,12 @@ type AttachRequest struct {
 	Force bool
 }
 
+// pairing is a disk and the instance that it is put on or taken off.
+type pairing struct {
+	disk     cloud.DiskID
+	instance cloud.InstanceID
+}
+
 // Attach returns once the disk is attached and no earlier operation can undo that.
 func (c *Client) Attach(ctx context.Context, req AttachRequest) (attachment cloud.Attachment, err error) {
 	if req.Disk, err = c.resolve(ctx, req.Disk); err != nil {
@@ -34,12 +40,13 @@ func (c *Client) Attach(ctx context.Context, req AttachRequest) (attachment clou
 		return attachment, err
 	}
 	defer release()
+	pair := pairing{req.Disk, req.Instance}
 	defer func() {
 		if err != nil && !final(err) {
-			c.unsureAttaches.Store(req, true)
+			c.unsureAttaches.Store(pair, true)
 		}
 	}()
-	if _, unsure := c.unsureAttaches.LoadAndDelete(req); unsure {
+	if _, unsure := c.unsureAttaches.LoadAndDelete(pair); unsure {
 		// Joining the last try keeps retries from filling the instance's queue.
 		instance, err := c.settledInstance(ctx, req)
 		if err != nil {
@@ -115,7 +122,7 @@ func (r AttachRequest) checkMode(held cloud.Attachment) error {
 	return nil
 }
 
-// explain tells a full machine from one that cannot take the type. The service gives one code for both.
+// explain tells a full machine from one that cannot take the type. The service gives one code for both, and its wording may change.
 func (c *Client) explain(ctx context.Context, req AttachRequest, instance cloud.Instance, failure error) error {
 	if causeOf(failure) != unsupported {
 		return fmt.Errorf("attach %s to %s: %w", req.Disk.Name, req.Instance.Name, failure)
@@ -163,6 +170,7 @@ func (c *Client) Detach(ctx context.Context, disk cloud.DiskID, instance cloud.I
 		return err
 	}
 	defer release()
+	c.unsureAttaches.Delete(pairing{disk, instance})
 	get := func() (cloud.Instance, error) { return c.Instance(ctx, instance) }
 	err = converge(ctx, c, scopeOfInstance(instance), couldMove(disk, instance), get, func(vm cloud.Instance) (write, error) {
 		if attachment, ok := vm.Attachment(disk); ok {

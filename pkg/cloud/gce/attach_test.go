@@ -123,6 +123,32 @@ func TestAttachFailuresAreToldApart(t *testing.T) {
 	})
 }
 
+// The limit for one Hyperdisk type can be far below the machine's limit for all disks.
+func TestMachineThatIsFullOfOneTypeIsExhausted(t *testing.T) {
+	emulated(t, func(t *testing.T, r rig) {
+		r.cloud.FailNext("instances.attachDisk", 1, emulator.Fault{FailOperation: &emulator.Error{
+			Status: 400, Code: "UNSUPPORTED_OPERATION",
+			Message: "Maximum hyperdisk-balanced disks count should be less than or equal to [16], Requested : [17]",
+		}})
+		disk := r.disk(cloud.DiskSpec{Zones: []string{r.vm.Zone}, Type: "hyperdisk-balanced", SizeGiB: 10})
+		_, err := r.Attach(t.Context(), AttachRequest{Disk: disk.ID, Instance: r.addInstance("c3", "c3-standard-4")})
+		wantKind(t, err, cloud.Exhausted)
+	})
+}
+
+func TestAbandonedAttachIsForgottenOnceDetached(t *testing.T) {
+	emulated(t, func(t *testing.T, r rig) {
+		disk := r.zonalDisk()
+		if _, err := r.Attach(r.within(time.Second), AttachRequest{Disk: disk.ID, Instance: r.vm}); final(err) {
+			t.Fatalf("got %v, want an open outcome", err)
+		}
+		check(t, r.Detach(t.Context(), disk.ID, r.vm))
+		for key := range r.unsureAttaches.Range {
+			t.Errorf("%v is still remembered", key)
+		}
+	})
+}
+
 func (r rig) life(vm cloud.InstanceID, name string) error {
 	ctx := r.t.Context()
 	disk, err := r.EnsureDisk(ctx, request(name, specIn(vm.Zone)))

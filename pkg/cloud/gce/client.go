@@ -52,7 +52,7 @@ type Client struct {
 	refilled signal
 
 	attaching, detaching *keyed.Limiter[cloud.InstanceID]
-	// unsureAttaches holds each AttachRequest whose last try ended without a result. It only saves a duplicate write.
+	// unsureAttaches holds each pairing whose last attach ended without a result. It only saves a duplicate write.
 	unsureAttaches sync.Map
 	unsureZones    unsureZones
 }

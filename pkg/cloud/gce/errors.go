@@ -86,9 +86,13 @@ func classify(status int, reason, message string) *apiError {
 	if !ok {
 		e = apiError{kind: cloud.Transient, cause: unanswered}
 	}
-	// Only the quota metric's name tells this limit from the others.
-	if e.cause == rateLimited && strings.Contains(message, "Filtered list cost overhead") {
+	// Only the wording tells these two from the other conditions that share their reasons.
+	switch {
+	case e.cause == rateLimited && strings.Contains(message, "Filtered list cost overhead"):
 		e.cause = filtersSpent
+	case e.cause == unsupported && strings.Contains(message, "disks count should be less than"):
+		// A machine's limit for one Hyperdisk type can be far below its limit for all disks.
+		e = apiError{kind: cloud.Exhausted}
 	}
 	e.message = message
 	return &e
