@@ -61,8 +61,8 @@ func (c *Client) ProjectDisks(ctx context.Context, project string) (disks []clou
 	return list.items, list.unreachable, err
 }
 
-// ListSnapshots returns a page of the home project's snapshots and images:
-// those of one disk or, with a zero source, of any disk. Only ID, Disk, SizeGiB, Status and Created are set.
+// ListSnapshots returns a page of the snapshots and images of one disk, in that disk's project, or, with a
+// zero source, of any disk, in the home project. Only ID, Disk, SizeGiB, Status and Created are set.
 func (c *Client) ListSnapshots(ctx context.Context, source cloud.DiskID, limit int, token string) ([]cloud.Snapshot, string, error) {
 	kinds := cursor{string(cloud.Snapshots): "", string(cloud.Images): ""}
 	at, err := parseCursor(token, func(part string) bool { _, ok := kinds[part]; return ok })
@@ -72,15 +72,20 @@ func (c *Client) ListSnapshots(ctx context.Context, source cloud.DiskID, limit i
 	if token == "" {
 		at = kinds
 	}
+	project := c.project
 	var filter *string
 	keep := func(s cloud.Snapshot) bool { return s.Disk != cloud.DiskID{} }
 	if source != (cloud.DiskID{}) {
-		filter = endsWith("sourceDisk", []string{"/disks/" + source.Name})
+		project, filter = c.atHome(source).Project, endsWith("sourceDisk", []string{"/disks/" + source.Name})
 		keep = func(s cloud.Snapshot) bool { return c.matches(source, s.Disk) }
 	}
-	return advance(ctx, c, at, limit, keep, func(part string) lister[cloud.Snapshot] {
-		return c.snapshotLister(cloud.SnapshotKind(part), filter)
+	snapshots, next, err := advance(ctx, c, at, limit, keep, func(part string) lister[cloud.Snapshot] {
+		return c.snapshotLister(project, cloud.SnapshotKind(part), filter)
 	})
+	if project != c.project {
+		err = ignoreNotFound(err) // a project that does not exist has no snapshots
+	}
+	return snapshots, next, err
 }
 
 // cursor holds the service's page token for each part of a list that has more

@@ -27,8 +27,12 @@ func newRequestID(subject string) string {
 	return prefix + uuid.NewString()[len(prefix):]
 }
 
+// startedFor reports whether Platter started the operation for this disk or snapshot.
+func startedFor(op *computepb.Operation, subject string) bool {
+	return strings.HasPrefix(op.GetClientOperationId(), requestPrefix(subject))
+}
+
 // mayConcern is false only for an operation that Platter started for another disk.
 func mayConcern(op *computepb.Operation, disk string) bool {
-	id := op.GetClientOperationId()
-	return !strings.HasPrefix(id, requestMark) || strings.HasPrefix(id, requestPrefix(disk))
+	return !strings.HasPrefix(op.GetClientOperationId(), requestMark) || startedFor(op, disk)
 }

@@ -13,6 +13,8 @@ import (
 	"github.com/platter-csi/platter/pkg/emulator"
 )
 
+const otherProject = "other-project"
+
 // rig is a client with a scratch instance, on the emulator or on a real project.
 type rig struct {
 	*Client
@@ -41,7 +43,7 @@ func contract(t *testing.T, test func(*testing.T, rig)) {
 func emulated(t *testing.T, test func(*testing.T, rig)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		r := rig{t: t, cloud: emulator.New(emulator.Config{Latency: emulator.RealisticLatency(), Permissions: Permissions})}
+		r := rig{t: t, cloud: emulator.New(emulator.Config{Latency: emulator.RealisticLatency(), Permissions: Permissions, OtherProjects: []string{otherProject}})}
 		t.Cleanup(r.cloud.Close)
 		r.vm = r.addInstance("vm", "")
 		test(t, r.restarted())

@@ -96,12 +96,12 @@ func (c *Client) deleteSnapshot(id cloud.SnapshotID) write {
 	}}
 }
 
-func (c *Client) snapshotLister(kind cloud.SnapshotKind, filter *string) lister[cloud.Snapshot] {
+func (c *Client) snapshotLister(project string, kind cloud.SnapshotKind, filter *string) lister[cloud.Snapshot] {
 	fetch := func(ctx context.Context, size int, token string) (page[cloud.Snapshot], error) {
 		if kind == cloud.Images {
-			return snapshotPage(c.api.images.List(ctx, &computepb.ListImagesRequest{Project: c.project, Filter: filter}).InternalFetch(size, token))
+			return snapshotPage(c.api.images.List(ctx, &computepb.ListImagesRequest{Project: project, Filter: filter}).InternalFetch(size, token))
 		}
-		return snapshotPage(c.api.snapshots.List(ctx, &computepb.ListSnapshotsRequest{Project: c.project, Filter: filter}).InternalFetch(size, token))
+		return snapshotPage(c.api.snapshots.List(ctx, &computepb.ListSnapshotsRequest{Project: project, Filter: filter}).InternalFetch(size, token))
 	}
 	return lister[cloud.Snapshot]{string(kind) + ".list", "items(selfLink,sourceDisk,diskSizeGb,status,creationTimestamp)", fetch}
 }

@@ -126,6 +126,9 @@ func (c *Client) DeleteSnapshot(ctx context.Context, id cloud.SnapshotID) error 
 	return c.remove(ctx, c.deleteSnapshot(id), scope{project: id.Project}, onSnapshot(id))
 }
 
+// onSnapshot also goes by the request ID: the discovery document says that an operation that takes a snapshot targets the disk.
 func onSnapshot(id cloud.SnapshotID) func(*computepb.Operation) bool {
-	return func(op *computepb.Operation) bool { return targets(op, string(id.Kind), id.Name) }
+	return func(op *computepb.Operation) bool {
+		return targets(op, string(id.Kind), id.Name) || startedFor(op, id.Name)
+	}
 }

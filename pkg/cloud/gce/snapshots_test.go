@@ -1,6 +1,10 @@
 package gce
 
 import (
+	"bytes"
+	"io"
+	"net/http"
+	"regexp"
 	"testing"
 	"time"
 
@@ -34,14 +38,52 @@ func TestImageThatFailsBeforeItWasHandedOutIsRemoved(t *testing.T) {
 	})
 }
 
+// aimedAtDisk rewrites snapshot operations as the discovery document describes them: with the source disk as their target.
+type aimedAtDisk struct{ http.RoundTripper }
+
+var snapshotTarget = regexp.MustCompile(`("targetLink": ?"[^"]*)/global/snapshots/[^"]*`)
+
+func (a aimedAtDisk) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := a.RoundTripper.RoundTrip(req)
+	if err != nil {
+		return nil, err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	resp.Body = io.NopCloser(bytes.NewReader(snapshotTarget.ReplaceAll(body, []byte("${1}/zones/us-central1-a/disks/source"))))
+	return resp, err
+}
+
 func TestRefusedRetryFindsTheSnapshotThatWasStillQueued(t *testing.T) {
+	for _, target := range []string{"snapshot", "disk"} {
+		t.Run("the operation's target is the "+target, func(t *testing.T) {
+			emulated(t, func(t *testing.T, r rig) {
+				if target == "disk" {
+					r.api.http.Transport = aimedAtDisk{r.api.http.Transport}
+				}
+				id, spec := cloud.SnapshotID{Project: r.project, Kind: cloud.Snapshots, Name: "s"}, cloud.SnapshotSpec{Disk: r.zonalDisk().ID}
+				r.cloud.FailNext("snapshots.insert", 1, emulator.Fault{Stall: time.Minute})
+				if _, err := r.EnsureSnapshot(r.within(time.Second), id, spec); final(err) {
+					t.Fatalf("got %v, want an open outcome", err)
+				}
+				r.cloud.FailNext("snapshots.insert", 1, emulator.Fault{Refuse: emulator.ErrForbidden})
+				must(r.EnsureSnapshot(t.Context(), id, spec))(t)
+			})
+		})
+	}
+}
+
+func TestSnapshotsOfADiskInAnotherProjectAreListed(t *testing.T) {
 	emulated(t, func(t *testing.T, r rig) {
-		id, spec := cloud.SnapshotID{Project: r.project, Kind: cloud.Snapshots, Name: "s"}, cloud.SnapshotSpec{Disk: r.zonalDisk().ID}
-		r.cloud.FailNext("snapshots.insert", 1, emulator.Fault{Stall: time.Minute})
-		if _, err := r.EnsureSnapshot(r.within(time.Second), id, spec); final(err) {
-			t.Fatalf("got %v, want an open outcome", err)
+		disk := must(cloud.ParseDiskID(must(r.cloud.AddDisk(emulator.DiskSpec{Project: otherProject, Name: "data"}))(t)))(t)
+		id := cloud.SnapshotID{Project: otherProject, Kind: cloud.Snapshots, Name: "s"}
+		must(r.EnsureSnapshot(t.Context(), id, cloud.SnapshotSpec{Disk: disk}))(t)
+		if listed, _, err := r.ListSnapshots(t.Context(), disk, 0, ""); err != nil || len(listed) != 1 || listed[0].ID != id {
+			t.Errorf("got %+v, %v", listed, err)
 		}
-		r.cloud.FailNext("snapshots.insert", 1, emulator.Fault{Refuse: emulator.ErrForbidden})
-		must(r.EnsureSnapshot(t.Context(), id, spec))(t)
+		disk.Project = "no-such-project"
+		if listed, _, err := r.ListSnapshots(t.Context(), disk, 0, ""); err != nil || len(listed) != 0 {
+			t.Errorf("got %+v, %v for a project that does not exist", listed, err)
+		}
 	})
 }
