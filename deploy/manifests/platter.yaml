@@ -484,6 +484,7 @@ spec:
             - --kube-api-burst=100
             - --workers=100
             - --handle-volume-inuse-error=false
+            - --extra-modify-metadata
           env:
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
           terminationMessagePolicy: FallbackToLogsOnError

@@ -22,6 +22,7 @@ second would make them, not the cloud, the limit in a burst.
 {{- define "platter.resizerArgs" -}}
 - --workers=100
 - --handle-volume-inuse-error=false
+- --extra-modify-metadata
 {{- end }}
 
 {{/* The driver has no group snapshots, and the account may not read them. */}}
