@@ -8,9 +8,8 @@ const GiB = 1 << 30
 // Status is the state of a disk, snapshot or image, as Compute Engine spells it.
 type Status string
 
-// The states of disks, snapshots and images.
+// The states of disks, snapshots and images that Platter tells apart.
 const (
-	StatusPending     Status = "PENDING"
 	StatusCreating    Status = "CREATING"
 	StatusRestoring   Status = "RESTORING"
 	StatusUploading   Status = "UPLOADING"

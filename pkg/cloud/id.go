@@ -83,6 +83,17 @@ func (id DiskID) DeviceName() string {
 	return id.Name
 }
 
+// Same reports whether two IDs name one disk. The cloud's links give a
+// project by its ID even where the caller gave its number.
+func (id DiskID) Same(other DiskID) bool {
+	if isNumber(id.Project) != isNumber(other.Project) {
+		other.Project = id.Project
+	}
+	return id == other
+}
+
+func isNumber(s string) bool { return s != "" && strings.Trim(s, "0123456789") == "" }
+
 // InstanceID names a virtual machine. Its text form is the CSI node ID.
 type InstanceID struct {
 	Project, Zone, Name string

@@ -1,9 +1,5 @@
 package cloud
 
-import (
-	"strings"
-)
-
 // InstanceStatus is the state of a virtual machine, as Compute Engine spells it.
 type InstanceStatus string
 
@@ -37,14 +33,3 @@ func (i Instance) Attachment(disk DiskID) (Attachment, bool) {
 	}
 	return Attachment{}, false
 }
-
-// Same reports whether two IDs name one disk. The cloud's links give a
-// project by its ID even where the caller gave its number.
-func (id DiskID) Same(other DiskID) bool {
-	if isNumber(id.Project) != isNumber(other.Project) {
-		other.Project = id.Project
-	}
-	return id == other
-}
-
-func isNumber(s string) bool { return s != "" && strings.Trim(s, "0123456789") == "" }
