@@ -117,6 +117,28 @@ func TestDetachCutsOffAWriter(t *testing.T) {
 	expect(t, g, "head -c6 "+device.File, "before")
 }
 
+func TestDetachUnderWritesKeepsTheDiskSize(t *testing.T) {
+	g := newGuest(t)
+	device := newDevice(t, "a")
+	for range 10 {
+		must(t, g.Attach(device))
+		open, err := os.OpenFile(filepath.Join(g.Dev(), "sdb"), os.O_RDWR|os.O_SYNC, 0)
+		must(t, err)
+		var writers errgroup.Group
+		for i := range int64(8) {
+			writers.Go(func() error {
+				for block := make([]byte, 4096); ; {
+					if _, err := open.WriteAt(block, i<<20); err != nil {
+						return nil
+					}
+				}
+			})
+		}
+		must(t, errors.Join(g.Detach(device), writers.Wait(), open.Close()))
+		expect(t, g, "stat -c %s "+device.File, fmt.Sprint(diskBytes))
+	}
+}
+
 func TestReadOnlyAttachmentRefusesWrites(t *testing.T) {
 	g := newGuest(t)
 	device := newDevice(t, "a")

@@ -3,7 +3,6 @@ package guest
 import (
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -126,11 +125,11 @@ func (l *loop) readPartitions() error {
 }
 
 // close pulls the disk out. Whoever still has it mounted or open gets I/O
-// errors from now on, and cannot change what the next machine reads.
+// errors from now on; only a write that was already on its way may still land.
 func (l *loop) close() error {
 	status, err := unix.IoctlLoopGetStatus64(l.fd())
 	if err == nil {
-		status.Offset = math.MaxInt64 / 2
+		status.Sizelimit = 1 // less than a sector; zero would mean no limit
 		err = unix.IoctlLoopSetStatus64(l.fd(), status)
 	}
 	return errors.Join(err, l.resetSettings(), l.device.Close())
