@@ -1,6 +1,9 @@
 package cloud
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // GiB is the unit of disk sizes.
 const GiB = 1 << 30
@@ -73,6 +76,12 @@ type DiskSpec struct {
 	ResourceTags []ResourceTag
 	Tags         Tags
 	Source       Source
+}
+
+// UnversionedKey drops a KMS key's version, which the cloud appends and which changes on rotation.
+func UnversionedKey(key string) string {
+	key, _, _ = strings.Cut(key, "/cryptoKeyVersions/")
+	return key
 }
 
 // Disk is a disk as the cloud reported it.

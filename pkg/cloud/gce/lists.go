@@ -7,7 +7,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -29,7 +28,7 @@ const (
 // zone does not answer, since a missing disk would read as a detached one.
 func (c *Client) ListDisks(ctx context.Context, limit int, token string) ([]cloud.Disk, string, error) {
 	at, err := parseCursor(token, func(part string) bool {
-		return part == c.region || (cloud.ValidName(part) && strings.HasPrefix(part, c.region+"-"))
+		return part == c.region || (cloud.ValidName(part) && inRegion(part, c.region))
 	})
 	if err != nil {
 		return nil, "", err

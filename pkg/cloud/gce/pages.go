@@ -85,9 +85,9 @@ type projectList[T any] struct {
 func (l projectList[T]) complete(zones []string, home string) error {
 	for _, missing := range l.unreachable {
 		kind, name, _ := strings.Cut(missing, "/")
-		matters := len(zones) == 0 && (home == "" || name == home || strings.HasPrefix(name, home+"-"))
+		matters := len(zones) == 0 && (home == "" || name == home || inRegion(name, home))
 		for _, zone := range zones {
-			matters = matters || name == zone || (kind == "regions" && strings.HasPrefix(zone, name+"-"))
+			matters = matters || name == zone || (kind == "regions" && inRegion(zone, name))
 		}
 		if matters {
 			return cloud.Errorf(cloud.Transient, "%s is unreachable, and the disk may be there", missing)

@@ -12,6 +12,8 @@ import (
 
 const zoneUp = "UP"
 
+func inRegion(zone, region string) bool { return strings.HasPrefix(zone, region+"-") }
+
 // Zones returns the home region's zones that are up, sorted.
 func (c *Client) Zones(ctx context.Context) ([]string, error) {
 	zones, err := c.regionZones(ctx)
@@ -31,7 +33,7 @@ func (c *Client) regionZones(ctx context.Context) ([]*computepb.Zone, error) {
 		return pageOf(c.api.zones.List(ctx, request).InternalFetch(size, token))
 	}
 	list, err := lister[*computepb.Zone]{"zones.list", "items(name,status)", fetch}.all(ctx, c)
-	return slices.DeleteFunc(list.items, func(z *computepb.Zone) bool { return !strings.HasPrefix(z.GetName(), c.region+"-") }), err
+	return slices.DeleteFunc(list.items, func(z *computepb.Zone) bool { return !inRegion(z.GetName(), c.region) }), err
 }
 
 // FreeQuotaGiB returns how much more of a disk type the region's quota allows, if the API shows that quota.

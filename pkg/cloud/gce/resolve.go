@@ -2,7 +2,6 @@ package gce
 
 import (
 	"context"
-	"strings"
 
 	"github.com/platter-csi/platter/pkg/cloud"
 )
@@ -20,7 +19,7 @@ func (c *Client) atHome(id cloud.DiskID) cloud.DiskID {
 
 // matches reports whether a handle, which may leave its zone unspecified, can mean the disk.
 func (c *Client) matches(handle, disk cloud.DiskID) bool {
-	if handle.Zone == cloud.Unspecified && !disk.Regional() && (c.region == "" || strings.HasPrefix(disk.Zone, c.region+"-")) {
+	if handle.Zone == cloud.Unspecified && !disk.Regional() && (c.region == "" || inRegion(disk.Zone, c.region)) {
 		handle.Zone = disk.Zone
 	}
 	return c.atHome(handle).Same(disk)

@@ -126,12 +126,7 @@ func (c Class) ForClone(source cloud.Disk) (Class, error) {
 	return c, driver.Invalid("cannot clone %s: %s; take a snapshot and restore that instead", source.ID, obstacle)
 }
 
-// sameKey ignores the version, which the cloud appends and which changes on rotation.
-func sameKey(a, b string) bool {
-	a, _, _ = strings.Cut(a, "/cryptoKeyVersions/")
-	b, _, _ = strings.Cut(b, "/cryptoKeyVersions/")
-	return a == b
-}
+func sameKey(a, b string) bool { return cloud.UnversionedKey(a) == cloud.UnversionedKey(b) }
 
 // Context is what the volume's PersistentVolume stores for later calls.
 func (c Class) Context(v Volume) driver.VolumeContext {
