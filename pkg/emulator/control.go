@@ -103,14 +103,6 @@ func (e *Emulator) RecreateInstance(path string) error {
 	})
 }
 
-// SetInstanceStatus changes only what is reported, to SUSPENDED or REPAIRING for example.
-func (e *Emulator) SetInstanceStatus(path, status string) error {
-	return with(e, e.instanceAt, path, func(in *instance) *Error {
-		in.Status = status
-		return nil
-	})
-}
-
 // DiskSpec describes a disk. Only Name is required.
 type DiskSpec struct {
 	// Project and Zone default to those that the metadata server names.

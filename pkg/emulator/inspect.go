@@ -26,11 +26,6 @@ func (e *Emulator) Disks() []Disk {
 	}, func(d *disk) Disk { return d.Disk })
 }
 
-// Instances returns every project's instances, oldest first.
-func (e *Emulator) Instances() []Instance {
-	return gather(e, func(s *scope) []*instance { return s.instances }, func(in *instance) Instance { return in.Instance })
-}
-
 // Snapshots returns every project's snapshots and images, oldest first.
 func (e *Emulator) Snapshots() []Snapshot {
 	return gather(e, func(s *scope) []*snapshot { return slices.Concat(s.snapshots, s.images) }, func(s *snapshot) Snapshot { return s.Snapshot })
