@@ -78,16 +78,16 @@ var verdictCases = []struct {
 		w.attach(v, "a2")
 	}, claims.Fits, ""},
 	{"own anti-affinity", func(w *world, pod *corev1.Pod, _ *stored) {
-		repel(pod, "db", corev1.LabelHostname)
+		repelDB(pod, corev1.LabelHostname)
 		w.pod("db-1", "a2", "1")
 	}, claims.NeedsNode, "anti-affinity"},
-	{"another's anti-affinity by zone", func(w *world, _ *corev1.Pod, _ *stored) { repel(w.pod("web-0", "a2", "1"), "db", zoneKey) }, claims.Stranded, "anti-affinity"},
+	{"another's anti-affinity by zone", func(w *world, _ *corev1.Pod, _ *stored) { repelDB(w.pod("web-0", "a2", "1"), zoneKey) }, claims.Stranded, "anti-affinity"},
 	{"anti-affinity stays in its namespace", func(w *world, pod *corev1.Pod, _ *stored) {
-		repel(pod, "db", corev1.LabelHostname)
+		repelDB(pod, corev1.LabelHostname)
 		w.pod("db-1", "a2", "1").Namespace = "kube-system"
 	}, claims.Fits, ""},
 	{"anti-affinity over all namespaces", func(w *world, pod *corev1.Pod, _ *stored) {
-		repel(pod, "db", corev1.LabelHostname)
+		repelDB(pod, corev1.LabelHostname)
 		pod.Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution[0].NamespaceSelector = &metav1.LabelSelector{}
 		w.pod("db-1", "a2", "1").Namespace = "kube-system"
 	}, claims.NeedsNode, "anti-affinity"},

@@ -160,10 +160,9 @@ func (v *stored) inTree() *stored {
 	return v
 }
 
-func (v *stored) local(node string) *stored {
+func (v *stored) local(node string) {
 	v.disk, v.volume.Spec.StorageClassName, v.volume.Spec.NodeAffinity = nil, "local", affinityTo(corev1.LabelHostname, node)
 	v.volume.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: "/mnt/data"}}
-	return v
 }
 
 func (v *stored) lost() *stored {
@@ -216,9 +215,9 @@ func app(name string) *metav1.LabelSelector {
 	return &metav1.LabelSelector{MatchLabels: map[string]string{"app": name}}
 }
 
-func repel(pod *corev1.Pod, other, key string) {
+func repelDB(pod *corev1.Pod, key string) {
 	pod.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
-		RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{LabelSelector: app(other), TopologyKey: key}},
+		RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{LabelSelector: app("db"), TopologyKey: key}},
 	}}
 }
 

@@ -33,9 +33,9 @@ func newPatient(t *testing.T) *patient {
 	return p
 }
 
-// claim makes a bound claim.
-func (p *patient) claim(name string, zones ...string) *stored {
-	v := storage(p.Namespace, name, zones...)
+// data makes a bound claim of that name.
+func (p *patient) data(zones ...string) *stored {
+	v := storage(p.Namespace, "data", zones...)
 	bind(p.t, p.Scope, v)
 	return v
 }
@@ -79,7 +79,7 @@ func (p *patient) healthy() {
 
 func TestLostClaim(t *testing.T) {
 	p := newPatient(t)
-	v := p.claim("data", cluster.ZoneA)
+	v := p.data(cluster.ZoneA)
 	p.healthy()
 	cluster.Must(t, c.Client.Delete(t.Context(), v.volume))
 	p.Update(v.volume, func() { v.volume.Finalizers = nil })
@@ -94,7 +94,7 @@ func TestLostClaim(t *testing.T) {
 
 func TestMissingClaimGetsItsOldVolumeBack(t *testing.T) {
 	p := newPatient(t)
-	v := p.claim("data", cluster.ZoneA)
+	v := p.data(cluster.ZoneA)
 	p.Delete(v.claim)
 	p.Await(v.volume, "to be released", func() bool { return v.volume.Status.Phase == corev1.VolumeReleased })
 	pod := cluster.Pod("db", "data")
@@ -140,7 +140,7 @@ func TestDiskGone(t *testing.T) {
 
 func TestZoneWithoutNode(t *testing.T) {
 	p := newPatient(t)
-	p.claim("data", cluster.ZoneC)
+	p.data(cluster.ZoneC)
 	pod := cluster.Pod("db", "data")
 	p.stuck(pod, "node affinity")
 	p.finding(claims.NoNodeFits, claims.Safe)
@@ -151,7 +151,7 @@ func TestZoneWithoutNode(t *testing.T) {
 
 func TestLackOfCPUIsNoStorageProblem(t *testing.T) {
 	p := newPatient(t)
-	p.claim("data", cluster.ZoneA)
+	p.data(cluster.ZoneA)
 	hog, pod := cluster.OnNode("a", cluster.Pod("hog")), cluster.Pod("db", "data")
 	for _, each := range []*corev1.Pod{hog, pod} {
 		each.Spec.Containers[0].Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("3")}
@@ -196,7 +196,7 @@ func TestPodScheduledWhereItsDiskCannotAttach(t *testing.T) {
 
 func TestDiskHeldOutsideTheCluster(t *testing.T) {
 	p := newPatient(t)
-	v := p.claim("data", cluster.ZoneA)
+	v := p.data(cluster.ZoneA)
 	machine, err := c.Cloud.AddInstance(emulator.InstanceSpec{Name: p.Namespace, Zone: cluster.ZoneA})
 	cluster.Must(t, err)
 	defer func() { cluster.Must(t, c.Cloud.DeleteInstance(machine)) }()

@@ -19,7 +19,7 @@ import (
 
 func TestBlockedAgreesWithEvictionAPI(t *testing.T) {
 	p := newPatient(t)
-	p.claim("data", cluster.ZoneA, cluster.ZoneB)
+	p.data(cluster.ZoneA, cluster.ZoneB)
 	pod := cluster.Pod("db", "data")
 	pod.Labels, pod.Spec.NodeName = map[string]string{"app": "db"}, "a"
 	p.Create(pod)
@@ -48,7 +48,7 @@ func TestBlockedAgreesWithEvictionAPI(t *testing.T) {
 
 func TestSpreadWaitsForDeletionOfDrainedNode(t *testing.T) {
 	p := newPatient(t)
-	p.claim("data", cluster.ZoneA, cluster.ZoneB)
+	p.data(cluster.ZoneA, cluster.ZoneB)
 	peer, pod := cluster.Pod("peer"), cluster.Pod("db", "data")
 	peer.Labels, pod.Labels = map[string]string{"app": "db"}, map[string]string{"app": "db"}
 	pod.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{

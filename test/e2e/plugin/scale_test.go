@@ -19,15 +19,10 @@ import (
 	"github.com/platter-csi/platter/test/e2e/cluster"
 )
 
-const (
-	largeNodes  = 1000
-	largeClaims = 10_000
-)
-
 // BenchmarkLargeCluster times whole runs of the plugin, from the start of
 // kubectl on. It leaves its objects behind, so run no test after it.
 func BenchmarkLargeCluster(b *testing.B) {
-	fill(b)
+	fill(b, 1000, 10_000)
 	for _, line := range []string{
 		"doctor -A",
 		"drain-check --node node-0",
@@ -52,17 +47,17 @@ func BenchmarkLargeCluster(b *testing.B) {
 
 // fill makes databases of three replicas that keep apart by host and spread
 // over the zones. Each replica has a claim, a volume, a disk and an attachment.
-func fill(b *testing.B) {
+func fill(t testing.TB, nodes, replicas int) {
 	const namespace = metav1.NamespaceDefault
-	cluster.Must(b, client.IgnoreAlreadyExists(c.Client.Create(b.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "default"}})))
-	cluster.Must(b, create(b.Context(), cluster.Class("disks", map[string]string{"type": "pd-balanced"})))
-	inParallel(b, largeNodes, func(ctx context.Context, i int) error {
+	cluster.Must(t, client.IgnoreAlreadyExists(c.Client.Create(t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "default"}})))
+	cluster.Must(t, create(t.Context(), cluster.Class("disks", map[string]string{"type": "pd-balanced"})))
+	inParallel(t, nodes, func(ctx context.Context, i int) error {
 		n := node(fmt.Sprint("node-", i), zones[i%len(zones)])
 		n.Labels["pool"] = fmt.Sprint(i % 2)
 		return create(ctx, n, attachLimit(n.Name, 127))
 	})
-	inParallel(b, largeClaims, func(ctx context.Context, i int) error {
-		app, host := fmt.Sprint("db", i/3), i%(largeNodes-1)
+	inParallel(t, replicas, func(ctx context.Context, i int) error {
+		app, host := fmt.Sprint("db", i/3), i%(nodes-nodes%len(zones))
 		pod := largePod(app, i%3, fmt.Sprint("node-", host))
 		v := storage(namespace, "data-"+pod.Name, zones[host%len(zones)])
 		if _, err := c.Cloud.AddDisk(v.disk); err != nil {
@@ -76,15 +71,15 @@ func fill(b *testing.B) {
 			},
 		})
 	})
-	for i := range largeClaims {
-		awaitBound(b, namespace, i)
+	for i := range replicas {
+		awaitBound(t, namespace, i)
 	}
 }
 
-func awaitBound(b *testing.B, namespace string, i int) {
+func awaitBound(t testing.TB, namespace string, i int) {
 	claim := &corev1.PersistentVolumeClaim{}
-	cluster.Await(b, "a claim to be bound", func() error {
-		err := c.Client.Get(b.Context(), client.ObjectKey{Namespace: namespace, Name: fmt.Sprintf("data-db%d-%d", i/3, i%3)}, claim)
+	cluster.Await(t, "a claim to be bound", func() error {
+		err := c.Client.Get(t.Context(), client.ObjectKey{Namespace: namespace, Name: fmt.Sprintf("data-db%d-%d", i/3, i%3)}, claim)
 		return cluster.Unless(claim.Status.Phase == corev1.ClaimBound, "it is %s (error: %v)", claim.Status.Phase, err)
 	})
 }
@@ -113,11 +108,11 @@ func create(ctx context.Context, objects ...client.Object) error {
 	return nil
 }
 
-func inParallel(b *testing.B, n int, do func(context.Context, int) error) {
-	group, ctx := errgroup.WithContext(b.Context())
+func inParallel(t testing.TB, n int, do func(context.Context, int) error) {
+	group, ctx := errgroup.WithContext(t.Context())
 	group.SetLimit(8)
 	for i := range n {
 		group.Go(func() error { return do(ctx, i) })
 	}
-	cluster.Must(b, group.Wait())
+	cluster.Must(t, group.Wait())
 }
