@@ -7,8 +7,6 @@ package claims
 import (
 	"cmp"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -161,18 +159,6 @@ func (s *State) MoveOf(namespace, claim string) *v1alpha1.VolumeMove {
 	for i := range s.Moves {
 		if move := &s.Moves[i]; move.Namespace == namespace && move.Holds(claim) && move.Status.Phase.Disruptive() {
 			return move
-		}
-	}
-	return nil
-}
-
-// ClaimTemplate returns the template from which the set makes a claim of this name, or nil.
-func ClaimTemplate(set *appsv1.StatefulSet, claim string) *corev1.PersistentVolumeClaim {
-	for i := range set.Spec.VolumeClaimTemplates {
-		template := &set.Spec.VolumeClaimTemplates[i]
-		ordinal, ok := strings.CutPrefix(claim, template.Name+"-"+set.Name+"-")
-		if _, err := strconv.ParseUint(ordinal, 10, 31); ok && err == nil {
-			return template
 		}
 	}
 	return nil
