@@ -8,6 +8,9 @@ import (
 	"log"
 	"os"
 	"strings"
+
+	"github.com/platter-csi/platter/pkg/cloud/gce"
+	"github.com/platter-csi/platter/pkg/recovery"
 )
 
 // A page is written by hand, except for what stands between these two lines.
@@ -24,9 +27,10 @@ type page struct {
 var pages = []page{
 	{"docs/chart.md", valuesTable},
 	{"docs/flags.md", helpTexts},
-	{"docs/install.md", roleCommand},
+	{"docs/install.md", roleCommand("platter", gce.Permissions)},
 	{"docs/metrics.md", metricsTable},
 	{"docs/monitoring.md", alertsTable},
+	{"docs/recovery.md", roleCommand("platter_recovery", recovery.Permissions)},
 }
 
 func main() {

@@ -8,8 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"github.com/platter-csi/platter/pkg/cloud/gce"
 )
 
 // programs are those in the image.
@@ -38,7 +36,9 @@ func helpTexts(ctx context.Context) (string, error) {
 	return strings.Join(sections, "\n"), nil
 }
 
-func roleCommand(context.Context) (string, error) {
-	permissions := strings.Join(slices.Sorted(slices.Values(gce.Permissions)), ",\\\n")
-	return "```sh\ngcloud iam roles create platter --project \"$PROJECT\" --permissions=\\\n" + permissions + "\n```\n", nil
+func roleCommand(role string, permissions []string) func(context.Context) (string, error) {
+	return func(context.Context) (string, error) {
+		list := strings.Join(slices.Sorted(slices.Values(permissions)), ",\\\n")
+		return "```sh\ngcloud iam roles create " + role + " --project \"$PROJECT\" --permissions=\\\n" + list + "\n```\n", nil
+	}
 }
