@@ -175,7 +175,7 @@ func (p *pass) discardTarget(ctx context.Context, l leg, evenIfWritten bool) err
 			return err
 		}
 	}
-	if l.target == nil {
+	if l.target == nil || l.target.DeletionTimestamp != nil {
 		return nil
 	}
 	return p.remove(ctx, l.target)

@@ -104,7 +104,7 @@ func (p *pass) copyDisks(ctx context.Context) error {
 		return err
 	}
 	// The scheduler can place a pod in the instant before it learns that its claim is terminating.
-	if len(scheduledUsers(s, p.move.Namespace, p.fencedClaims(s))) > 0 {
+	if len(scheduledUsers(s, p.claimsWhere(s, isFenced))) > 0 {
 		return p.enter(ctx, v1alpha1.Stopping, "")
 	}
 	disks, err := p.snapshotSources(ctx)
@@ -113,10 +113,6 @@ func (p *pass) copyDisks(ctx context.Context) error {
 	}
 	err = p.eachLeg(ctx, func(ctx context.Context, i int, l leg) error { return p.copyDisk(ctx, s, l, disks[i]) })
 	return p.then(ctx, err, v1alpha1.Switching)
-}
-
-func (p *pass) fencedClaims(s *claims.State) []string {
-	return slices.DeleteFunc(plan.ClaimsOf(p.move), func(name string) bool { return !isFenced(s.Claim(p.move.Namespace, name)) })
 }
 
 func (p *pass) copyDisk(ctx context.Context, s *claims.State, l leg, source cloud.Disk) error {

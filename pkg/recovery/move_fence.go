@@ -26,35 +26,40 @@ func (p *pass) fence(ctx context.Context, from func(leg) end) error {
 	if err != nil {
 		return err
 	}
-	fenced, err := p.secureClaims(ctx, s, from)
+	leaving, err := p.secureClaims(ctx, s, from)
 	if err != nil {
 		return err
 	}
-	var names []string
-	for _, claim := range fenced {
-		names = append(names, claim.Name)
-	}
-	// The eviction comes first, because a disruption budget may refuse it and a delete cannot be undone.
-	pods := scheduledUsers(s, p.move.Namespace, names)
-	if err := p.evict(ctx, pods); err != nil {
-		return err
-	}
-	for _, claim := range fenced {
-		if claim.DeletionTimestamp == nil {
+	pods := scheduledUsers(s, leaving)
+	if open := slices.DeleteFunc(slices.Clone(leaving), func(c *corev1.PersistentVolumeClaim) bool { return !live(c) }); len(open) > 0 {
+		if err := p.rehearse(ctx, open, pods); err != nil {
+			return err
+		}
+		for _, claim := range open {
 			if err := p.remove(ctx, claim); err != nil {
 				return err
 			}
-			// A pod may have been scheduled meanwhile, so the claim's own event brings another look.
-			err = plan.Wait(v1alpha1.Waiting, "claim %s is being closed to new pods", claim.Name)
 		}
+		// A pod may have been scheduled meanwhile, so the pods are read again.
+		return p.fence(ctx, from)
+	}
+	if err := p.evict(ctx, pods); err != nil {
+		return err
 	}
 	if len(pods) > 0 {
 		return plan.Wait(v1alpha1.Waiting, "pod %s on node %s has yet to stop", pods[0].Name, pods[0].Spec.NodeName)
 	}
-	if err != nil {
-		return err
-	}
 	return p.awaitDetach(ctx, from)
+}
+
+// rehearse asks the API server whether it would allow every eviction and delete, since a delete cannot be undone.
+func (p *pass) rehearse(ctx context.Context, open []*corev1.PersistentVolumeClaim, pods []*corev1.Pod) error {
+	for _, claim := range open {
+		if err := p.remove(ctx, claim, client.DryRunAll); err != nil {
+			return fmt.Errorf("a move has to delete claim %s and make it again: %w", claim.Name, err)
+		}
+	}
+	return p.evict(ctx, pods, client.DryRunAll)
 }
 
 // secureClaims returns the claims that are on their way out, each under the finalizer and with its disk retained.
@@ -80,6 +85,16 @@ func (p *pass) secureClaims(ctx context.Context, s *claims.State, from func(leg)
 	return fenced, nil
 }
 
+// claimsWhere returns those of the move's claims that pass the test, which gets nil for a missing one.
+func (p *pass) claimsWhere(s *claims.State, test func(*corev1.PersistentVolumeClaim) bool) (found []*corev1.PersistentVolumeClaim) {
+	for _, l := range p.legs {
+		if claim := s.Claim(p.move.Namespace, l.Claim.Name); test(claim) {
+			found = append(found, claim)
+		}
+	}
+	return found
+}
+
 func isFenced(claim *corev1.PersistentVolumeClaim) bool {
 	return claim != nil && claim.DeletionTimestamp != nil && controllerutil.ContainsFinalizer(claim, v1alpha1.MoveFinalizer)
 }
@@ -90,11 +105,13 @@ func (p *pass) setPolicy(ctx context.Context, volume *corev1.PersistentVolume, p
 
 // scheduledUsers returns the pods that keep the claims from going, as a finished one also does.
 // A pod without a node may stay, and starts when the claims are back.
-func scheduledUsers(s *claims.State, namespace string, names []string) (pods []*corev1.Pod) {
+func scheduledUsers(s *claims.State, used []*corev1.PersistentVolumeClaim) (pods []*corev1.Pod) {
 	for i := range s.Pods {
 		pod := &s.Pods[i]
-		if pod.Namespace == namespace && pod.Spec.NodeName != "" &&
-			slices.ContainsFunc(claims.ClaimNames(pod), func(name string) bool { return slices.Contains(names, name) }) {
+		uses := func(claim *corev1.PersistentVolumeClaim) bool {
+			return slices.Contains(claims.ClaimNames(pod), claim.Name)
+		}
+		if pod.Spec.NodeName != "" && slices.ContainsFunc(used, uses) {
 			pods = append(pods, pod)
 		}
 	}

@@ -104,8 +104,10 @@ func (p *pass) letGo(ctx context.Context, volume *corev1.PersistentVolume, polic
 
 // removeHeld deletes a volume that has the move's finalizer. Its disk is not touched.
 func (p *pass) removeHeld(ctx context.Context, volume *corev1.PersistentVolume) error {
-	if err := p.remove(ctx, volume); err != nil {
-		return err
+	if volume.DeletionTimestamp == nil {
+		if err := p.remove(ctx, volume); err != nil {
+			return err
+		}
 	}
 	if err := p.kube.Get(ctx, client.ObjectKeyFromObject(volume), volume); err != nil {
 		return client.IgnoreNotFound(err)

@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/platter-csi/platter/pkg/api/v1alpha1"
@@ -149,7 +148,8 @@ func (p *pass) mayStop(ctx context.Context) (*claims.State, error) {
 	if err := plan.MayStop(s, p.move); err != nil {
 		return nil, err
 	}
-	return s, p.evict(ctx, scheduledUsers(s, p.move.Namespace, plan.ClaimsOf(p.move)), client.DryRunAll)
+	open := p.claimsWhere(s, live)
+	return s, p.rehearse(ctx, open, scheduledUsers(s, open))
 }
 
 // checkQuota spares the pod a stop that would end at a disk which cannot be made. What cannot be read is left to the cloud.
@@ -168,8 +168,11 @@ func (p *pass) checkQuota(ctx context.Context, s *claims.State) error {
 
 // commit puts the finalizer on every claim before any is deleted, and takes the workload's turn.
 func (p *pass) commit(ctx context.Context, replica v1alpha1.Replica) error {
-	p.gate.Lock()
-	defer p.gate.Unlock()
+	release, err := p.turns.Acquire(ctx, p.move.Namespace)
+	if err != nil {
+		return err
+	}
+	defer release()
 	s, err := p.mayStop(ctx)
 	if err != nil {
 		return err

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,7 +17,7 @@ import (
 	"github.com/platter-csi/platter/pkg/recovery/plan"
 )
 
-// wokenAnnotation is touched to wake a StatefulSet, which does not watch claims and may have backed off for minutes.
+// wokenAnnotation is touched to have Kubernetes look at an object again now.
 const wokenAnnotation = v1alpha1.Group + "/woken"
 
 // errWrongEnd means that a claim is live on the volume that it should leave, and has to be fenced again.
@@ -33,7 +32,7 @@ func (p *pass) rebind(ctx context.Context, s *claims.State, to, from func(leg) e
 			return err
 		}
 	}
-	if err := p.evict(ctx, scheduledUsers(s, p.move.Namespace, p.fencedClaims(s))); err != nil {
+	if err := p.evict(ctx, scheduledUsers(s, p.claimsWhere(s, isFenced))); err != nil {
 		return err
 	}
 	var waits []error
@@ -100,8 +99,12 @@ func (p *pass) replaceClaim(ctx context.Context, l leg, claim *corev1.Persistent
 	case claim.Spec.VolumeName != "" && claim.Spec.VolumeName != to.Volume:
 		return plan.Wait(v1alpha1.Blocked, "someone has made claim %s again, on volume %s; the data is safe on disk %s, and is bound once you delete that claim and its pod",
 			claim.Name, claim.Spec.VolumeName, to.Disk)
-	case claim.Status.Phase != corev1.ClaimBound || to.volume.Status.Phase != corev1.VolumeBound || to.volume.Spec.ClaimRef.UID != claim.UID:
-		return plan.Wait(v1alpha1.Waiting, "claim %s has yet to be bound to volume %s", claim.Name, to.Volume)
+	case to.volume.Status.Phase != corev1.VolumeBound || to.volume.Spec.ClaimRef.UID != claim.UID:
+		return awaitBinding(claim, to)
+	case claim.Status.Phase != corev1.ClaimBound:
+		// The binder often loses a race with itself half-way, and would try again only after 15 seconds.
+		err := p.change(ctx, claim, func() { metav1.SetMetaDataAnnotation(&claim.ObjectMeta, wokenAnnotation, "true") })
+		return cmp.Or(err, awaitBinding(claim, to))
 	case claim.UID == l.Claim.UID:
 		return nil
 	}
@@ -110,8 +113,12 @@ func (p *pass) replaceClaim(ctx context.Context, l leg, claim *corev1.Persistent
 
 // releaseClaim journals the claim's last metadata, and lets it go.
 func (p *pass) releaseClaim(ctx context.Context, l leg, claim *corev1.PersistentVolumeClaim) error {
-	saved := plan.SaveClaim(claim)
-	l.Claim.Labels, l.Claim.Annotations, l.Claim.OwnerReferences = saved.Labels, saved.Annotations, saved.OwnerReferences
+	// One that a StatefulSet made, and that was fenced before it was mended, has only the template's.
+	if claim.UID == l.Claim.UID || claim.Annotations[v1alpha1.DiskAnnotation] != "" {
+		saved := plan.SaveClaim(claim)
+		l.Claim.Labels, l.Claim.Annotations, l.Claim.OwnerReferences = saved.Labels, saved.Annotations, saved.OwnerReferences
+		delete(l.Claim.Annotations, wokenAnnotation)
+	}
 	if err := p.save(ctx); err != nil {
 		return err
 	}
@@ -123,15 +130,20 @@ func (p *pass) createClaim(ctx context.Context, l leg, to end) error {
 	if err := p.kube.Create(ctx, claim); client.IgnoreAlreadyExists(err) != nil {
 		return fmt.Errorf("create claim %s: %w", claim.Name, err)
 	}
+	return awaitBinding(claim, to)
+}
+
+func awaitBinding(claim *corev1.PersistentVolumeClaim, to end) error {
 	return plan.Wait(v1alpha1.Waiting, "claim %s has yet to be bound to volume %s", claim.Name, to.Volume)
 }
 
 // restoreMetadata mends a claim that its StatefulSet made first, from the template.
 func (p *pass) restoreMetadata(ctx context.Context, claim, wanted *corev1.PersistentVolumeClaim) error {
-	if claim.Annotations[v1alpha1.DiskAnnotation] == wanted.Annotations[v1alpha1.DiskAnnotation] {
-		return nil
-	}
 	return p.change(ctx, claim, func() {
+		delete(claim.Annotations, wokenAnnotation)
+		if claim.Annotations[v1alpha1.DiskAnnotation] == wanted.Annotations[v1alpha1.DiskAnnotation] {
+			return
+		}
 		for key, value := range wanted.Labels {
 			metav1.SetMetaDataLabel(&claim.ObjectMeta, key, value)
 		}
@@ -141,53 +153,4 @@ func (p *pass) restoreMetadata(ctx context.Context, claim, wanted *corev1.Persis
 		claim.OwnerReferences = wanted.OwnerReferences
 		claim.Spec.VolumeAttributesClassName = cmp.Or(wanted.Spec.VolumeAttributesClassName, claim.Spec.VolumeAttributesClassName)
 	})
-}
-
-// start gives the new volumes the policy of the old ones, and waits for the pod.
-func (p *pass) start(ctx context.Context) error {
-	for _, l := range p.legs {
-		if l.target != nil {
-			if err := p.setPolicy(ctx, l.target, l.ReclaimPolicy); err != nil {
-				return err
-			}
-		}
-	}
-	s, err := p.readNamespace(ctx)
-	if err != nil {
-		return err
-	}
-	if err := p.wake(ctx, s); err != nil {
-		return err
-	}
-	for _, pod := range s.PodsUsing(p.move.Namespace, p.legs[0].Claim.Name) {
-		// A pod that was not ready before may be waiting for replicas that have yet to be moved.
-		if p.move.Status.Replica.Ready && !plan.Serving(pod) {
-			return plan.Wait(v1alpha1.Waiting, "pod %s is not ready yet; kubectl describe pod says why, and move abort goes back", pod.Name)
-		}
-	}
-	if missing := p.missingPods(s); len(missing) > 0 && p.move.Status.Replica.Ready {
-		return plan.Wait(v1alpha1.Waiting, "StatefulSet %s has yet to make pod %s", missing[0].Set.Name, missing[0].Pod())
-	}
-	return p.enter(ctx, v1alpha1.Moved, "")
-}
-
-// missingPods returns the members that use the claims and should have a pod, but have none.
-func (p *pass) missingPods(s *claims.State) (missing []plan.Member) {
-	for i := range s.StatefulSets {
-		set := &s.StatefulSets[i]
-		m, ok := plan.MemberNamed(set, p.move.Status.Replica.Pod)
-		if ok && m.Wanted() && s.Pod(set.Namespace, m.Pod()) == nil {
-			missing = append(missing, m)
-		}
-	}
-	return missing
-}
-
-func (p *pass) wake(ctx context.Context, s *claims.State) error {
-	for _, m := range p.missingPods(s) {
-		if err := p.annotateSet(ctx, m.Set, wokenAnnotation, time.Now().UTC().Format(time.RFC3339)); err != nil {
-			return err
-		}
-	}
-	return nil
 }

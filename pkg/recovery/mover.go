@@ -5,7 +5,6 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -25,6 +24,7 @@ import (
 
 	"github.com/platter-csi/platter/pkg/api/v1alpha1"
 	"github.com/platter-csi/platter/pkg/claims"
+	"github.com/platter-csi/platter/pkg/keyed"
 	"github.com/platter-csi/platter/pkg/recovery/plan"
 )
 
@@ -41,12 +41,12 @@ const (
 // mover reconciles VolumeMoves.
 type mover struct {
 	*env
-	// gate is held from the check that no other replica is down until the journal says that this one is.
-	gate sync.Mutex
+	// turns has a lock for each namespace, held from the check that no other replica is down until the journal says that this one is.
+	turns *keyed.Limiter[string]
 }
 
 func addMover(mgr manager.Manager, e *env) error {
-	m := &mover{env: e}
+	m := &mover{env: e, turns: keyed.NewLimiter[string](1)}
 	waiting := handler.EnqueueRequestsFromMapFunc(m.waitingFor)
 	return builder.ControllerManagedBy(mgr).Named("move").
 		For(&v1alpha1.VolumeMove{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).

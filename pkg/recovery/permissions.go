@@ -3,6 +3,7 @@ package recovery
 // Permissions lists every IAM permission that the controller uses. Tests give
 // the emulator this list and no more. It can neither attach nor detach a disk.
 var Permissions = []string{
+	"compute.disks.addResourcePolicies",
 	"compute.disks.create",
 	"compute.disks.createSnapshot",
 	"compute.disks.createTagBinding",
@@ -25,4 +26,5 @@ var Permissions = []string{
 	"compute.storagePools.use",
 	"compute.zoneOperations.get",
 	"compute.zoneOperations.list",
+	"compute.zones.list",
 }

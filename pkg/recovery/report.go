@@ -2,6 +2,8 @@ package recovery
 
 import (
 	"context"
+	"fmt"
+	"hash/crc32"
 	"log/slog"
 	"maps"
 	"time"
@@ -47,6 +49,7 @@ func (r reporter) tell(ctx context.Context, object client.Object, decision plan.
 	}
 	r.told[key] = time.Now()
 	slog.InfoContext(ctx, r.action, "object", client.ObjectKeyFromObject(object).String(), "verdict", decision.Verdict, "message", decision.Message)
-	// Events that differ only in their note are merged, and keep the first one.
-	r.events.Eventf(object, nil, corev1.EventTypeWarning, r.reason, r.action+"/"+string(decision.Verdict), "%.1000s", decision.Message)
+	// Events that differ only in their note would be merged, and keep the first one.
+	action := fmt.Sprintf("%s-%08x", r.action, crc32.ChecksumIEEE([]byte(decision.Message)))
+	r.events.Eventf(object, nil, corev1.EventTypeWarning, r.reason, action, "%.1000s", decision.Message)
 }

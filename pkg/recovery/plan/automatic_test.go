@@ -81,8 +81,8 @@ func TestEachSafetyAlonePreventsARecreation(t *testing.T) {
 		{"another zone does not answer", "unconfirmed", func(w *world) { w.unreachable = []string{"zones/" + zoneC} }},
 		{"disk was moved by hand", "alive", func(w *world) { diskIsBack(w); w.disks[1].ID.Zone = zoneB }},
 		{"claim is terminating with its disk", "alive", func(w *world) { diskIsBack(w); w.Claims[1].DeletionTimestamp = &metav1.Time{} }},
-		{"claim is removed and its volume retained", "alive", func(w *world) { diskIsBack(w); w.disks[1].Tags.ClaimName = ""; w.removeClaim(data1) }},
-		{"claim and volume are removed but not the disk", "alive", func(w *world) { diskIsBack(w); w.removeVolume(data1); w.removeClaim(data1) }},
+		{"claim is removed and its volume retained", "alive", func(w *world) { diskIsBack(w); w.disks[1].Tags.ClaimName = ""; w.removeSecondClaim() }},
+		{"claim and volume are removed but not the disk", "alive", func(w *world) { diskIsBack(w); w.removeVolume(data1); w.removeSecondClaim() }},
 		{"Lost claim's disk has only its name", "alive", func(w *world) {
 			diskIsBack(w)
 			w.removeVolume(data1)
@@ -93,7 +93,7 @@ func TestEachSafetyAlonePreventsARecreation(t *testing.T) {
 			w.removeVolume(data1)
 			w.Classes[0].Provisioner, w.Claims[1].Annotations = "filestore.csi.storage.gke.io", nil
 		}},
-		{"local volume still exists", "alive", func(w *world) { w.Volumes[1].Spec.CSI = nil; w.removeClaim(data1) }},
+		{"local volume still exists", "alive", func(w *world) { w.Volumes[1].Spec.CSI = nil; w.removeSecondClaim() }},
 		{"a move holds the claim", "not stuck", func(w *world) {
 			w.Moves = []v1alpha1.VolumeMove{{
 				ObjectMeta: metav1.ObjectMeta{Namespace: shop},
@@ -120,7 +120,7 @@ func TestEachSafetyAlonePreventsARecreation(t *testing.T) {
 		{"many running pods have Lost claims", "too_many", func(w *world) { w.removeVolume(data0); w.removeVolume("data-db-2") }},
 
 		{"Lost claim has no disk", "", func(w *world) { w.removeVolume(data1) }},
-		{"claim is removed", "", func(w *world) { w.removeVolume(data1); w.removeClaim(data1) }},
+		{"claim is removed", "", func(w *world) { w.removeVolume(data1); w.removeSecondClaim() }},
 		{"a crash came between the two deletes", "", func(w *world) {
 			w.Claims[1].DeletionTimestamp, w.StatefulSets[0].Annotations = &metav1.Time{}, map[string]string{plan.RecreatingAnnotation: "db-1"}
 		}},
@@ -138,7 +138,7 @@ func TestARemovedClaimsClassComesFromTheTemplate(t *testing.T) {
 		w.addClass("local").Provisioner, w.template().StorageClassName = volumehelper.NotSupportedProvisioner, new("local")
 		w.loseDisk(1)
 		w.removeVolume(data1)
-		w.removeClaim(data1)
+		w.removeSecondClaim()
 		return w
 	}
 	runDamages(t, healthy, c.recreates, []damage{

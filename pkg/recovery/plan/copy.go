@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	corev1 "k8s.io/api/core/v1"
@@ -68,8 +67,8 @@ func copyClass(s *claims.State, v v1alpha1.MovedVolume, disk cloud.Disk) (params
 		return class, fmt.Errorf("class %s no longer makes %s disks; abort the move and begin another", v.Target.Class, v.Target.Type)
 	}
 	class = class.Resolve(v.Target.Type)
-	// The cloud appends the key's version. A class without a key does not take the disk's away.
-	key, _, _ := strings.Cut(disk.KMSKey, "/cryptoKeyVersions/")
+	// A class without a key does not take the disk's away.
+	key := cloud.UnversionedKey(disk.KMSKey)
 	class.KMSKey = cmp.Or(class.KMSKey, key)
 	if v.Target.Class == v.Source.Class {
 		class.KMSKey, class.Confidential, class.SnapshotSchedules = key, disk.Confidential, disk.SnapshotSchedules

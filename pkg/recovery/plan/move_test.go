@@ -249,7 +249,9 @@ func TestEachSafetyAloneKeepsThePodRunning(t *testing.T) {
 		return func(w *world) {
 			w.Moves = []v1alpha1.VolumeMove{{
 				ObjectMeta: metav1.ObjectMeta{Namespace: shop, Name: "first"},
-				Status:     v1alpha1.VolumeMoveStatus{Phase: phase, Replica: v1alpha1.Replica{Pod: "db-0", Workload: workload}},
+				Status: v1alpha1.VolumeMoveStatus{
+					Phase: phase, Replica: v1alpha1.Replica{Pod: "db-0", Workload: workload}, Volumes: []v1alpha1.MovedVolume{{Claim: v1alpha1.SavedClaim{Name: data0}}},
+				},
 			}}
 		}
 	}
@@ -262,6 +264,7 @@ func TestEachSafetyAloneKeepsThePodRunning(t *testing.T) {
 		{"nothing owns the pod", "save the manifest", func(w *world) { w.Pods[1].OwnerReferences = nil }},
 		{"claim has a foreign finalizer", "backup.example.com/purge", func(w *world) { w.Claims[1].Finalizers = []string{"backup.example.com/purge"} }},
 		{"another replica is being moved", "one at a time", otherMove(v1alpha1.Starting, "StatefulSet/db")},
+		{"a stranded replica has yet to start", "one at a time", func(w *world) { otherMove(v1alpha1.Moved, "StatefulSet/db")(w); w.strand(0) }},
 		{"set would not start it again", "until db-0 is ready", func(w *world) {
 			w.strand(0)
 			w.StatefulSets[0].Spec.PodManagementPolicy = appsv1.OrderedReadyPodManagement

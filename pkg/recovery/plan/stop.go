@@ -93,12 +93,19 @@ func maySpare(s *claims.State, move *v1alpha1.VolumeMove, pod *corev1.Pod) error
 		return nil
 	}
 	for _, other := range s.Moves {
-		if other.UID != move.UID && other.Namespace == move.Namespace && other.Status.Replica.Workload == replica.Workload && other.Status.Phase.Disruptive() {
-			return Wait(v1alpha1.Waiting, "move %s has stopped pod %s, and replicas go one at a time", other.Name, other.Status.Replica.Pod)
+		if other.UID != move.UID && other.Namespace == move.Namespace && other.Status.Replica.Workload == replica.Workload && stillDown(s, &other) {
+			return Wait(v1alpha1.Waiting, "pod %s is not back from move %s, and replicas go one at a time", other.Status.Replica.Pod, other.Name)
 		}
 	}
 	if m, ok := memberOf(s, pod); ok && m.heldUpBy(s) != "" {
 		return Wait(v1alpha1.Waiting, "StatefulSet %s would not start pod %s again until %s is ready", m.Set.Name, pod.Name, m.heldUpBy(s))
 	}
 	return nil
+}
+
+// stillDown also covers a pod that was stranded, whose move does not wait for it to be ready.
+func stillDown(s *claims.State, move *v1alpha1.VolumeMove) bool {
+	return move.Status.Phase.Disruptive() || (move.Status.Phase == v1alpha1.Moved && slices.ContainsFunc(ClaimsOf(move), func(name string) bool {
+		return slices.ContainsFunc(s.PodsUsing(move.Namespace, name), func(pod *corev1.Pod) bool { return !Serving(pod) })
+	}))
 }

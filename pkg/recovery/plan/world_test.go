@@ -155,8 +155,8 @@ func (w *world) removeVolume(claim string) {
 	w.state().Claim(shop, claim).Status.Phase = corev1.ClaimLost
 }
 
-func (w *world) removeClaim(claim string) {
-	w.Claims = slices.DeleteFunc(w.Claims, func(c corev1.PersistentVolumeClaim) bool { return c.Name == claim })
+func (w *world) removeSecondClaim() {
+	w.Claims = slices.Delete(w.Claims, 1, 2)
 }
 
 // shareDisk adds a volume of another namespace that names the first disk, the in-tree way.

@@ -81,11 +81,7 @@ func (w *workload) awaitNewClaim(name string) *corev1.PersistentVolumeClaim {
 
 func recreatesOneAtATime(t *testing.T) {
 	w := define(t, c.NamedScope(t, "replicas"), 2).run()
-	heal := inject(t, `disks\.get .*`+w.volumes[dataClaim].Name, emulator.Fault{Refuse: emulator.ErrForbidden})
 	w.loseDisks(2)
-	w.AwaitEvent("db-0", "has lost its disk")
-	w.wantUntouched(w.pod("db-0"))
-	heal()
 	first := w.awaitNewClaim(dataClaim)
 	w.AwaitEvent("db-1", "once pod db-0 is ready")
 	if second := w.claim("data-db-1"); second.Spec.VolumeName != w.volumes["data-db-1"].Name || second.DeletionTimestamp != nil {

@@ -81,13 +81,14 @@ func newController(t *testing.T, intercept func(write), flags ...string) *contro
 func proxy(t *testing.T, next http.Handler, intercept func(write)) string {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		path := r.URL.Path
-		if r.Method == http.MethodGet || r.URL.Query().Has("dryRun") ||
+		body, _ := io.ReadAll(r.Body) // a cut request fails further on
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		dryRun := r.URL.Query().Has("dryRun") || (r.Method == http.MethodDelete && bytes.Contains(body, []byte(metav1.DryRunAll)))
+		if r.Method == http.MethodGet || dryRun ||
 			strings.HasSuffix(path, "/wait") || strings.Contains(path, "/leases") || strings.Contains(path, "/events") {
 			next.ServeHTTP(w, r)
 			return
 		}
-		body, _ := io.ReadAll(r.Body) // a cut request fails further on
-		r.Body = io.NopCloser(bytes.NewReader(body))
 		answer := httptest.NewRecorder()
 		intercept(write{ctx: r.Context(), text: r.Method + " " + path + " " + string(body), send: func() bool {
 			next.ServeHTTP(answer, r.WithContext(context.WithoutCancel(r.Context())))

@@ -4,6 +4,7 @@ package controlplane_test
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -20,10 +21,10 @@ import (
 )
 
 const (
-	// writesToMoved is about what a move of one claim takes. Later aborts all come in Moved.
+	// writesToMoved is about what a move of one claim takes. The last move is aborted in Moved, however many it takes.
 	writesToMoved = 22
-	// idleLife ends a life in which some move has nothing to write.
-	idleLife = 1500 * time.Millisecond
+	// idleLife is the time given to the moves that were waiting, and may have nothing to write.
+	idleLife = 300 * time.Millisecond
 )
 
 // victim is a move that gets one write from each life of the controller.
@@ -32,6 +33,7 @@ type victim struct {
 	move *v1alpha1.VolumeMove
 	// abortAfter is the number of writes after which it is aborted. With zero it is finished.
 	abortAfter int
+	abortedIn  v1alpha1.Phase
 
 	// turn is held during a write. The fields below it are the arena's to guard.
 	turn   sync.Mutex
@@ -93,6 +95,7 @@ func (v *victim) steer() (over bool) {
 	case status.Reason == v1alpha1.WouldLoseWrites, v.abortAfter == 0 && status.Phase == v1alpha1.Moved:
 		spec.Outcome = v1alpha1.Finish
 	case v.abortAfter > 0 && spec.Outcome == "" && (v.writes >= v.abortAfter || status.Phase == v1alpha1.Moved):
+		v.abortedIn = status.Phase
 		if spec.Outcome, spec.DiscardWrites = v1alpha1.Abort, v.abortAfter%2 == 1; spec.DiscardWrites {
 			v.allowRollBack()
 		}
@@ -119,8 +122,9 @@ func (a *arena) live(t *testing.T, k *controller) (over bool) {
 	cluster.Await(t, "the controller to write", func() error {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		i := slices.IndexFunc(a.victims, func(v *victim) bool { return !v.spent })
-		if i < 0 || (!a.lastWrite.IsZero() && time.Since(a.lastWrite) > idleLife) {
+		idle := !a.lastWrite.IsZero() && time.Since(a.lastWrite) > idleLife
+		i := slices.IndexFunc(a.victims, func(v *victim) bool { return !v.spent && (!idle || v.move.Status.Reason == "") })
+		if i < 0 {
 			return nil
 		}
 		return fmt.Errorf("%s has %+v; writes of no move: %q", a.victims[i].Namespace, a.victims[i].move.Status, a.strays)
@@ -134,6 +138,9 @@ func TestMoveEndsCleanlyWhenTheControllerIsKilledAfterEveryWrite(t *testing.T) {
 		w := define(t, c.NamedScope(t, fmt.Sprintf("crash-%02d", i)), 1)
 		if i%8 == 0 {
 			w.addClaimTemplate("logs")
+		}
+		if i == writesToMoved {
+			i = math.MaxInt
 		}
 		if w.create(); i%7 == 6 {
 			w.changeAttributesClass()
@@ -150,8 +157,9 @@ func TestMoveEndsCleanlyWhenTheControllerIsKilledAfterEveryWrite(t *testing.T) {
 	exposures := watchForExposure(t)
 	k, lives := newController(t, a.intercept), 0
 	for ; !a.live(t, k); lives++ {
-		if lives > 10*writesToMoved {
-			t.Fatal("the moves do not end")
+		if lives > 5*writesToMoved {
+			v := a.victims[slices.IndexFunc(a.victims, func(v *victim) bool { return !v.move.Status.Phase.Final() })]
+			t.Fatalf("the move of %s does not end: %+v", v.Namespace, v.move.Status)
 		}
 	}
 	outcomes := map[v1alpha1.Phase]int{}
@@ -159,6 +167,11 @@ func TestMoveEndsCleanlyWhenTheControllerIsKilledAfterEveryWrite(t *testing.T) {
 		outcomes[v.move.Status.Phase]++
 		if finished := v.move.Status.Phase == v1alpha1.Finished; finished != (v.move.Spec.Outcome == v1alpha1.Finish) {
 			t.Errorf("%s was to %s, and is %s", v.Namespace, v.move.Spec.Outcome, v.move.Status.Phase)
+		}
+	}
+	for _, phase := range []v1alpha1.Phase{v1alpha1.Preparing, v1alpha1.Stopping, v1alpha1.Copying, v1alpha1.Switching, v1alpha1.Starting, v1alpha1.Moved} {
+		if !slices.ContainsFunc(a.victims, func(v *victim) bool { return v.abortedIn == phase }) {
+			t.Errorf("no move was aborted in %s", phase)
 		}
 	}
 	// What an abort left queued in the cloud is removed by a controller that lives.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -32,6 +33,8 @@ func TestMove(t *testing.T) {
 	together(t, map[string]func(*testing.T){
 		"waits for a disruption budget":                        waitsForBudget,
 		"deletes no claim if the budget closes at the last":    budgetClosesLate,
+		"waits for the region's quota":                         waitsForQuota,
+		"stops nothing if the claim may not be deleted":        waitsForAdmission,
 		"waits to be told that an operator is paused":          waitsForOperator,
 		"changes nothing without consent":                      needsConsent,
 		"copies again if the old disk was attached meanwhile":  copiesAgain,
@@ -117,6 +120,38 @@ func budgetClosesLate(t *testing.T) {
 	w.wantClean(cluster.ZoneA)
 }
 
+func waitsForAdmission(t *testing.T) {
+	w := running(t)
+	policy := &admissionv1.ValidatingAdmissionPolicy{ObjectMeta: metav1.ObjectMeta{Name: w.Namespace}}
+	cluster.Must(t, yaml.UnmarshalStrict([]byte(`
+matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [persistentvolumeclaims]}]}
+validations: [{expression: "request.namespace != '`+w.Namespace+`'", message: claims are precious}]`), &policy.Spec))
+	binding := &admissionv1.ValidatingAdmissionPolicyBinding{
+		ObjectMeta: policy.ObjectMeta,
+		Spec:       admissionv1.ValidatingAdmissionPolicyBindingSpec{PolicyName: policy.Name, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny}},
+	}
+	w.Create(policy, binding)
+	cluster.Await(t, "the policy to apply", func() error {
+		return cluster.Unless(c.Client.Delete(t.Context(), w.claim(dataClaim), client.DryRunAll) != nil, "the claim can be deleted")
+	})
+	pod, move := w.AwaitRunning("db-0"), w.moveToB()
+	w.await(move, v1alpha1.Preparing, "claims are precious")
+	w.wantUntouched(pod)
+}
+
+func waitsForQuota(t *testing.T) {
+	w := running(t)
+	gce.SetQuota(emulator.DefaultRegion, "HDB_TOTAL_GB", 0)
+	pod, class := w.AwaitRunning("db-0"), cluster.Class("hyperdisk", map[string]string{"type": "hyperdisk-balanced"})
+	move := &v1alpha1.VolumeMove{ObjectMeta: metav1.ObjectMeta{Name: "move"}, Spec: v1alpha1.VolumeMoveSpec{Claims: []string{dataClaim}, ToClass: class.Name}}
+	w.Create(class, move)
+	w.await(move, v1alpha1.Preparing, "has quota for 0 GiB")
+	w.wantUntouched(pod)
+	gce.SetQuota(emulator.DefaultRegion, "HDB_TOTAL_GB", 100)
+	w.finish(move)
+	w.wantClean(cluster.ZoneA)
+}
+
 func waitsForOperator(t *testing.T) {
 	w := define(t, c.Scope(t), 1)
 	owner := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "postgres"}}
@@ -179,7 +214,7 @@ func respectsDeletion(t *testing.T) {
 	move := w.moveToB()
 	w.await(move, v1alpha1.Preparing, "disruption budget")
 	w.Delete(w.set, w.claim(dataClaim))
-	w.await(move, v1alpha1.Aborted, "deleted by someone else")
+	w.await(move, v1alpha1.Aborted, dataClaim)
 	volume := w.volumes[dataClaim]
 	w.Await(volume, "to be left to its policy", func() bool {
 		return volume.Status.Phase == corev1.VolumeReleased && volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
@@ -333,7 +368,7 @@ func abortYieldsToLateAttach(t *testing.T) {
 	w.await(move, v1alpha1.Starting, "not ready yet")
 	pod := cluster.Pod("db-0")
 	w.Await(pod, "to be scheduled", func() bool { return pod.Spec.NodeName != "" })
-	paused := w.pauseAt("/eviction")
+	paused := w.pauseAt("DELETE", "/persistentvolumeclaims/")
 	w.Update(move, func() { move.Spec.Outcome = v1alpha1.Abort })
 	paused(func() {
 		w.frozen.Store(false)
