@@ -77,12 +77,12 @@ func ParseClass(class *storagev1.StorageClass) (params.Class, error) {
 	return params.ParseClass(class.Parameters)
 }
 
-// indexClassTypes notes the type of each class's disks, where that is certain.
-func (s *State) indexClassTypes() {
-	s.classTypes = map[string]string{}
+// indexClassKinds notes the type of each class's disks, where that is certain.
+func (s *State) indexClassKinds() {
+	s.classKinds = map[string]cloud.DiskKind{}
 	for name, class := range s.classes {
 		if parsed, err := ParseClass(class); s.Serves(class) && err == nil && len(parsed.Types()) == 1 {
-			s.classTypes[name] = parsed.Type
+			s.classKinds[name] = cloud.DiskKind{Type: parsed.Type, Regional: parsed.Regional}
 		}
 	}
 }

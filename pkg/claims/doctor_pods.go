@@ -91,7 +91,7 @@ func (d *doctor) unschedulablePod(pod *corev1.Pod) *Finding {
 	default:
 		f.Code, f.Cause = NoNodeFits, "The pod has to run where its volumes are, and no node there fits: "+d.whyNoNodeThere(a, obstacle)+"."
 		f.Next = d.moveOrAddNode(v, "")
-		if obstacleElsewhere >= lacksResources && !elsewhere.machine.Refuses(v.diskType) {
+		if obstacleElsewhere >= lacksResources && !elsewhere.machine.Refuses(v.kind) {
 			f.Next = d.moveOrAddNode(v, elsewhere.zone)
 		}
 	}
@@ -191,8 +191,8 @@ func (d *doctor) refusedType(a *attempt, h *host) *Finding {
 	}
 	if v.claim != nil && v.volume != nil {
 		class := "CLASS"
-		for _, name := range slices.Backward(slices.Sorted(maps.Keys(d.classTypes))) {
-			if !h.machine.Refuses(d.classTypes[name]) {
+		for _, name := range slices.Backward(slices.Sorted(maps.Keys(d.classKinds))) {
+			if !h.machine.Refuses(d.classKinds[name]) {
 				class = name
 			}
 		}

@@ -125,7 +125,7 @@ func (a *attempt) volumeObstacle(h *host) (obstacle, *mount) {
 		}
 	}
 	for _, v := range a.mounts {
-		if h.machine.Refuses(v.diskType) {
+		if h.machine.Refuses(v.kind) {
 			return wrongDiskType, v
 		}
 	}
@@ -199,7 +199,7 @@ func (a *attempt) explain(h *host) string {
 		return "is out of the reach of its volumes"
 	case wrongDiskType:
 		_, v := a.volumeObstacle(h)
-		return fmt.Sprintf("is a %s, which cannot attach %s disks", MachineType(h.Node), v.diskType)
+		return fmt.Sprintf("is a %s, which cannot attach %s disks", MachineType(h.Node), v.kind)
 	case tainted:
 		taint, _ := untolerated(h.Node, a.Spec.Tolerations)
 		if taint.Key == corev1.TaintNodeUnschedulable {

@@ -7,6 +7,8 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	volumehelper "k8s.io/component-helpers/storage/volume"
 	"k8s.io/klog/v2"
+
+	"github.com/platter-csi/platter/pkg/cloud"
 )
 
 // attachment is what counts against a node's limit.
@@ -27,9 +29,9 @@ type mount struct {
 	ephemeral bool
 
 	// The rest is set by locate.
-	isDisk   bool
-	diskType string
-	zones    []string
+	isDisk bool
+	kind   cloud.DiskKind
+	zones  []string
 	// bounded is false for a volume that any node can use.
 	bounded bool
 	// reach holds the nodes that the scheduler allows. reachIfMoved is nil unless the volume may move.
@@ -96,19 +98,20 @@ func (s *State) diskFacts(volume *corev1.PersistentVolume) (zones []string, disk
 	if class == nil || volume.Annotations[volumehelper.AnnDynamicallyProvisioned] == "" || volume.CreationTimestamp.Before(&class.CreationTimestamp) {
 		return VolumeZones(volume), ""
 	}
-	return VolumeZones(volume), s.classTypes[class.Name]
+	return VolumeZones(volume), s.classKinds[class.Name].Type
 }
 
 // locate works out from where a volume can be used. One that has yet to be made must have a class.
 func (m *model) locate(v *mount) {
 	if v.volume == nil {
 		class := m.classOf(v.claim)
-		v.diskType = m.classTypes[class.Name]
+		v.kind = m.classKinds[class.Name]
 		v.reach, v.bounded = m.termsRule(topologyTerms(class.AllowedTopologies), nil), len(class.AllowedTopologies) > 0
 		return
 	}
-	_, v.isDisk = DiskID(v.volume)
-	v.zones, v.diskType = m.diskFacts(v.volume)
+	id, isDisk := DiskID(v.volume)
+	v.isDisk, v.kind.Regional = isDisk, id.Regional()
+	v.zones, v.kind.Type = m.diskFacts(v.volume)
 	v.reach = m.termsRule(affinityTerms(AsCSI(v.volume)), labelledZones(v.volume))
 	v.bounded = len(v.zones) > 0 || len(affinityTerms(v.volume)) > 0
 }

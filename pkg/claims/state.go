@@ -61,7 +61,7 @@ type State struct {
 	users       map[types.NamespacedName][]*corev1.Pod
 	attachments map[string][]*storagev1.VolumeAttachment
 	disks       diskIndex
-	classTypes  map[string]string
+	classKinds  map[string]cloud.DiskKind
 	clusterID   string
 }
 
@@ -97,7 +97,7 @@ func NewState(objects Objects, disks Cloud) *State {
 			s.attachments[*name] = append(s.attachments[*name], &s.Attachments[i])
 		}
 	}
-	s.indexClassTypes()
+	s.indexClassKinds()
 	return s
 }
 

@@ -29,8 +29,17 @@ func TestOnlyKnownMachinesRefuseATypeOfDisk(t *testing.T) {
 		{"c4-standard-16", "pd-balanced", true}, {"c4-standard-16", "hyperdisk-balanced", false},
 		{"c3-standard-8", "pd-standard", true}, {"c3-standard-8", "pd-ssd", false}, {"z9-standard-8", "pd-ssd", false},
 	} {
-		if got := cloud.LookupMachine(c.machine).Refuses(c.disk); got != c.want {
+		if got := cloud.LookupMachine(c.machine).Refuses(cloud.DiskKind{Type: c.disk}); got != c.want {
 			t.Errorf("%s refuses %s: got %t", c.machine, c.disk, got)
+		}
+	}
+}
+
+func TestFewFamiliesTakeRegionalPersistentDisks(t *testing.T) {
+	for machine, want := range map[string]bool{"n2-standard-4": false, "e2-small": false, "z9-standard-8": false, "c3-standard-8": true, "t2d-standard-4": true} {
+		m := cloud.LookupMachine(machine)
+		if m.Refuses(cloud.DiskKind{Type: "pd-ssd", Regional: true}) != want || m.Refuses(cloud.DiskKind{Type: "hyperdisk-balanced-high-availability", Regional: true}) {
+			t.Errorf("%s: want regional pd-ssd refused to be %t, and the regional Hyperdisk left to the cloud", machine, want)
 		}
 	}
 }

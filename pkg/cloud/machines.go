@@ -25,6 +25,8 @@ type machineFamily struct {
 	metalLimit int64
 	// refuses holds prefixes of the disk types that cannot be attached.
 	refuses []string
+	// regionalPD is set for the few families that take regional persistent disks.
+	regionalPD bool
 }
 
 const anySize = math.MaxInt64
@@ -41,8 +43,9 @@ var (
 		{names: []string{"x4"}, steps: []attachStep{{anySize, 39}}, refuses: noPD},
 		{names: []string{"a4", "g4", "m4"}, refuses: noPD},
 		{names: []string{"c3"}, metalLimit: 15, refuses: []string{"pd-standard"}},
+		{names: []string{"e2", "n1", "n2", "n2d", "custom", "f1", "g1"}, regionalPD: true}, // the last three are N1 machines
 		{names: []string{
-			"custom", "f1", "g1", "e2", "n1", "n2", "n2d", "t2a", "t2d", "c2", "c2d", "c3d", "h3",
+			"t2a", "t2d", "c2", "c2d", "c3d", "h3",
 			"m1", "m2", "m3", "z3", "a2", "a3", "g2", "ct3", "ct3p", "ct4p", "ct5l", "ct5lp", "ct5p", "ct6e",
 		}},
 	}
@@ -57,17 +60,18 @@ type Machine struct {
 	// SharedCore machines have a limit that no override can raise.
 	SharedCore bool
 	refuses    []string
+	regionalPD bool
 }
 
 // LookupMachine returns the facts about a machine type such as n4-standard-8.
 func LookupMachine(machineType string) Machine {
 	if slices.Contains(sharedCore, machineType) {
-		return Machine{Known: true, AttachLimit: 15, SharedCore: true}
+		return Machine{Known: true, AttachLimit: 15, SharedCore: true, regionalPD: true}
 	}
 	parts := strings.Split(machineType, "-")
 	for _, family := range machineRows {
 		if slices.Contains(family.names, parts[0]) {
-			return Machine{Known: true, AttachLimit: family.attachLimit(parts), refuses: family.refuses}
+			return Machine{Known: true, AttachLimit: family.attachLimit(parts), refuses: family.refuses, regionalPD: family.regionalPD}
 		}
 	}
 	return Machine{AttachLimit: cautiousAttachLimit}
@@ -89,7 +93,23 @@ func (f machineFamily) attachLimit(parts []string) int64 {
 	return MaxAttachLimit
 }
 
-// Refuses reports whether the machine is known not to take disks of this type.
-func (m Machine) Refuses(diskType string) bool {
-	return slices.ContainsFunc(m.refuses, func(prefix string) bool { return strings.HasPrefix(diskType, prefix) })
+// DiskKind is what decides whether a machine takes a disk. Type is empty if it is not known.
+type DiskKind struct {
+	Type     string
+	Regional bool
+}
+
+func (k DiskKind) String() string {
+	if k.Regional {
+		return "regional " + k.Type
+	}
+	return k.Type
+}
+
+// Refuses reports whether the machine is known not to take disks of this kind.
+func (m Machine) Refuses(kind DiskKind) bool {
+	if m.Known && !m.regionalPD && kind.Regional && strings.HasPrefix(kind.Type, "pd-") {
+		return true
+	}
+	return slices.ContainsFunc(m.refuses, func(prefix string) bool { return strings.HasPrefix(kind.Type, prefix) })
 }

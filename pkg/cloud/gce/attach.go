@@ -131,13 +131,13 @@ func (c *Client) explain(ctx context.Context, req AttachRequest, instance cloud.
 	if err != nil {
 		return err
 	}
-	machine := cloud.LookupMachine(instance.MachineType)
-	if held := int64(len(instance.Attachments) - 1); !machine.Refuses(disk.Type) && held >= machine.AttachLimit {
+	machine, kind := cloud.LookupMachine(instance.MachineType), cloud.DiskKind{Type: disk.Type, Regional: disk.ID.Regional()}
+	if held := int64(len(instance.Attachments) - 1); !machine.Refuses(kind) && held >= machine.AttachLimit {
 		return cloud.Errorf(cloud.Exhausted, "%s (%s) already holds %d disks: %v", req.Instance.Name, instance.MachineType, held, failure)
 	}
 	return cloud.Errorf(cloud.Incompatible,
 		"%s (%s) cannot take the %s disk %s; run the pod on another machine type, or change the disk's type with kubectl platter move --to-class: %v",
-		req.Instance.Name, instance.MachineType, disk.Type, req.Disk.Name, failure)
+		req.Instance.Name, instance.MachineType, kind, req.Disk.Name, failure)
 }
 
 // shareIfFilled switches a disk of a type that is written once and then shared, before its first reader.

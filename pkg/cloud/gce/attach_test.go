@@ -46,7 +46,7 @@ func TestLateAttachCannotUndoADetach(t *testing.T) {
 }
 
 func TestRetriesJoinTheRunningOperation(t *testing.T) {
-	emulated(t, func(t *testing.T, r rig) {
+	emulated(t, func(_ *testing.T, r rig) {
 		disk := r.zonalDisk()
 		r.cloud.SetLatency(emulator.Latency{Read: 100 * time.Millisecond, Attach: time.Minute, Detach: time.Minute, Resize: time.Minute})
 		for method, try := range map[string]func() error{
@@ -197,7 +197,7 @@ func TestBurstOnOneInstanceStaysWithinItsQueue(t *testing.T) {
 }
 
 func TestBurstOutlastsARateQuota(t *testing.T) {
-	emulated(t, func(t *testing.T, r rig) {
+	emulated(t, func(_ *testing.T, r rig) {
 		r.cloud.SetRateQuota(emulator.RateQuota{Reads: 100, Writes: 100})
 		r.lives(40, 40)
 		r.wantDisks(0)

@@ -20,10 +20,11 @@ func checkNodes(s *claims.State, target v1alpha1.Location) error {
 	if len(nodes) == 0 {
 		return fmt.Errorf("no node in %s is ready and schedulable; add one first", where)
 	}
+	kind := cloud.DiskKind{Type: target.Type, Regional: len(target.Zones) > 1}
 	if !slices.ContainsFunc(nodes, func(node *corev1.Node) bool {
-		return !cloud.LookupMachine(claims.MachineType(node)).Refuses(target.Type)
+		return !cloud.LookupMachine(claims.MachineType(node)).Refuses(kind)
 	}) {
-		return fmt.Errorf("no node in %s can attach a %s disk; move to a class of another type", where, target.Type)
+		return fmt.Errorf("no node in %s can attach a %s disk; move to a class of another type", where, kind)
 	}
 	return nil
 }
