@@ -74,7 +74,7 @@ func TestBlockHyperdiskGrowsPastItsFloor(t *testing.T) {
 	s := parallel(t)
 	claim := block(s.claim("raw", "4Gi"))
 	s.Create(s.class(parameters{"type": "hyperdisk-balanced"}), claim)
-	s.run(blockPodOn(cluster.NodeB1, "pod", "raw"))
+	s.run(blockPodOn(cluster.NodeB1, "pod"))
 	check(t, "the small disk's IOPS", s.disk("raw").IOPS, 2000)
 	s.grow(claim, "10Gi")
 	check(t, "the device's size", s.number("pod", "blockdev --getsize64 /dev/raw"), 10*gib)

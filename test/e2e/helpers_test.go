@@ -131,8 +131,9 @@ func podOn(node, name string, claims ...string) *corev1.Pod {
 	return cluster.OnNode(node, cluster.Pod(name, claims...))
 }
 
-// blockPodOn returns a pod that has a block claim as /dev/CLAIM.
-func blockPodOn(node, name, claim string) *corev1.Pod {
+// blockPodOn gives the pod the claim named raw, as /dev/raw.
+func blockPodOn(node, name string) *corev1.Pod {
+	const claim = "raw"
 	pod := podOn(node, name, claim)
 	pod.Spec.Containers[0].VolumeMounts = nil
 	pod.Spec.Containers[0].VolumeDevices = []corev1.VolumeDevice{{Name: claim, DevicePath: "/dev/" + claim}}

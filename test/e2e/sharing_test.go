@@ -40,8 +40,8 @@ func TestMultiWriterBlock(t *testing.T) {
 		t.Run(diskType, func(t *testing.T) {
 			s := parallel(t)
 			s.Create(s.class(parameters{"type": diskType}), withAccess(corev1.ReadWriteMany, block(s.claim("raw", "10Gi"))))
-			s.run(blockPodOn(cluster.NodeA1, "first", "raw"))
-			s.run(blockPodOn(cluster.NodeA2, "second", "raw"))
+			s.run(blockPodOn(cluster.NodeA1, "first"))
+			s.run(blockPodOn(cluster.NodeA2, "second"))
 			for writer, reader := range map[string]string{"first": "second", "second": "first"} {
 				s.Exec(writer, "echo "+writer+" | dd of=/dev/raw bs=4k conv=sync oflag=direct")
 				check(t, "what "+reader+" reads", s.Exec(reader, "dd if=/dev/raw bs=4k count=1 iflag=direct | head -1"), writer)

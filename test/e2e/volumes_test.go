@@ -80,13 +80,13 @@ func TestMountOptions(t *testing.T) {
 func TestRawBlock(t *testing.T) {
 	s := parallel(t)
 	s.Create(s.class(nil), block(s.claim("raw", "2Gi")))
-	first := blockPodOn(cluster.NodeA1, "first", "raw")
+	first := blockPodOn(cluster.NodeA1, "first")
 	s.run(first)
 	check(t, "the device's size", s.number("first", "blockdev --getsize64 /dev/raw"), 2*gib)
 	s.Exec("first", "cmp --bytes 4M /dev/raw /dev/zero; echo record | dd of=/dev/raw conv=fsync")
 	s.Delete(first)
 
-	s.run(blockPodOn(cluster.NodeA2, "second", "raw"))
+	s.run(blockPodOn(cluster.NodeA2, "second"))
 	check(t, "the device's first line", s.Exec("second", "head -1 /dev/raw"), "record")
 }
 
