@@ -95,6 +95,7 @@ func (c *evacuateCommand) plan(state *claims.State) (e evacuation, err error) {
 		for i, m := range o.Moves {
 			names[i] = m.Claim
 		}
+		slices.Sort(names) // a StatefulSet lists a pod's volumes in no fixed order
 		action := "needs no move: its volumes can be used from " + o.Zone
 		if why := c.obstacle(state, o, names); why != "" {
 			action = "STAYS: " + why
