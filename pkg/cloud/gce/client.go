@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	compute "cloud.google.com/go/compute/apiv1"
@@ -50,6 +51,8 @@ type Client struct {
 	watchers      watchers
 	// refilled fires when a call that a rate limit had refused succeeds.
 	refilled signal
+
+	lastStart atomic.Pointer[cursor]
 
 	attaching, detaching *keyed.Limiter[cloud.InstanceID]
 	// unsureAttaches holds each pairing whose last attach ended without a result. It only saves a duplicate write.

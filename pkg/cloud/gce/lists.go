@@ -33,22 +33,39 @@ func (c *Client) ListDisks(ctx context.Context, limit int, token string) ([]clou
 	if err != nil {
 		return nil, "", err
 	}
-	if token == "" {
-		zones, err := c.regionZones(ctx)
-		if err != nil {
-			return nil, "", err
-		}
-		at = cursor{c.region: ""}
-		for _, zone := range zones {
-			at[zone.GetName()] = ""
-		}
-	}
-	return advance(ctx, c, at, limit, func(cloud.Disk) bool { return true }, func(part string) lister[cloud.Disk] {
+	listerOf := func(part string) lister[cloud.Disk] {
 		if part == c.region {
 			return c.diskLister(scope{project: c.project, region: part})
 		}
 		return c.diskLister(scope{project: c.project, zone: part})
-	})
+	}
+	every := func(cloud.Disk) bool { return true }
+	if token != "" {
+		return advance(ctx, c, at, limit, every, listerOf)
+	}
+	// The zones of the last list are tried while the present ones are read, and count only if they are the same.
+	present := beside(func() (cursor, error) { return c.startOfRegion(ctx) })
+	if last := c.lastStart.Load(); last != nil {
+		disks, next, err := advance(ctx, c, maps.Clone(*last), limit, every, listerOf)
+		if start, startErr := present(); startErr == nil && maps.Equal(start, *last) {
+			return disks, next, err
+		}
+	}
+	if at, err = present(); err != nil {
+		return nil, "", err
+	}
+	c.lastStart.Store(new(maps.Clone(at)))
+	return advance(ctx, c, at, limit, every, listerOf)
+}
+
+// startOfRegion is the cursor before the first disk of the home region and of each of its zones.
+func (c *Client) startOfRegion(ctx context.Context) (cursor, error) {
+	zones, err := c.regionZones(ctx)
+	start := cursor{c.region: ""}
+	for _, zone := range zones {
+		start[zone.GetName()] = ""
+	}
+	return start, err
 }
 
 // ProjectDisks returns every disk of a project, and the zones/Z and regions/R that did not answer.

@@ -3,6 +3,7 @@ package gce
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -46,6 +47,19 @@ func TestEveryDiskIsListedOnceAtAnyPageSize(t *testing.T) {
 		for _, token := range []string{"x", cursor{"../instances": ""}.token(), cursor{zoneA: "stale"}.token()} {
 			if _, _, err := r.ListDisks(t.Context(), 0, token); !errors.Is(err, ErrBadToken) {
 				t.Errorf("token %q: got %v", token, err)
+			}
+		}
+	})
+}
+
+func TestListCoversAZoneThatIsNewSinceTheLastOne(t *testing.T) {
+	emulated(t, func(t *testing.T, r rig) {
+		want := r.disk(specIn(zoneB)).ID
+		r.lastStart.Store(&cursor{r.region: "", zoneA: ""})
+		for range 2 {
+			listed := listAll(t, func(token string) ([]cloud.Disk, string, error) { return r.ListDisks(t.Context(), 0, token) })
+			if !slices.ContainsFunc(listed, func(d cloud.Disk) bool { return d.ID == want }) {
+				t.Errorf("%s is not among %+v", want, listed)
 			}
 		}
 	})
