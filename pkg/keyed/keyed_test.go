@@ -35,6 +35,7 @@ func TestOnlyTheSameKeyWaits(t *testing.T) {
 		for _, release := range append(releases[1:], release) {
 			release()
 		}
+		synctest.Wait()
 		if n := len(limiter.gates); n != 0 {
 			t.Errorf("%d idle keys are still in memory", n)
 		}
