@@ -2,7 +2,9 @@ package claims
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -88,11 +90,22 @@ func (s *State) indexClassKinds() {
 }
 
 // HasClass reports whether a class of this name exists or has volumes: those made by hand need no object for it.
-func (s *State) HasClass(name string) bool {
+func (s *State) HasClass(name string) bool { return s.classes[name] != nil || s.hasVolumeOf(name) }
+
+func (s *State) hasVolumeOf(class string) bool {
 	for i := range s.Volumes {
-		if name != "" && volumehelper.GetPersistentVolumeClass(&s.Volumes[i]) == name {
+		if class != "" && volumehelper.GetPersistentVolumeClass(&s.Volumes[i]) == class {
 			return true
 		}
 	}
-	return s.classes[name] != nil
+	return false
+}
+
+// DoubtType returns why a disk type that the class names may be a slip of the
+// fingers, or "". A volume of the class shows that the type is merely new.
+func (s *State) DoubtType(class, diskType string) string {
+	if cloud.LookupDiskType(diskType).Known || s.hasVolumeOf(class) {
+		return ""
+	}
+	return fmt.Sprintf("has made no volume yet, and its type %q is none of %s", diskType, strings.Join(cloud.DiskTypeNames(), ", "))
 }

@@ -19,12 +19,12 @@ import (
 var (
 	claimChecks = []func(*doctor, *corev1.PersistentVolumeClaim) *Finding{
 		(*doctor).lostClaim, (*doctor).terminatingClaim, (*doctor).goneDisk, (*doctor).unboundClaim,
-		(*doctor).heldDisk, (*doctor).remoteIdleClaim,
+		(*doctor).terminatingVolume, (*doctor).heldDisk, (*doctor).remoteIdleClaim,
 	}
 	podChecks   = []func(*doctor, *corev1.Pod) *Finding{(*doctor).unschedulablePod, (*doctor).misplacedPod}
 	setChecks   = []func(*doctor, *appsv1.StatefulSet) *Finding{(*doctor).crowdedZone}
 	classChecks = []func(*doctor, *storagev1.StorageClass) *Finding{
-		(*doctor).refusedClass, (*doctor).immediateClass, (*doctor).hiddenZones, (*doctor).rivalDefault,
+		(*doctor).refusedClass, (*doctor).unknownType, (*doctor).immediateClass, (*doctor).hiddenZones, (*doctor).rivalDefault,
 	}
 )
 
@@ -113,7 +113,7 @@ func (s *State) scopeOf(target Ref) (in scope, found bool) {
 	in = scope{sets.New[*corev1.Pod](), sets.New[*corev1.PersistentVolumeClaim](), sets.New[*appsv1.StatefulSet](), sets.New[*storagev1.StorageClass]()}
 	switch target.Kind {
 	case KindPod:
-		found = s.addPod(in, s.Pod(target.Namespace, target.Name))
+		found = s.addPod(in, s.Pod(target.Namespace, target.Name)) || s.addStoppedPod(in, target)
 	case KindClaim:
 		found = s.addClaim(in, s.Claim(target.Namespace, target.Name))
 		for _, pod := range s.PodsUsing(target.Namespace, target.Name) {
@@ -162,6 +162,18 @@ func (s *State) addPod(in scope, pod *corev1.Pod) bool {
 		s.addClaim(in, s.Claim(pod.Namespace, name))
 	}
 	return true
+}
+
+// addStoppedPod stands the claims in for a pod that is gone because a move has stopped it.
+func (s *State) addStoppedPod(in scope, pod Ref) (found bool) {
+	for i := range s.Moves {
+		if move := &s.Moves[i]; move.Namespace == pod.Namespace && move.Status.Replica.Pod == pod.Name && move.Status.Phase.Disruptive() {
+			for _, v := range move.Status.Volumes {
+				found = s.addClaim(in, s.Claim(pod.Namespace, v.Claim.Name)) || found
+			}
+		}
+	}
+	return found
 }
 
 func (s *State) addSet(in scope, set *appsv1.StatefulSet) bool {

@@ -120,6 +120,20 @@ func (d *doctor) terminatingClaim(claim *corev1.PersistentVolumeClaim) *Finding 
 	return f
 }
 
+// terminatingVolume finds a volume that was deleted under its claim, and that only a finalizer keeps.
+func (d *doctor) terminatingVolume(claim *corev1.PersistentVolumeClaim) *Finding {
+	volume := d.BoundVolume(claim)
+	if volume == nil || volume.DeletionTimestamp == nil || claim.DeletionTimestamp != nil {
+		return nil
+	}
+	return &Finding{
+		Code: VolumeTerminating, Severity: Warning, Object: refTo(KindClaim, claim),
+		Cause: "The claim's volume " + volume.Name + " is being deleted. It keeps working, and goes when the claim does.",
+		Data:  d.dataOf(volume),
+		Next:  step("Leave its finalizers, or the claim becomes Lost. To have the disk outlive the claim, make sure of the Retain policy.", retainCommand, volume.Name),
+	}
+}
+
 // beingMoved returns a note if a move explains why a claim is terminating, missing or unbound.
 func (d *doctor) beingMoved(claim Ref) *Finding {
 	move := d.MoveOf(claim.Namespace, claim.Name)

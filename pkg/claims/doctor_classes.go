@@ -57,6 +57,25 @@ func replaceClass(class Ref, change string) Step {
 	return step("Save the class, "+change+", and put it back with kubectl replace --force. Existing volumes are not touched.", "kubectl get %s -o yaml", class)
 }
 
+// unknownType finds what the parser lets through, since the cloud may have newer types than Platter.
+func (d *doctor) unknownType(class *storagev1.StorageClass) *Finding {
+	parsed, err := ParseClass(class)
+	if !d.Serves(class) || err != nil {
+		return nil
+	}
+	for _, diskType := range parsed.Types() {
+		if doubt := d.DoubtType(class.Name, diskType); doubt != "" {
+			return &Finding{
+				Code: UnknownDiskType, Severity: Warning, Object: refTo(KindClass, class),
+				Cause: "The class " + doubt + ". Unless that is a newer type, the cloud refuses its disks.",
+				Data:  Data{Safety: Unaffected},
+				Next:  replaceClass(refTo(KindClass, class), "check the type's spelling"),
+			}
+		}
+	}
+	return nil
+}
+
 func (d *doctor) immediateClass(class *storagev1.StorageClass) *Finding {
 	if !d.Serves(class) || waitsForPod(class) {
 		return nil

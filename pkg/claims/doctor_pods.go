@@ -94,6 +94,9 @@ func (d *doctor) unschedulablePod(pod *corev1.Pod) *Finding {
 		if obstacleElsewhere >= lacksResources && !elsewhere.machine.Refuses(v.kind) {
 			f.Next = d.moveOrAddNode(v, elsewhere.zone)
 		}
+		if obstacle == tainted && near.Spec.Unschedulable {
+			f.Next.Advice = "Uncordon " + near.Name + " if it is to stay. Otherwise " + strings.ToLower(f.Next.Advice[:1]) + f.Next.Advice[1:]
+		}
 	}
 	return f
 }

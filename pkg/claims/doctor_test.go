@@ -104,6 +104,7 @@ var dataCases = []findingCase{
 	{"missing claim, volume kept", func(w *world) { w.waitingFor(zoneA).released(corev1.PersistentVolumeReclaimRetain) }, claims.ClaimMissing, claims.Safe, `"uid":null`},
 	{"missing claim, volume going", func(w *world) { w.waitingFor(zoneA).released(corev1.PersistentVolumeReclaimDelete) }, claims.ClaimMissing, claims.AtRisk, "Retain"},
 	{"terminating claim", func(w *world) { w.waitingFor(zoneA).claim.DeletionTimestamp = &longAgo }, claims.ClaimTerminating, claims.AtRisk, "Retain"},
+	{"terminating volume", func(w *world) { w.claim("data", zoneA).volume.DeletionTimestamp = &longAgo }, claims.VolumeTerminating, claims.Safe, "Retain"},
 	{"claim on its way out", func(w *world) { w.claim("data", zoneA).claim.DeletionTimestamp = new(metav1.NewTime(now)) }, "", "", ""},
 	{"claim fenced by a move", func(w *world) {
 		v := w.waitingFor(zoneA)
@@ -122,6 +123,7 @@ var placeCases = []findingCase{
 	{"empty zone", func(w *world) { w.waitingFor(zoneC) }, claims.NoNodeFits, claims.Safe, "move pvc/data-db-0 -n shop --to-zone us-central1-a"},
 	{"empty zone, no cloud", func(w *world) { w.waitingFor(zoneC).inTree(); w.offline = true }, claims.NoNodeFits, claims.Unverified, "is in us-central1-c"},
 	{"cordoned zone", func(w *world) { w.waitingFor(zoneA); w.node("a1").Spec.Unschedulable = true }, claims.NoNodeFits, claims.Safe, "--to-zone us-central1-b"},
+	{"cordoned node", func(w *world) { w.waitingFor(zoneA); w.node("a1").Spec.Unschedulable = true }, claims.NoNodeFits, claims.Safe, "Uncordon a1 if it is to stay. Otherwise add"},
 	{"driver not registered", func(w *world) { w.waitingFor(zoneA); delete(w.node("a1").Labels, zoneKey) }, claims.NoNodeFits, claims.Safe, "has not registered"},
 	{"local volume of a node that is gone", func(w *world) { w.waitingFor(zoneA).local("a9") }, claims.NoNodeFits, claims.Unverified, "is on a9"},
 	{"idle claim in an empty zone", func(w *world) { w.claim("data", zoneC) }, claims.NoNodeFits, claims.Safe, "No pod uses"},
@@ -206,6 +208,11 @@ var classCases = []findingCase{
 	{"bad snapshot class", func(w *world) {
 		w.SnapshotClasses = []claims.DriverClass{{Name: "daily", Driver: cloud.DefaultDriverName, Parameters: map[string]string{"snapshot-type": "tape"}}}
 	}, claims.BadParameters, claims.Unaffected, "volumesnapshotclass/daily"},
+	{"mistyped disk type", func(w *world) { w.class("a", map[string]string{"type": "pd-sdd"}) }, claims.UnknownDiskType, claims.Unaffected, `"pd-sdd" is none of`},
+	{"newer disk type that has a volume", func(w *world) {
+		w.claim("data", zoneA)
+		w.classes[0].Parameters = map[string]string{"type": "pd-future"}
+	}, "", "", ""},
 	{"zones that the scheduler cannot see", func(w *world) { w.class("a", map[string]string{"zone": zoneA}) }, claims.ZonesHidden, claims.Unaffected, "sends to us-central1-b"},
 	{"zones that it can", func(w *world) {
 		w.class("a", map[string]string{"zone": zoneA}).AllowedTopologies = []corev1.TopologySelectorTerm{
@@ -225,7 +232,7 @@ func TestFindings(t *testing.T) {
 				t.Fatalf("got %+v and error %v, want only %q", findings, err, c.code)
 			}
 			for _, f := range findings {
-				if f.Code != c.code || f.Data.Safety != c.data || !strings.Contains(f.Cause+f.Data.Detail+f.Next.Command, c.text) {
+				if f.Code != c.code || f.Data.Safety != c.data || !strings.Contains(f.Cause+f.Data.Detail+f.Next.Advice+f.Next.Command, c.text) {
 					t.Errorf("got %+v, want %s with data %s and the text %q", f, c.code, c.data, c.text)
 				}
 				if f.Cause == "" || f.Next.Advice == "" || f.Next.Command == "" || (f.Severity == claims.Note) != (f.Code == claims.NotStorage || f.Code == claims.BeingMoved) {
@@ -233,6 +240,18 @@ func TestFindings(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestPodThatAMoveStoppedCanBeAskedAbout(t *testing.T) {
+	w := newWorld("a1")
+	v := w.claim("data-db-0", zoneA)
+	v.claim.DeletionTimestamp = &longAgo
+	w.move(v1alpha1.Copying, "data-db-0", v.disk.ID, cloud.DiskID{})
+	w.Moves[0].Status.Replica.Pod = "db-0"
+	findings, err := w.state().Diagnose(claims.Ref{Kind: claims.KindPod, Namespace: namespace, Name: "db-0"})
+	if err != nil || len(findings) != 1 || findings[0].Code != claims.BeingMoved {
+		t.Errorf("got %+v and error %v, want only %s", findings, err, claims.BeingMoved)
 	}
 }
 

@@ -90,6 +90,10 @@ func locate(s *claims.State, move *v1alpha1.VolumeMove, v v1alpha1.MovedVolume, 
 		labels = nodes[0].Labels
 	}
 	class = class.Resolve(class.TypeFor(labels))
+	// The cloud would judge the type only with the pod down.
+	if doubt := s.DoubtType(target.Class, class.Type); doubt != "" && class.Type != v.Source.Type {
+		return target, fmt.Errorf("class %s %s; correct it or, if the type is newer, first let a claim get a volume from the class", target.Class, doubt)
+	}
 	target.Type = class.Type
 	target.Disk.DiskID = cloud.DiskID{Project: v.Source.Disk.Project, Zone: zone, Name: targetDiskName(v.Source, target.Volume)}
 	target.Zones = []string{zone}

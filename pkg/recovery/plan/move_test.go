@@ -93,6 +93,7 @@ func TestEachSafetyAloneRefusesAMove(t *testing.T) {
 func TestImpossibleDestinationsAreRefused(t *testing.T) {
 	w := newWorld(1)
 	w.addClass("typo", "typ", "pd-ssd")
+	w.addClass("slip", "type", "pd-sdd")
 	w.addClass("huge", "type", "hyperdisk-throughput")
 	w.addClass("files").Provisioner = "filestore.csi.storage.gke.io"
 	for want, move := range map[string]*v1alpha1.VolumeMove{
@@ -101,6 +102,7 @@ func TestImpossibleDestinationsAreRefused(t *testing.T) {
 		"outside us-central1":  request(data0, "europe-west1-b", ""),
 		"no storage class":     request(data0, "", "absent"),
 		"class typo":           request(data0, "", "typo"),
+		`"pd-sdd" is none of`:  request(data0, "", "slip"),
 		"at least 2048 GiB":    request(data0, "", "huge"),
 		"belongs to filestore": request(data0, "", "files"),
 	} {
