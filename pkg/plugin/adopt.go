@@ -122,7 +122,7 @@ func (c *adoptCommand) adopt(ctx context.Context, claim claims.Ref, a plan.Adopt
 		return err == nil && latest.Status.Phase == corev1.ClaimBound, err
 	})
 	if err != nil {
-		return fmt.Errorf("volume %s was made, but the claim is not Bound yet; kubectl platter doctor pvc/%s says why: %w", a.Volume.Name, claim.Name, err)
+		return fmt.Errorf("volume %s was made, but the claim is not Bound yet; kubectl platter doctor %s says why: %w", a.Volume.Name, claim, err)
 	}
 	c.say("Claim %s is Bound again. To have the disk deleted with it:", claim.Name)
 	c.say(`  kubectl patch pv %s -p '{"spec":{"persistentVolumeReclaimPolicy":"Delete"}}'`, a.Volume.Name)

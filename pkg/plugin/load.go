@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/go-logr/logr"
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -139,7 +140,8 @@ type task func(context.Context) error
 
 // together runs tasks side by side. The first failure ends the others.
 func together(ctx context.Context, tasks ...task) error {
-	group, ctx := errgroup.WithContext(ctx)
+	// client-go would log each request that is ended so, above the failure that matters.
+	group, ctx := errgroup.WithContext(logr.NewContext(ctx, logr.Discard()))
 	for _, run := range tasks {
 		group.Go(func() error { return run(ctx) })
 	}

@@ -92,10 +92,13 @@ func (c moveClient) find(ctx context.Context, args []string) (*v1alpha1.VolumeMo
 		return nil, err
 	}
 	moves = slices.DeleteFunc(moves, func(m v1alpha1.VolumeMove) bool { return m.Status.Phase.Final() || !matches(m) })
-	if len(moves) != 1 {
-		return nil, fmt.Errorf("%.80q means %d open moves in namespace %s, not one; kubectl get volumemoves lists them, to be named as move NAME or pvc/NAME", name, len(moves), c.GetNamespace())
+	switch len(moves) {
+	case 0:
+		return nil, fmt.Errorf("%.80q matches no open move; kubectl get volumemoves -n %s lists the moves, ended ones too. Give a move's name, or pvc/NAME", name, c.GetNamespace())
+	case 1:
+		return &moves[0], nil
 	}
-	return &moves[0], nil
+	return nil, fmt.Errorf("%.80q has %d open moves; name one of those that kubectl get volumemoves -n %s lists", name, len(moves), c.GetNamespace())
 }
 
 // edit sets fields of the spec. A nil value clears one.

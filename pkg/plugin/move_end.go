@@ -76,7 +76,7 @@ func newContinueCommand(o *options) *cobra.Command {
 
 func (m openMove) finish(ctx context.Context) error {
 	if phase := m.move.Status.Phase; phase != v1alpha1.Moved && phase != v1alpha1.Finishing {
-		return fmt.Errorf("move %s is %s, and can be finished once it is Moved; kubectl get volumemove -o wide says what it waits for", m.move.Name, cmp.Or(phase, "new"))
+		return fmt.Errorf("move %s is %s, and can be finished once it is Moved; kubectl get volumemove -n %s -o wide says what it waits for", m.move.Name, cmp.Or(phase, "new"), m.move.Namespace)
 	}
 	agreed, err := m.propose(ctx, func(p *page) {
 		for _, v := range m.move.Status.Volumes {

@@ -28,7 +28,7 @@ func Adopt(s *claims.State, namespace, name string, named cloud.DiskID) (Adoptio
 	case claim == nil:
 		return Adoption{}, fmt.Errorf("namespace %s has no claim %s; kubectl get pvc lists them", namespace, name)
 	case claim.Status.Phase != corev1.ClaimLost || claim.Spec.VolumeName == "" || claim.DeletionTimestamp != nil:
-		return Adoption{}, fmt.Errorf("claim %s is not Lost, or is being deleted; kubectl platter doctor pvc/%[1]s says what it needs", name)
+		return Adoption{}, fmt.Errorf("claim %s is not Lost, or is being deleted; kubectl platter doctor pvc/%[1]s -n %s says what it needs", name, namespace)
 	case s.Volume(claim.Spec.VolumeName) != nil:
 		return Adoption{}, fmt.Errorf("volume %s exists, but is not bound to claim %s; kubectl platter doctor pvc/%[2]s says more", claim.Spec.VolumeName, name)
 	}

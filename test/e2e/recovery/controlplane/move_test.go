@@ -176,7 +176,7 @@ func needsConsent(t *testing.T) {
 		}
 	}
 	w.wantPlatter(false, "no node in us-central1-c", "move", "pvc/"+dataClaim, "--to-zone", cluster.ZoneC)
-	w.wantPlatter(false, "0 open moves", "move", "finish", "pvc/"+dataClaim)
+	w.wantPlatter(false, "matches no open move", "move", "finish", "pvc/"+dataClaim)
 	var moves v1alpha1.VolumeMoveList
 	if err := c.Client.List(t.Context(), &moves, client.InNamespace(w.Namespace)); err != nil || len(moves.Items) > 0 {
 		t.Errorf("got moves %v and error %v", moves.Items, err)
