@@ -35,6 +35,7 @@ func (o *options) run(ctx context.Context, program driver.Program) error {
 		return err
 	}
 	defer client.Close()
+	program.Log.Info("new disks go to", "project", client.Project(), "region", client.Region())
 	config := o.config
 	config.DriverName, config.Metrics = program.Name, program.Metrics
 	if config.Cluster, err = o.connectCluster(ctx, program); err != nil {
