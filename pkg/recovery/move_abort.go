@@ -8,7 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/platter-csi/platter/pkg/api/v1alpha1"
 	"github.com/platter-csi/platter/pkg/claims"
@@ -128,8 +127,8 @@ func (p *pass) abort(ctx context.Context) error {
 	}
 	for _, l := range p.legs {
 		// If another move holds the volume, the claim's finalizer is that move's too.
-		if claim := s.Claim(p.move.Namespace, l.Claim.Name); claim != nil && (p.holds(l.source) || l.source == nil) {
-			if err := p.change(ctx, claim, func() { controllerutil.RemoveFinalizer(claim, v1alpha1.MoveFinalizer) }); client.IgnoreNotFound(err) != nil {
+		if p.holds(l.source) || l.source == nil {
+			if err := p.freeClaim(ctx, s.Claim(p.move.Namespace, l.Claim.Name)); err != nil {
 				return err
 			}
 		}

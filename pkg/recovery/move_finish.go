@@ -36,6 +36,18 @@ func (p *pass) checkSwitched(ctx context.Context) error {
 
 // finish hands the old volumes to their reclaim policy.
 func (p *pass) finish(ctx context.Context) error {
+	s, err := p.readNamespace(ctx)
+	if err != nil {
+		return err
+	}
+	for _, l := range p.legs {
+		// An abort that was declined halfway has left its finalizer.
+		if p.holds(l.target) {
+			if err := p.freeClaim(ctx, s.Claim(p.move.Namespace, l.Claim.Name)); err != nil {
+				return err
+			}
+		}
+	}
 	return p.eachLeg(ctx, func(ctx context.Context, _ int, l leg) error {
 		if p.holds(l.source) && l.ReclaimPolicy == corev1.PersistentVolumeReclaimDelete {
 			if err := p.discardSource(ctx, l); err != nil {
@@ -85,6 +97,14 @@ func (p *pass) deleteSnapshots(ctx context.Context, l leg) error {
 		}
 	}
 	return nil
+}
+
+// freeClaim takes the move's finalizer off a claim, which may be nil.
+func (p *pass) freeClaim(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
+	if claim == nil {
+		return nil
+	}
+	return client.IgnoreNotFound(p.change(ctx, claim, func() { controllerutil.RemoveFinalizer(claim, v1alpha1.MoveFinalizer) }))
 }
 
 // letGo ends the move's hold on a volume, if it has one. An empty policy leaves the volume's as it is.
