@@ -1,8 +1,10 @@
 package gce
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"strings"
@@ -52,29 +54,44 @@ func readCloudConfig(path string) (Config, error) {
 		return Config{}, err
 	}
 	defer file.Close()
+	text, err := io.ReadAll(transform.NewReader(file, unicode.BOMOverride(transform.Nop)))
+	if err != nil {
+		return Config{}, err
+	}
 	parsed, err := ini.LoadSources(
 		ini.LoadOptions{Insensitive: true, UnescapeValueDoubleQuotes: true, AllowBooleanKeys: true},
-		transform.NewReader(file, unicode.BOMOverride(transform.Nop)),
+		bytes.ReplaceAll(text, []byte("\r"), []byte("\n")),
 	)
 	if err != nil {
 		return Config{}, err
 	}
-	var global *ini.Section
-	for _, section := range parsed.Sections() {
-		if strings.TrimSpace(section.Name()) == "global" {
-			global = section
+	return configOf(parsed)
+}
+
+// configOf tolerates other programs' keys, but not a setting of ours that is
+// misplaced or mistyped: the metadata server's value would put disks in another project.
+func configOf(file *ini.File) (config Config, err error) {
+	for _, section := range file.Sections() {
+		name := strings.TrimSpace(section.Name())
+		if name == strings.ToLower(ini.DefaultSection) && len(section.Keys()) > 0 {
+			return config, fmt.Errorf("%.80q comes before the line [global]", section.Keys()[0].Name())
+		}
+		for _, key := range section.Keys() {
+			value := strings.ToLower(strings.Trim(key.String(), "\" \t"))
+			switch k := key.Name(); {
+			case name != "global" && k == "project-id":
+				return config, fmt.Errorf("project-id is in [%.40s], and must be in [global]", name)
+			case name != "global":
+			case k == "project-id":
+				config.Project = value
+			case k == "zone":
+				config.Zone = value
+			case strings.HasPrefix(k, "project"), strings.HasPrefix(k, "zone "):
+				return config, fmt.Errorf("%.80q is not a setting; write project-id = PROJECT and zone = ZONE", k)
+			case k == "token-url" && value != "" && value != "nil":
+				return config, fmt.Errorf("token-url is %.80q; Platter does not support GKE's token service, so set it to nil and use Workload Identity or a key", value)
+			}
 		}
 	}
-	if global == nil {
-		// Falling back to the metadata server could put disks in another project.
-		if len(parsed.Sections()) > 1 || len(parsed.Sections()[0].Keys()) > 0 {
-			return Config{}, fmt.Errorf("there is no [global] section")
-		}
-		return Config{}, nil
-	}
-	value := func(key string) string { return strings.ToLower(strings.Trim(global.Key(key).String(), "\" \t")) }
-	if url := value("token-url"); url != "" && url != "nil" {
-		return Config{}, fmt.Errorf("token-url is GKE's own way to get tokens, which Platter does not support; set it to nil, and use Workload Identity or a key")
-	}
-	return Config{Project: value("project-id"), Zone: value("zone")}, nil
+	return config, nil
 }

@@ -43,6 +43,7 @@ func TestCloudConfigAsPeopleSaveIt(t *testing.T) {
 	const clean = "[global]\nproject-id = mine\nzone = europe-west1-b\n"
 	for _, text := range []string{
 		clean,
+		strings.ReplaceAll(clean, "\n", "\r"),
 		"\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n"),
 		must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean))(t),
 		"; ours\n[ Global ]\n  Project-ID=\"mine\"  # billing\n\tZONE = Europe-West1-B ; near\ntoken-url = nil\nmultizone\nnode-tags = a\nnode-tags = b\n[other]\nzone = x\n",
@@ -54,7 +55,11 @@ func TestCloudConfigAsPeopleSaveIt(t *testing.T) {
 	if got, err := loadConfig(t, "[global]\nproject-id = mine\n"); err != nil || got.Project != "mine" || got.Zone != emulator.DefaultZone {
 		t.Errorf("the zone should come from the metadata server: got %+v, %v", got, err)
 	}
-	for text, cause := range map[string]string{"project-id = mine\n": "[global]", clean + "token-url = https://example.com\n": "token-url"} {
+	for text, cause := range map[string]string{
+		"project-id = mine\n[global]\n": "[global]", "[globl]\nproject-id = mine\n": "[global]",
+		"[global]\nproject_id = mine\n": "project_id", "[global]\nproject-id mine\n": "project-id mine",
+		clean + "token-url = https://example.com\n": "token-url",
+	} {
 		if _, err := loadConfig(t, text); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%q: got %v, want %s named", text, err, cause)
 		}
