@@ -85,8 +85,8 @@ func TestFirstBootStageGrowsExt4Online(t *testing.T) {
 	d.Up(t)
 	d.Write(t)
 	d.Down(t)
+	d.resize(3 * gib) // before the unplug: QEMU 7.2 crashes if it resizes a disk that it is still letting go of
 	d.unplug()
-	d.resize(3 * gib)
 	d.plug()
 	d.Up(t)
 	d.WantSize(t, 3*gib)
