@@ -29,7 +29,7 @@ func benchmarkStart(b *testing.B, pods int, withClaims bool) {
 	s := alone(b)
 	s.Create(s.class(nil))
 	for b.Loop() {
-		changes, err := c.Clientset.CoreV1().Pods(s.Namespace).Watch(b.Context(), metav1.ListOptions{})
+		changes, err := c.Clientset.CoreV1().Pods(s.Namespace).Watch(b.Context(), metav1.ListOptions{ResourceVersion: "0"}) // this etcd cannot prove a quiet cache current
 		cluster.Must(b, err)
 		var objects []client.Object
 		for i := range pods {
