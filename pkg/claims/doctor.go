@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
@@ -21,7 +23,7 @@ var (
 		(*doctor).lostClaim, (*doctor).terminatingClaim, (*doctor).goneDisk, (*doctor).unboundClaim,
 		(*doctor).terminatingVolume, (*doctor).heldDisk, (*doctor).remoteIdleClaim,
 	}
-	podChecks   = []func(*doctor, *corev1.Pod) *Finding{(*doctor).unschedulablePod, (*doctor).misplacedPod}
+	podChecks   = []func(*doctor, *corev1.Pod) *Finding{(*doctor).unschedulablePod, (*doctor).startingPod, (*doctor).heldByOtherPod}
 	setChecks   = []func(*doctor, *appsv1.StatefulSet) *Finding{(*doctor).crowdedZone}
 	classChecks = []func(*doctor, *storagev1.StorageClass) *Finding{
 		(*doctor).refusedClass, (*doctor).unknownType, (*doctor).immediateClass, (*doctor).hiddenZones, (*doctor).rivalDefault,
@@ -37,7 +39,14 @@ type doctor struct {
 	reserved map[Ref]*corev1.PersistentVolume
 	// nodeZones are the zones that have nodes.
 	nodeZones []string
+	// absent holds the answers of runsNowhere.
+	absent map[string]bool
 }
+
+// patience is how long a step, such as making or attaching a volume, may take before it counts as stuck.
+const patience = 2 * time.Minute
+
+func (d *doctor) recent(since metav1.Time) bool { return d.Now.Sub(since.Time) < patience }
 
 // scope is what a run looks at.
 type scope struct {
@@ -59,11 +68,11 @@ func (s *State) Diagnose(target Ref) ([]Finding, error) {
 	findings := slices.Concat(
 		examine(d, in.claims, claimChecks), examine(d, in.pods, podChecks),
 		examine(d, in.sets, setChecks), examine(d, in.classes, classChecks),
+		d.absentDrivers(in), d.refusedDriverClasses(in, target.Kind == ""),
 	)
 	for pod := range in.pods {
 		findings = append(findings, d.missingClaims(pod)...)
 	}
-	findings = append(findings, d.refusedDriverClasses(in, target.Kind == "")...)
 	rank := func(f Finding) int { return slices.Index([]Severity{Problem, Warning, Note}, f.Severity) }
 	slices.SortFunc(findings, func(a, b Finding) int {
 		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.Object.Namespace, b.Object.Namespace),
@@ -75,7 +84,7 @@ func (s *State) Diagnose(target Ref) ([]Finding, error) {
 func newDoctor(s *State) *doctor {
 	d := &doctor{
 		model: newModel(s, func(*corev1.Node) bool { return false }), defaults: s.defaultClasses(),
-		instances: map[cloud.InstanceID]*corev1.Node{}, reserved: map[Ref]*corev1.PersistentVolume{},
+		instances: map[cloud.InstanceID]*corev1.Node{}, reserved: map[Ref]*corev1.PersistentVolume{}, absent: map[string]bool{},
 	}
 	for _, h := range d.hosts {
 		if id, ok := NodeInstance(h.Node); ok {

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	volumehelper "k8s.io/component-helpers/storage/volume"
@@ -14,9 +13,6 @@ import (
 	"github.com/platter-csi/platter/pkg/api/v1alpha1"
 	"github.com/platter-csi/platter/pkg/cloud"
 )
-
-// patience is how long the making or deleting of a volume may take before it counts as stuck.
-const patience = 2 * time.Minute
 
 const retainCommand = `kubectl patch pv %s -p '{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}'`
 
@@ -99,7 +95,7 @@ func (d *doctor) terminatingClaim(claim *corev1.PersistentVolumeClaim) *Finding 
 	if moving := d.beingMoved(ref); moving != nil {
 		return moving
 	}
-	if d.otherUser(nil, claim) == nil && d.Now.Sub(claim.DeletionTimestamp.Time) < patience {
+	if d.otherUser(nil, claim) == nil && d.recent(*claim.DeletionTimestamp) {
 		return nil
 	}
 	f := &Finding{
@@ -173,13 +169,26 @@ func (d *doctor) unboundClaim(claim *corev1.PersistentVolumeClaim) *Finding {
 	case class == nil:
 		f.Code, f.Cause = ClassMissing, "The claim's class "+name+" does not exist."
 		f.Next = step("Create that class, or make the claim again with one of these.", "kubectl get storageclasses")
-	case d.Now.Sub(claim.CreationTimestamp.Time) < patience || (waitsForPod(class) && !volumehelper.IsDelayBindingProvisioning(claim)):
+	case d.recent(claim.CreationTimestamp) || (waitsForPod(class) && !d.wanted(claim)):
 		return nil
 	default:
 		f.Code, f.Cause = NotProvisioned, "The claim is ready for a volume, but "+DriverOf(class)+" has not made one."
 		f.Next = step("The claim's events give the provisioner's reason.", "kubectl describe %s", ref)
 	}
 	return f
+}
+
+// wanted reports whether a claim that waits for its pod has waited in vain. The
+// selected node alone does not tell: the provisioner takes it off after each refusal.
+func (d *doctor) wanted(claim *corev1.PersistentVolumeClaim) bool {
+	return volumehelper.IsDelayBindingProvisioning(claim) || slices.ContainsFunc(d.PodsUsing(claim.Namespace, claim.Name), func(pod *corev1.Pod) bool {
+		t := d.byPod[pod]
+		if !unscheduled(pod) || d.recent(pod.CreationTimestamp) || slices.ContainsFunc(t.mounts, d.hasOwnFinding) {
+			return false
+		}
+		_, obstacle := closest(d.hosts, d.attempt(t, false).obstacle)
+		return obstacle == noObstacle && d.doubt(t) == ""
+	})
 }
 
 func (d *doctor) whyUnavailable(claim *corev1.PersistentVolumeClaim) string {
@@ -203,69 +212,6 @@ func (d *doctor) someClass() string {
 		return served[0]
 	}
 	return "CLASS"
-}
-
-// heldDisk finds a volume that only one node can have, attached where no pod can run.
-func (d *doctor) heldDisk(claim *corev1.PersistentVolumeClaim) *Finding {
-	volume := d.BoundVolume(claim)
-	if volume == nil || !singleNode(volume) {
-		return nil
-	}
-	var f *Finding
-	for _, a := range d.attachments[volume.Name] {
-		if node := d.Node(a.Spec.NodeName); a.Status.Attached && (node == nil || !NodeReady(node)) {
-			f = heldByDeadNode(a.Spec.NodeName, node, a.Name)
-		}
-	}
-	if f = cmp.Or(f, d.heldInCloud(claim, volume)); f != nil {
-		f.Severity, f.Object, f.Data = Problem, refTo(KindClaim, claim), d.dataOf(volume)
-	}
-	return f
-}
-
-// heldByDeadNode takes a nil node for one that was deleted.
-func heldByDeadNode(name string, node *corev1.Node, attachment string) *Finding {
-	f := &Finding{Code: HeldByDeadNode, Next: step("Kubernetes is detaching it. See how far that is.", "kubectl describe volumeattachment %s", attachment)}
-	if node == nil {
-		f.Cause = "The disk is still attached to " + name + ", a node that was deleted."
-		return f
-	}
-	f.Cause = "The disk is attached to " + name + ", which is not ready, and no other node can have it meanwhile."
-	if !slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService }) {
-		f.Next = step("Make sure that the machine is off: one that is only cut off may still be writing. Then free its pods and disks.",
-			"kubectl taint node %s %s=nodeshutdown:NoExecute", name, corev1.TaintNodeOutOfService)
-	}
-	return f
-}
-
-// heldInCloud finds attachments of which Kubernetes knows nothing, when a pod is waiting for the disk.
-func (d *doctor) heldInCloud(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) *Finding {
-	waiting := slices.ContainsFunc(d.PodsUsing(claim.Namespace, claim.Name), pending)
-	id, ok := DiskID(volume)
-	disk, presence := d.Disk(id)
-	if !waiting || !ok || presence != Present {
-		return nil
-	}
-	for _, user := range disk.Users {
-		f := &Finding{Next: step("Make sure that the machine has stopped using the disk. Then detach it.",
-			"gcloud compute instances detach-disk %s --project %s --zone %s --disk %s --disk-scope %s", user.Name, user.Project, user.Zone, id.Name, diskScope(disk.ID))}
-		switch node := cmp.Or(d.instances[user], d.Node(user.Name)); {
-		case node == nil:
-			f.Code, f.Cause = HeldByStranger, "The disk is attached to the machine "+user.Name+", which is not a node of this cluster."
-			return f
-		case !NodeReady(node):
-			f.Code, f.Cause = HeldByDeadNode, "The disk is attached to "+node.Name+", which is not ready, and Kubernetes has no record of that."
-			return f
-		}
-	}
-	return nil
-}
-
-func diskScope(id cloud.DiskID) string {
-	if id.Regional() {
-		return "regional"
-	}
-	return "zonal"
 }
 
 // remoteIdleClaim warns of a claim whose next pod would find no node.

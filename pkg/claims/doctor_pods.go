@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/platter-csi/platter/pkg/driver"
@@ -24,7 +23,7 @@ func (d *doctor) missingClaims(pod *corev1.Pod) []Finding {
 	}
 	var findings []Finding
 	for _, v := range d.byPod[pod].mounts {
-		if v.claim != nil || v.volume != nil || (v.ephemeral && d.Now.Sub(pod.CreationTimestamp.Time) < patience) {
+		if v.claim != nil || v.volume != nil || (v.ephemeral && d.recent(pod.CreationTimestamp)) {
 			continue
 		}
 		claim := Ref{KindClaim, pod.Namespace, v.name}
@@ -164,27 +163,6 @@ func (d *doctor) splitZones(a *attempt) *Finding {
 	return nil
 }
 
-// misplacedPod finds a pod that the scheduler put on a node which cannot attach one of its disks.
-func (d *doctor) misplacedPod(pod *corev1.Pod) *Finding {
-	t := d.byPod[pod]
-	if !pending(pod) || t.host == nil || slices.ContainsFunc(t.mounts, d.hasOwnFinding) {
-		return nil
-	}
-	a := d.attempt(t, false)
-	switch obstacle, v := a.volumeObstacle(t.host); {
-	case obstacle == wrongDiskType:
-		return d.refusedType(a, t.host)
-	case obstacle == outOfReach && v.isDisk && t.host.zone != "" && len(v.zones) > 0 && !slices.Contains(v.zones, t.host.zone):
-		return &Finding{
-			Code: WrongZone, Severity: Problem, Object: refTo(KindPod, pod), Data: d.dataOf(v.volume),
-			Cause: fmt.Sprintf("The pod is on %s in %s, but %s. Nothing told the scheduler, or it was bypassed.", t.host.Name, t.host.zone, v.whereabouts()),
-			Next: step("Give the volume a node affinity, or the pod a node selector, for "+driver.ZoneKey+". Then have the pod made again.",
-				"kubectl delete %s", refTo(KindPod, pod)),
-		}
-	}
-	return nil
-}
-
 func (d *doctor) refusedType(a *attempt, h *host) *Finding {
 	_, v := a.volumeObstacle(h)
 	f := &Finding{
@@ -203,44 +181,4 @@ func (d *doctor) refusedType(a *attempt, h *host) *Finding {
 			"kubectl platter move %s --to-class %s", refTo(KindClaim, v.claim), class)
 	}
 	return f
-}
-
-// crowdedZone warns if one zone pins at least half of the replicas, and more than an even spread would put there.
-func (d *doctor) crowdedZone(set *appsv1.StatefulSet) *Finding {
-	pinned := map[string][]*corev1.PersistentVolumeClaim{}
-	replicas := d.replicasOf(set)
-	for _, r := range replicas {
-		if zone, claim := d.pinnedZone(r); claim != nil {
-			pinned[zone] = append(pinned[zone], claim)
-		}
-	}
-	if len(pinned) == 0 || len(d.nodeZones) < 2 {
-		return nil
-	}
-	byReplicas := func(a, b string) int { return cmp.Compare(len(pinned[a]), len(pinned[b])) }
-	zone := slices.MaxFunc(slices.Sorted(maps.Keys(pinned)), byReplicas)
-	crowd, even := len(pinned[zone]), (len(replicas)+len(d.nodeZones)-1)/len(d.nodeZones)
-	if crowd <= even || 2*crowd < len(replicas) {
-		return nil
-	}
-	return &Finding{
-		Code: ReplicasShareZone, Severity: Warning, Object: refTo(KindStatefulSet, set),
-		Cause: fmt.Sprintf("%d of its %d replicas have their disks in %s, and would go down together with that zone.", crowd, len(replicas), zone),
-		Data:  Data{Safety: Unaffected},
-		Next: step("Move a replica, and add a topology spread constraint for new ones.",
-			"kubectl platter move %s --to-zone %s", refTo(KindClaim, pinned[zone][crowd-1]), slices.MinFunc(d.nodeZones, byReplicas)),
-	}
-}
-
-// pinnedZone returns the zone of a replica's first zonal disk and its claim, or nil.
-func (d *doctor) pinnedZone(r replica) (string, *corev1.PersistentVolumeClaim) {
-	for _, claim := range r.claims {
-		if volume := d.BoundVolume(claim); volume != nil {
-			_, isDisk := DiskID(volume)
-			if zones, _ := d.diskFacts(volume); isDisk && len(zones) == 1 {
-				return zones[0], claim
-			}
-		}
-	}
-	return "", nil
 }

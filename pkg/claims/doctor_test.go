@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/platter-csi/platter/pkg/api/v1alpha1"
@@ -172,6 +172,86 @@ var placeCases = []findingCase{
 	{"one replica and an old claim", func(w *world) { w.replicasIn(zoneA); w.claim("data-db-1", zoneA) }, "", "", ""},
 }
 
+// starting adds the Pending pod db-0 on a1, and returns it with its claim.
+func (w *world) starting() (*corev1.Pod, *stored) {
+	pod, v := w.replica("db-0", "", zoneA, zoneB)
+	pod.Spec.NodeName = "a1"
+	return pod, v
+}
+
+// attaching adds a starting pod whose disk was asked for at that time.
+func (w *world) attaching(since metav1.Time) *storagev1.VolumeAttachment {
+	_, v := w.starting()
+	w.attach(v, "a1")
+	w.Attachments[0].Status.Attached, w.Attachments[0].CreationTimestamp = false, since
+	return &w.Attachments[0]
+}
+
+// mounting adds a starting pod whose disk is attached, and which the kubelet took up at that time.
+func (w *world) mounting(since metav1.Time) *corev1.PodCondition {
+	pod, v := w.starting()
+	w.attach(v, "a1")
+	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReadyToStartContainers, Status: corev1.ConditionFalse, LastTransitionTime: since}}
+	return &pod.Status.Conditions[0]
+}
+
+// rival adds a starting pod, and returns another that runs with its claim on node.
+func (w *world) rival(node string) *corev1.Pod {
+	_, v := w.starting()
+	w.attach(v, node)
+	return w.pod("old-0", node, "1", v.claim.Name)
+}
+
+func (w *world) withoutDriver(nodes ...string) {
+	for _, node := range nodes {
+		w.CSINodes = append(w.CSINodes, storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: node}})
+	}
+}
+
+var nodeCases = []findingCase{
+	{"driver uninstalled", func(w *world) { w.starting(); w.replica("db-1", "b1", zoneB); w.withoutDriver("a1", "b1") }, claims.DriverMissing, claims.Unaffected, "No node"},
+	{"driver never installed", func(w *world) { w.claim("data", zoneA).unbound(); w.withoutDriver("a1", "b1") }, claims.DriverMissing, claims.Unaffected, "No node"},
+	{"driver only on a node that is gone", func(w *world) {
+		w.claim("data", zoneA).inTree()
+		w.withoutDriver("a1")
+		w.limitAttachments("a9", 9)
+	}, claims.DriverMissing, claims.Unaffected, "No node"},
+	{"driver not needed", func(w *world) { w.claim("data", zoneA).local("a1"); w.withoutDriver("a1", "b1") }, "", "", ""},
+	{"driver not on the pod's node", func(w *world) { w.starting(); w.withoutDriver("a1"); w.limitAttachments("b1", 9) }, claims.DriverMissing, claims.Safe, "spec.nodeName=a1"},
+	{"driver not on another node", func(w *world) { w.starting(); w.withoutDriver("b1"); w.limitAttachments("a1", 9) }, "", "", ""},
+
+	{"attach under way", func(w *world) { w.attaching(justNow) }, "", "", ""},
+	{"attach never tried", func(w *world) { w.attaching(longAgo) }, claims.AttachStuck, claims.Safe, "controller is running"},
+	{"attach fails", func(w *world) {
+		w.attaching(justNow).Status.AttachError = &storagev1.VolumeError{Message: "key\nis disabled"}
+	}, claims.AttachStuck, claims.Safe, "attached to a1. The last try failed: key is disabled"},
+	{"attach fails because a stranger has the disk", func(w *world) {
+		w.attaching(longAgo).Status.AttachError = &storagev1.VolumeError{Message: "in use"}
+		w.stored[0].disk.Users = []cloud.InstanceID{{Project: project, Zone: zoneA, Name: "debug"}}
+	}, claims.HeldByStranger, claims.Safe, ""},
+	{"detach fails", func(w *world) {
+		a := w.attaching(longAgo)
+		a.Spec.NodeName, a.DeletionTimestamp, a.Status = "b1", &justNow, storagev1.VolumeAttachmentStatus{Attached: true, DetachError: &storagev1.VolumeError{}}
+	}, claims.AttachStuck, claims.Safe, "detached from b1"},
+
+	{"mount under way", func(w *world) { w.mounting(justNow) }, "", "", ""},
+	{"mount takes long", func(w *world) { w.mounting(longAgo) }, claims.NotMounted, claims.Safe, "describe pod/db-0"},
+	{"image pull takes long", func(w *world) { w.mounting(longAgo).Status = corev1.ConditionTrue }, "", "", ""},
+
+	{"claim in use on another node", func(w *world) { w.rival("b1") }, claims.HeldByOtherPod, claims.Safe, "one node can use the claim data-db-0, and pod old-0 has it on b1"},
+	{"claim in use on the same node", func(w *world) { w.rival("a1") }, "", "", ""},
+	{"claim about to be free", func(w *world) { w.rival("b1").DeletionTimestamp = &justNow }, "", "", ""},
+	{"claim of a pod that does not stop", func(w *world) { w.rival("b1").DeletionTimestamp = &longAgo }, claims.HeldByOtherPod, claims.Safe, "pod/old-0"},
+	{"claim for many nodes", func(w *world) {
+		w.rival("b1")
+		w.stored[0].volume.Spec.AccessModes[0] = corev1.ReadOnlyMany
+	}, "", "", ""},
+	{"claim for one pod", func(w *world) {
+		w.rival("a1")
+		w.pods[0].Spec.NodeName, w.stored[0].claim.Spec.AccessModes = "", []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOncePod}
+	}, claims.HeldByOtherPod, claims.Safe, "Only one pod"},
+}
+
 var classCases = []findingCase{
 	{"waiting for its pod", func(w *world) { w.claim("data", zoneA).unbound() }, "", "", ""},
 	{"no default", func(w *world) { w.waitingFor(zoneA).unbound().claim.Spec.StorageClassName = nil }, claims.NoDefaultClass, claims.Unaffected, "annotate storageclass balanced"},
@@ -183,9 +263,16 @@ var classCases = []findingCase{
 	{"provisioner is silent", func(w *world) {
 		w.claim("data", zoneA).unbound().claim.Annotations["volume.kubernetes.io/selected-node"] = "a1"
 	}, claims.NotProvisioned, claims.Unaffected, ""},
+	{"provisioner sends the pod back to the scheduler", func(w *world) { w.waitingFor(zoneA).unbound() }, claims.NotProvisioned, claims.Unaffected, ""},
+	{"old claim of a new pod", func(w *world) { w.waitingFor(zoneA).unbound(); w.pods[0].CreationTimestamp = justNow }, "", "", ""},
+	{"claim of a gated pod", func(w *world) {
+		w.waitingFor(zoneA).unbound()
+		w.pods[0].Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "queue"}}
+	}, "", "", ""},
+	{"claim of a pod that no node has room for", func(w *world) { w.claim("data", zoneA).unbound(); w.pod("db-0", "", "64", "data") }, claims.NotStorage, claims.Unaffected, "cpu"},
 	{"provisioner has just been asked", func(w *world) {
 		claim := w.claim("data", zoneA).unbound().claim
-		claim.Annotations["volume.kubernetes.io/selected-node"], claim.CreationTimestamp = "a1", metav1.NewTime(now.Add(-time.Second))
+		claim.Annotations["volume.kubernetes.io/selected-node"], claim.CreationTimestamp = "a1", justNow
 	}, "", "", ""},
 	{"the newest default wins", func(w *world) {
 		newer := w.class("newer", nil)
@@ -222,8 +309,10 @@ var classCases = []findingCase{
 	{"immediate binding", func(w *world) { w.classes[0].VolumeBindingMode = nil }, claims.ImmediateBinding, claims.Unaffected, ""},
 }
 
+var findingCases = slices.Concat(dataCases, placeCases, nodeCases, classCases)
+
 func TestFindings(t *testing.T) {
-	for _, c := range slices.Concat(dataCases, placeCases, classCases) {
+	for _, c := range findingCases {
 		t.Run(c.name, func(t *testing.T) {
 			w := newWorld("a1", "b1")
 			c.build(w)
@@ -289,7 +378,7 @@ func TestEveryFindingIsDocumented(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, c := range slices.Concat(dataCases, placeCases, classCases) {
+	for _, c := range findingCases {
 		if c.code != "" && !strings.Contains(string(page), "| `"+string(c.code)+"` |") {
 			t.Errorf("docs/kubectl-platter.md has no row for %s", c.code)
 		}

@@ -24,6 +24,10 @@ const (
 	SplitZones        Code = "SplitZones"
 	HeldByDeadNode    Code = "HeldByDeadNode"
 	HeldByStranger    Code = "HeldByStranger"
+	HeldByOtherPod    Code = "HeldByOtherPod"
+	DriverMissing     Code = "DriverMissing"
+	AttachStuck       Code = "AttachStuck"
+	NotMounted        Code = "NotMounted"
 	NoDefaultClass    Code = "NoDefaultClass"
 	EmptyClass        Code = "EmptyClass"
 	ClassMissing      Code = "ClassMissing"
@@ -98,6 +102,7 @@ const (
 	KindClass           Kind = "storageclass"
 	KindAttributesClass Kind = "volumeattributesclass"
 	KindSnapshotClass   Kind = "volumesnapshotclass"
+	KindDriver          Kind = "csidriver"
 )
 
 // Ref names an object.

@@ -25,6 +25,7 @@ const (
 
 var (
 	now     = time.Date(2027, 1, 1, 12, 0, 0, 0, time.UTC)
+	justNow = metav1.NewTime(now.Add(-time.Second))
 	longAgo = metav1.NewTime(now.Add(-48 * time.Hour))
 )
 

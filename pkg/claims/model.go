@@ -78,10 +78,9 @@ func newModel(s *State, remove func(*corev1.Node) bool) *model {
 		rules: map[string]*rule{}, groups: map[string]*group{}, domains: map[domainsKey]*domains{},
 		topologies: map[string]*topology{}, resources: numbering{}, drivers: numbering{},
 	}
-	csiNodes := index(s.CSINodes, (*storagev1.CSINode).GetName)
 	byName := map[string]*host{}
 	for i := range s.Nodes {
-		h := m.newHost(&s.Nodes[i], m.attachLimits(csiNodes[s.Nodes[i].Name]))
+		h := m.newHost(&s.Nodes[i], m.attachLimits(s.csiNodes[s.Nodes[i].Name]))
 		byName[h.Name] = h
 		if remove(h.Node) {
 			m.removed = append(m.removed, h)

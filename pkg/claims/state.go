@@ -53,6 +53,7 @@ type State struct {
 	Cloud Cloud
 
 	nodes       map[string]*corev1.Node
+	csiNodes    map[string]*storagev1.CSINode
 	classes     map[string]*storagev1.StorageClass
 	volumes     map[string]*corev1.PersistentVolume
 	claims      map[types.NamespacedName]*corev1.PersistentVolumeClaim
@@ -72,6 +73,7 @@ func NewState(objects Objects, disks Cloud) *State {
 		Objects:     objects,
 		Cloud:       disks,
 		nodes:       index(objects.Nodes, (*corev1.Node).GetName),
+		csiNodes:    index(objects.CSINodes, (*storagev1.CSINode).GetName),
 		classes:     index(objects.Classes, (*storagev1.StorageClass).GetName),
 		volumes:     index(objects.Volumes, (*corev1.PersistentVolume).GetName),
 		claims:      index(objects.Claims, keyOf[*corev1.PersistentVolumeClaim]),

@@ -123,6 +123,30 @@ func TestTerminatingClaim(t *testing.T) {
 	p.finding(claims.ClaimTerminating, claims.Safe, "pod/db")
 }
 
+func TestVolumeDeletedUnderItsClaim(t *testing.T) {
+	p := newPatient(t)
+	v := storage(p.Namespace, "data", cluster.ZoneA)
+	v.volume.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
+	bind(t, p.Scope, v)
+	cluster.Must(t, c.Client.Delete(t.Context(), v.volume))
+	p.follow(p.finding(claims.VolumeTerminating, claims.Safe))
+	if p.Get(v.volume); v.volume.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain {
+		t.Error("the advice did not make the disk outlive its claim")
+	}
+}
+
+func TestColourOnlyOnATerminal(t *testing.T) {
+	p := newPatient(t)
+	p.data(cluster.ZoneC)
+	doctor := "kubectl platter doctor --compute-endpoint " + c.CloudURL + " -n " + p.Namespace
+	for line, coloured := range map[string]bool{doctor: true, doctor + " | cat": false, "NO_COLOR=1 " + doctor: false} {
+		r := run(t, exec.Command("env", "-u", "NO_COLOR", "TERM=xterm", "SHELL=/bin/sh", "script", "--quiet", "--command", line, "/dev/null"))
+		if !strings.Contains(r.stdout, "WARNING") || strings.Contains(r.stdout, "\x1b[33mWARNING") != coloured {
+			t.Errorf("on a terminal, %s printed %q", line, r.stdout+r.stderr)
+		}
+	}
+}
+
 func TestDiskGone(t *testing.T) {
 	p := newPatient(t)
 	v := storage(p.Namespace, "data", cluster.ZoneA).inTree()
@@ -246,6 +270,7 @@ func TestClassFindings(t *testing.T) {
 	for object, code := range map[client.Object]claims.Code{
 		mistyped: claims.BadParameters, turbo: claims.BadParameters, immediate: claims.ImmediateBinding,
 		cluster.Class("narrow", map[string]string{"allowed-zones": cluster.ZoneA}): claims.ZonesHidden,
+		cluster.Class("slip", map[string]string{"type": "pd-sdd"}):                 claims.UnknownDiskType,
 	} {
 		p.Create(object)
 		p.follow(p.finding(code, claims.Unaffected))

@@ -20,7 +20,7 @@ var c *cluster.Cluster
 
 func TestMain(m *testing.M) {
 	nodes := []cluster.NodeSpec{{Name: cluster.NodeA1, Zone: cluster.ZoneA}, {Name: cluster.NodeB1, Zone: cluster.ZoneB}}
-	cluster.Run(cluster.Options{Plugin: true, Nodes: nodes}, func(up *cluster.Cluster) int { c = up; return m.Run() })
+	cluster.Run(cluster.Options{Plugin: true, Recovery: true, Nodes: nodes}, func(up *cluster.Cluster) int { c = up; return m.Run() })
 }
 
 // awaitOutput runs a command in the scope's namespace until it prints each of the texts, and returns its output.

@@ -1,0 +1,110 @@
+package claims
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/platter-csi/platter/pkg/cloud"
+)
+
+// heldDisk finds a volume that only one node can have, attached where no pod can run.
+func (d *doctor) heldDisk(claim *corev1.PersistentVolumeClaim) *Finding {
+	volume := d.BoundVolume(claim)
+	if volume == nil || !singleNode(volume) {
+		return nil
+	}
+	var f *Finding
+	for _, a := range d.attachments[volume.Name] {
+		if node := d.Node(a.Spec.NodeName); a.Status.Attached && (node == nil || !NodeReady(node)) {
+			f = heldByDeadNode(a.Spec.NodeName, node, a.Name)
+		}
+	}
+	if f = cmp.Or(f, d.heldInCloud(claim, volume)); f != nil {
+		f.Severity, f.Object, f.Data = Problem, refTo(KindClaim, claim), d.dataOf(volume)
+	}
+	return f
+}
+
+// heldByDeadNode takes a nil node for one that was deleted.
+func heldByDeadNode(name string, node *corev1.Node, attachment string) *Finding {
+	f := &Finding{Code: HeldByDeadNode, Next: step("Kubernetes is detaching it. See how far that is.", "kubectl describe volumeattachment %s", attachment)}
+	if node == nil {
+		f.Cause = "The disk is still attached to " + name + ", a node that was deleted."
+		return f
+	}
+	f.Cause = "The disk is attached to " + name + ", which is not ready, and no other node can have it meanwhile."
+	if !slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService }) {
+		f.Next = step("Make sure that the machine is off: one that is only cut off may still be writing. Then free its pods and disks.",
+			"kubectl taint node %s %s=nodeshutdown:NoExecute", name, corev1.TaintNodeOutOfService)
+	}
+	return f
+}
+
+// heldInCloud finds attachments of which Kubernetes knows nothing, when a pod is waiting for the disk.
+func (d *doctor) heldInCloud(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) *Finding {
+	waiting := slices.ContainsFunc(d.PodsUsing(claim.Namespace, claim.Name), pending)
+	id, ok := DiskID(volume)
+	disk, presence := d.Disk(id)
+	if !waiting || !ok || presence != Present {
+		return nil
+	}
+	for _, user := range disk.Users {
+		f := &Finding{Next: step("Make sure that the machine has stopped using the disk. Then detach it.",
+			"gcloud compute instances detach-disk %s --project %s --zone %s --disk %s --disk-scope %s", user.Name, user.Project, user.Zone, id.Name, diskScope(disk.ID))}
+		switch node := cmp.Or(d.instances[user], d.Node(user.Name)); {
+		case node == nil:
+			f.Code, f.Cause = HeldByStranger, "The disk is attached to the machine "+user.Name+", which is not a node of this cluster."
+			return f
+		case !NodeReady(node):
+			f.Code, f.Cause = HeldByDeadNode, "The disk is attached to "+node.Name+", which is not ready, and Kubernetes has no record of that."
+			return f
+		}
+	}
+	return nil
+}
+
+func diskScope(id cloud.DiskID) string {
+	if id.Regional() {
+		return "regional"
+	}
+	return "zonal"
+}
+
+// heldByOtherPod finds a pod that waits for a claim which another pod has to itself.
+func (d *doctor) heldByOtherPod(pod *corev1.Pod) *Finding {
+	if !pending(pod) {
+		return nil
+	}
+	for _, v := range d.byPod[pod].mounts {
+		if v.claim == nil || v.volume == nil || !singleNode(v.volume) || d.hasOwnFinding(v) {
+			continue
+		}
+		for _, other := range d.PodsUsing(pod.Namespace, v.name) {
+			if one := d.excludes(other, pod, v); one != "" {
+				return &Finding{
+					Code: HeldByOtherPod, Severity: Problem, Object: refTo(KindPod, pod), Data: d.dataOf(v.volume),
+					Cause: fmt.Sprintf("Only one %s can use the claim %s, and pod %s has it on %s.", one, v.name, other.Name, other.Spec.NodeName),
+					Next: step("Stop that pod, or give this one a claim of its own. A Deployment with such a claim needs one replica and the Recreate strategy.",
+						"kubectl describe %s", refTo(KindPod, other)),
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// excludes returns "pod" or "node" if holder keeps the claim from pod by having the only one that may use it, and otherwise "".
+func (d *doctor) excludes(holder, pod *corev1.Pod, v *mount) string {
+	switch node := d.Node(holder.Spec.NodeName); {
+	case node == nil || !NodeReady(node): // heldDisk speaks of those
+	case holder.DeletionTimestamp != nil && d.recent(*holder.DeletionTimestamp):
+	case unscheduled(pod) && slices.Contains(v.claim.Spec.AccessModes, corev1.ReadWriteOncePod):
+		return "pod"
+	case !unscheduled(pod) && pod.Spec.NodeName != node.Name && d.attachedTo(v, node.Name):
+		return "node"
+	}
+	return ""
+}
