@@ -12,8 +12,8 @@ import (
 	"github.com/platter-csi/platter/pkg/cloud"
 )
 
-// Cloud is what is known of the disks. It must be read after the volumes, or
-// the disk of a volume made in between would seem to be gone.
+// Cloud is what is known of the disks. It must be read after the volumes' list was
+// begun, or the disk of a volume made in between would seem to be gone.
 type Cloud struct {
 	// Project is where the driver makes disks, and what an in-tree volume means.
 	Project string

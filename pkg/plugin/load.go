@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/go-logr/logr"
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -15,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/pager"
 
 	"github.com/platter-csi/platter/pkg/api/v1alpha1"
@@ -48,13 +51,8 @@ func (o *options) load(ctx context.Context) (state *claims.State, unchecked []st
 	var uncheckedDisks, uncheckedKinds []string
 	core, storage := kube.CoreV1(), kube.StorageV1()
 	err = together(ctx,
-		func(ctx context.Context) error {
-			err := together(ctx,
-				lister("nodes", core.Nodes().List, &objects.Nodes),
-				lister("persistentvolumes", core.PersistentVolumes().List, &objects.Volumes))
-			if err == nil {
-				disks, uncheckedDisks, err = o.loadCloud(ctx, objects.Nodes, objects.Volumes)
-			}
+		func(ctx context.Context) (err error) {
+			disks, uncheckedDisks, err = o.loadVolumes(ctx, core, &objects)
 			return err
 		},
 		lister("namespaces", core.Namespaces().List, &objects.Namespaces),
@@ -74,6 +72,37 @@ func (o *options) load(ctx context.Context) (state *claims.State, unchecked []st
 		return nil, nil, err
 	}
 	return claims.NewState(objects, disks), append(uncheckedDisks, uncheckedKinds...), nil
+}
+
+// loadVolumes reads the nodes, the volumes and their disks. Every page of a list shows
+// the moment of its first, so the cloud can be read beside the later ones.
+func (o *options) loadVolumes(ctx context.Context, core typedcorev1.CoreV1Interface, objects *claims.Objects) (disks claims.Cloud, unchecked []string, err error) {
+	var first []corev1.PersistentVolume
+	begun := make(chan struct{})
+	listVolumes := func(ctx context.Context, opts metav1.ListOptions) (*corev1.PersistentVolumeList, error) {
+		page, err := core.PersistentVolumes().List(ctx, opts)
+		if err == nil && opts.Continue == "" {
+			first = page.Items
+			close(begun)
+		}
+		return page, err
+	}
+	err = together(ctx, lister("persistentvolumes", listVolumes, &objects.Volumes), func(ctx context.Context) (err error) {
+		if err := lister("nodes", core.Nodes().List, &objects.Nodes)(ctx); err != nil {
+			return err
+		}
+		select {
+		case <-begun:
+			disks, unchecked, err = o.loadCloud(ctx, objects.Nodes, first)
+			return err
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	})
+	if err == nil && !slices.Equal(claims.VolumeProjects(first), claims.VolumeProjects(objects.Volumes)) {
+		return o.loadCloud(ctx, objects.Nodes, objects.Volumes)
+	}
+	return disks, unchecked, err
 }
 
 var (

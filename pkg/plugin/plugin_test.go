@@ -196,3 +196,12 @@ func TestRequestsGrowOnlyWithPages(t *testing.T) {
 		}
 	}
 }
+
+func TestProjectOfAVolumeOnALaterPageIsRead(t *testing.T) {
+	d := shop(t)
+	for i := range 2000 {
+		d.add("persistentvolumes", `metadata: {name: nfs-%d}`, i)
+	}
+	d.add("persistentvolumes", `{metadata: {name: far}, spec: {csi: {driver: pd.csi.storage.gke.io, volumeHandle: projects/elsewhere/zones/%s/disks/far}}}`, zoneA)
+	d.expect("disks -A", 0, "Not checked: the disks of project elsewhere")
+}

@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/platter-csi/platter/pkg/emulator"
 	"github.com/platter-csi/platter/test/e2e/cluster"
 )
 
@@ -23,6 +24,13 @@ import (
 // kubectl on. It leaves its objects behind, so run no test after it.
 func BenchmarkLargeCluster(b *testing.B) {
 	fill(b, 1000, 10_000)
+	for _, roundTrip := range []time.Duration{0, 150 * time.Millisecond} {
+		c.Cloud.SetLatency(emulator.Latency{Read: roundTrip})
+		b.Run(fmt.Sprint("cloud ", roundTrip, " away"), timeCommands)
+	}
+}
+
+func timeCommands(b *testing.B) {
 	for _, line := range []string{
 		"doctor -A",
 		"drain-check --node node-0",
