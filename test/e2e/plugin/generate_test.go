@@ -5,6 +5,7 @@ package plugin_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -126,6 +127,16 @@ func (p *plan) podSpec(app string) *corev1.PodSpec {
 		spec.Affinity = &corev1.Affinity{PodAffinity: &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: terms}}
 	}
 	return spec
+}
+
+// movableClasses returns the flags that let the volumes of every class follow their pods.
+func (p *plan) movableClasses() (args []string) {
+	for _, v := range p.volumes {
+		if class := "--movable-class=" + v.volume.Spec.StorageClassName; !slices.Contains(args, class) {
+			args = append(args, class)
+		}
+	}
+	return args
 }
 
 // removal returns drain-check's flags, and which nodes they mean.

@@ -22,7 +22,7 @@ import (
 var clusters = flag.Uint64("clusters", 12, "How many clusters to generate.")
 
 // TestDrainCheckAgreesWithScheduler asks drain-check, then removes the nodes
-// for real, makes their pods again, and adds the nodes that it asked for.
+// for real, makes their pods again, and makes the moves and adds the nodes that it asked for.
 func TestDrainCheckAgreesWithScheduler(t *testing.T) {
 	tally := map[string]int{}
 	for seed := range *clusters {
@@ -30,6 +30,9 @@ func TestDrainCheckAgreesWithScheduler(t *testing.T) {
 			w := build(t, seed)
 			w.checkPending(tally)
 			args, removed := w.removal()
+			if seed%2 == 1 {
+				args = append(args, w.movableClasses()...)
+			}
 			r := report(t, "drain-check", args...)
 			w.checkVerdicts(r, w.removeNodes(removed), tally)
 			w.checkScaleUp(r)
@@ -39,12 +42,15 @@ func TestDrainCheckAgreesWithScheduler(t *testing.T) {
 		})
 	}
 	t.Logf("verdicts compared: %v", tally)
-	for _, verdict := range []claims.Verdict{claims.Fits, claims.NeedsNode, claims.Stranded} {
+	for _, verdict := range []claims.Verdict{claims.Fits, claims.Fits + moved, claims.NeedsNode, claims.Stranded} {
 		if tally[string(verdict)] == 0 {
 			t.Errorf("no generated pod was %s, so that verdict is untested", verdict)
 		}
 	}
 }
+
+// moved marks, in the tally, the verdicts that rest on a move.
+const moved = " after a move"
 
 // world is a plan that has been built on the cluster.
 type world struct {
@@ -171,6 +177,7 @@ func (w *world) checkVerdicts(r result, displaced []*corev1.Pod, tally map[strin
 		w.t.Errorf("got %d verdicts for %d pods with volumes", len(r.Pods), want)
 	}
 	w.schedule(displaced)
+	w.makeMoves(r)
 	nodes := w.placed()
 	said, did := 0, 0
 	for _, o := range r.Pods {
@@ -188,12 +195,40 @@ func (w *world) checkVerdicts(r result, displaced []*corev1.Pod, tally map[strin
 			tally["contested, same"]++
 		case o.Contested:
 			tally["contested, different"]++
+		case len(o.Moves) > 0:
+			tally[string(o.Verdict+moved)]++
 		default:
 			tally[string(o.Verdict)]++
 		}
 	}
 	if did < said {
 		w.t.Errorf("%d pods were said to fit at worst, but the scheduler placed %d", said, did)
+	}
+}
+
+// makeMoves gives each pod that still waits new claims where the report sends its volumes.
+func (w *world) makeMoves(r result) {
+	waiting := w.unplaced()
+	var made []*stored
+	for _, o := range r.Pods {
+		i := slices.IndexFunc(waiting, func(pod *corev1.Pod) bool { return pod.Name == o.Pod })
+		if i < 0 {
+			continue
+		}
+		for _, move := range o.Moves {
+			v := storage(w.namespace, move.Claim+"-moved", move.ToZone)
+			if move.LeavesData {
+				// A new local volume is made wherever its pod goes.
+				v.local("").volume.Spec.NodeAffinity = nodeAffinity(cluster.ZoneKey, move.ToZone)
+			}
+			volumes := waiting[i].Spec.Volumes
+			volumes[slices.IndexFunc(volumes, func(v corev1.Volume) bool { return v.Name == move.Claim })].PersistentVolumeClaim.ClaimName = v.claim.Name
+			made = append(made, v)
+		}
+	}
+	if len(made) > 0 {
+		bind(w.t, w.s, made...)
+		w.schedule(waiting)
 	}
 }
 
