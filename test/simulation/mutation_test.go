@@ -20,6 +20,7 @@ type rule struct{ name, file, text, without string }
 var rules = []rule{
 	{"a create looks for an earlier disk first", "create.go", "if len(found) > 0 {", "if len(found) < 0 {"},
 	{"a create looks for a rival insert", "create.go", "failure == nil && !contested &&", "failure == nil && (contested || true) &&"},
+	{"a retry looks for a rival insert", "create.go", "cloud.StatusReady && !contested {", "cloud.StatusReady && (contested || true) {"},
 	{"a create waits for other inserts", "find.go", `op.GetOperationType() == "insert"`, "false"},
 	{"a twin is deleted", "create.go", "if err := c.discardDisk(ctx, disk); err != nil {", "if err := error(nil); err != nil {"},
 	{"twins are ranked by age", "create.go", "slices.SortFunc(found, keepFirst)", "slices.Reverse(found)"},

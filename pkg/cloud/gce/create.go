@@ -65,8 +65,12 @@ func (c *Client) findOrCreate(ctx context.Context, req DiskRequest, plan func() 
 		return cloud.Disk{}, err
 	}
 	if len(found) > 0 {
-		if _, err := c.awaitInserts(ctx, req, ""); err != nil {
+		contested, err := c.awaitInserts(ctx, req, func(op *computepb.Operation) bool { return done(op) && op.GetTargetId() == found[0].UID })
+		if err != nil {
 			return cloud.Disk{}, err
+		}
+		if len(found) == 1 && found[0].Status == cloud.StatusReady && !contested {
+			return found[0], nil
 		}
 		if disk, err := c.soleDisk(ctx, req); !notFound(err) {
 			return disk, err
@@ -80,7 +84,8 @@ func (c *Client) create(ctx context.Context, req DiskRequest, plan func() (cloud
 	if failure != nil && !final(failure) {
 		return cloud.Disk{}, failure
 	}
-	rivals := beside(func() (bool, error) { return c.awaitInserts(ctx, req, op.GetName()) })
+	own := func(other *computepb.Operation) bool { return other.GetName() == op.GetName() }
+	rivals := beside(func() (bool, error) { return c.awaitInserts(ctx, req, own) })
 	if failure == nil {
 		finished, err := c.await(ctx, op)
 		if err != nil {

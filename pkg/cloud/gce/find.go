@@ -49,11 +49,11 @@ func (c *Client) disksNamed(ctx context.Context, project string, zones []string,
 	return list, err
 }
 
-// awaitInserts waits for every insert of the request's names but its own, and
+// awaitInserts waits for every insert of the request's names but the known one, and
 // reports whether another may have made a disk. A disk is not listed at once; its operation is.
-func (c *Client) awaitInserts(ctx context.Context, req DiskRequest, own string) (bool, error) {
+func (c *Client) awaitInserts(ctx context.Context, req DiskRequest, known func(*computepb.Operation) bool) (bool, error) {
 	rival := func(op *computepb.Operation) bool {
-		return op.GetOperationType() == "insert" && op.GetName() != own &&
+		return op.GetOperationType() == "insert" && !known(op) &&
 			(targets(op, "disks", req.Name) || targets(op, "disks", req.FormerName))
 	}
 	list, err := c.insertsByName.get(ctx, c.project, req.Name, req.FormerName)

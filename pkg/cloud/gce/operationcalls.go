@@ -7,7 +7,7 @@ import (
 	"cloud.google.com/go/compute/apiv1/computepb"
 )
 
-const operationFields = "name,selfLink,status,operationType,targetLink,clientOperationId,error,httpErrorStatusCode,httpErrorMessage"
+const operationFields = "name,selfLink,status,operationType,targetLink,targetId,clientOperationId,error,httpErrorStatusCode,httpErrorMessage"
 
 // wait uses the service's own wait. The library's Operation.Wait polls instead, and notices seconds late.
 func (c *Client) wait(ctx context.Context, where scope, name string) (*computepb.Operation, error) {
