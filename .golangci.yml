@@ -54,6 +54,7 @@ linters:
         driver:
           files: ["**/pkg/driver/**", "**/cmd/platter-controller/**", "**/cmd/platter-node/**", "!$test"]
           deny:
+            - {pkg: github.com/platter-csi/platter/pkg/api, desc: imports point down}
             - {pkg: github.com/platter-csi/platter/pkg/claims, desc: imports point down}
             - {pkg: github.com/platter-csi/platter/pkg/recovery, desc: imports point down}
             - {pkg: github.com/platter-csi/platter/pkg/plugin, desc: imports point down}
@@ -64,6 +65,17 @@ linters:
           deny:
             - {pkg: github.com/platter-csi/platter/pkg/cloud/gce, desc: the node runs on every machine and must stay small}
             - {pkg: github.com/platter-csi/platter/pkg/driver/controller, desc: the node runs on every machine and must stay small}
+        controller:
+          files: ["**/pkg/driver/*.go", "**/pkg/driver/controller/**", "**/cmd/platter-controller/**", "!$test"]
+          deny:
+            - {pkg: github.com/platter-csi/platter/pkg/driver/node, desc: only the node touches devices}
+            - {pkg: github.com/platter-csi/platter/pkg/host, desc: only the node touches devices}
+        api:
+          files: ["**/pkg/api/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/platter-csi/platter/pkg/cloud$]
+          deny:
+            - {pkg: github.com/platter-csi/platter, desc: imports point down}
         claims:
           files: ["**/pkg/claims/**", "!$test"]
           deny:

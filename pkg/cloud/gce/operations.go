@@ -2,8 +2,8 @@ package gce
 
 import (
 	"context"
+	"path"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -174,7 +174,8 @@ func (w *watchers) rest() {
 
 // targets reports whether an operation acts on the named resource of its scope.
 func targets(op *computepb.Operation, collection, name string) bool {
-	return strings.HasSuffix(op.GetTargetLink(), "/"+collection+"/"+name)
+	parent, last := path.Split(op.GetTargetLink())
+	return last == name && path.Base(parent) == collection
 }
 
 func onDisk(id cloud.DiskID) func(*computepb.Operation) bool {
