@@ -109,10 +109,14 @@ func (s *Service) survey(ctx context.Context) (map[string]conditions, error) {
 			return nil, err
 		}
 		for _, disk := range disks {
-			if id := disk.ID.String(); len(conditionsOf(disk, s.expectedNodes(id))) == 0 {
-				delete(suspects, id)
-			} else if kubernetes == nil {
-				suspects[id] = true
+			migrated := disk.ID
+			migrated.Project = cloud.Unspecified
+			for _, id := range []string{disk.ID.String(), migrated.String()} {
+				if len(conditionsOf(disk, s.expectedNodes(id))) == 0 {
+					delete(suspects, id)
+				} else if kubernetes == nil {
+					suspects[disk.ID.String()] = true
+				}
 			}
 		}
 		token = next

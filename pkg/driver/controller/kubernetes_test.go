@@ -265,3 +265,32 @@ func TestHealthOfAClustersVolumes(t *testing.T) {
 		r.equal(gauge(), want)
 	})
 }
+
+func TestHealthOfInTreeVolumes(t *testing.T) {
+	scenario(t, func(r *rig) {
+		a := r.inCluster("a", controller.Config{})
+		disks := map[string]string{}
+		for name, zones := range map[string][]string{"zonal": {zone("a")}, "regional": {zone("a"), zone("b")}, "unlabelled": nil} {
+			spec := emulator.DiskSpec{Name: name}
+			if len(zones) > 1 {
+				spec.ReplicaZones = zones
+			}
+			disks[name] = r.seed(spec).GetVolumeId()
+			a.put(volumes, name, `{"metadata": {"labels": {"failure-domain.beta.kubernetes.io/zone": %q}},
+				"spec": {"gcePersistentDisk": {"pdName": %q}}, "status": {"phase": "Bound"}}`, strings.Join(zones, "__"), name)
+		}
+		r.cloud.ResetCalls()
+		r.equal(r.unhealthy(), values{})
+		// Only the volume that does not tell its zone has to be looked up by itself.
+		r.equal(r.cloud.Calls()["disks.get"]+r.cloud.Calls()["regionDisks.get"], 1)
+
+		for _, id := range disks {
+			r.ok(r.cloud.DeleteDisk(id))
+		}
+		r.equal(r.unhealthy(), values{
+			"projects/UNSPECIFIED/zones/us-central1-a/disks/zonal":    "DiskGone",
+			"projects/UNSPECIFIED/regions/us-central1/disks/regional": "DiskGone",
+			"projects/UNSPECIFIED/zones/UNSPECIFIED/disks/unlabelled": "DiskGone",
+		})
+	})
+}

@@ -23,7 +23,10 @@ import (
 	"github.com/platter-csi/platter/pkg/driver"
 )
 
-const connectTimeout = 2 * time.Minute
+const (
+	connectTimeout = 2 * time.Minute
+	zoneLabel      = "topology.kubernetes.io/zone"
+)
 
 // The fields that are read of each kind of object.
 type (
@@ -38,24 +41,6 @@ type (
 			Name   string `json:"name"`
 			NodeID string `json:"nodeID"`
 		} `json:"drivers"`
-	}
-	volumeSpec struct {
-		CSI struct {
-			Driver       string `json:"driver"`
-			VolumeHandle string `json:"volumeHandle"`
-		} `json:"csi"`
-	}
-	volumeStatus struct {
-		Phase string `json:"phase"`
-	}
-	attachmentSpec struct {
-		NodeName string `json:"nodeName"`
-		Source   struct {
-			PersistentVolumeName string `json:"persistentVolumeName"`
-		} `json:"source"`
-	}
-	attachmentStatus struct {
-		Attached bool `json:"attached"`
 	}
 )
 
@@ -83,10 +68,10 @@ func Connect(ctx context.Context, config *rest.Config, driverName string, log *s
 		return nil, err
 	}
 	c := &Cluster{driverName: driverName, log: log, core: core, storage: storage}
-	c.nodes = watch[nodeSpec, none](core, "Node", "nodes", indexBy(zoneOf))
-	c.csiNodes = watch[csiNodeSpec, none](storage, "CSINode", "csinodes", nil)
-	c.volumes = watch[volumeSpec, volumeStatus](core, "PersistentVolume", "persistentvolumes", indexBy(c.boundHandle))
-	c.attachments = watch[attachmentSpec, attachmentStatus](storage, "VolumeAttachment", "volumeattachments", indexBy(attachedVolume))
+	c.nodes = watch[nodeSpec, none](core, "Node", "nodes", indexBy(zoneOf), topologyLabels)
+	c.csiNodes = watch[csiNodeSpec, none](storage, "CSINode", "csinodes", nil, noLabels)
+	c.volumes = watch[volumeSpec, volumeStatus](core, "PersistentVolume", "persistentvolumes", indexBy(c.boundHandle), zonesLabel)
+	c.attachments = watch[attachmentSpec, attachmentStatus](storage, "VolumeAttachment", "volumeattachments", indexBy(attachedVolume), noLabels)
 
 	starting, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
@@ -160,7 +145,7 @@ func zoneOf(node *object[nodeSpec, none]) string { return node.Labels[driver.Zon
 
 // topologyLabels keeps the zone and the disk types. A node has the driver's own zone key only once the driver has registered there.
 func topologyLabels(labels map[string]string) map[string]string {
-	zone := cmp.Or(labels[driver.ZoneKey], labels["topology.kubernetes.io/zone"])
+	zone := cmp.Or(labels[driver.ZoneKey], labels[zoneLabel])
 	if _, err := cloud.RegionOf(zone); err != nil {
 		return nil
 	}
@@ -171,36 +156,6 @@ func topologyLabels(labels map[string]string) map[string]string {
 		}
 	}
 	return kept
-}
-
-// BoundVolumes lists the IDs of the driver's volumes that have a claim, in no order.
-func (c *Cluster) BoundVolumes() []string { return c.volumes.keys() }
-
-func (c *Cluster) boundHandle(volume *object[volumeSpec, volumeStatus]) string {
-	if volume.Spec.CSI.Driver != c.driverName || volume.Status.Phase != "Bound" {
-		return ""
-	}
-	return volume.Spec.CSI.VolumeHandle
-}
-
-// AttachedNodes lists the CSI IDs of the nodes to which Kubernetes believes a bound volume to be attached.
-func (c *Cluster) AttachedNodes(volumeID string) []string {
-	var ids []string
-	for _, volume := range c.volumes.names(volumeID) {
-		for _, attachment := range c.attachments.names(volume) {
-			if id := c.nodeID(c.csiNodes.get(c.attachments.get(attachment).Spec.NodeName)); id != "" {
-				ids = append(ids, id)
-			}
-		}
-	}
-	return ids
-}
-
-func attachedVolume(attachment *object[attachmentSpec, attachmentStatus]) string {
-	if !attachment.Status.Attached || attachment.DeletionTimestamp != nil {
-		return ""
-	}
-	return attachment.Spec.Source.PersistentVolumeName
 }
 
 // nodeID is empty until the driver has registered on the node.

@@ -26,11 +26,16 @@ type object[Spec, Status any] struct {
 // DeepCopyObject is shallow: nothing changes an object once it is stored.
 func (o *object[Spec, Status]) DeepCopyObject() runtime.Object { return new(*o) }
 
+// labelFilter returns the labels that are worth keeping. It may be given its own result.
+type labelFilter func(map[string]string) map[string]string
+
+func noLabels(map[string]string) map[string]string { return nil }
+
 // trim drops the metadata that is never read, which is most of an object.
-func (o *object[Spec, Status]) trim() {
+func (o *object[Spec, Status]) trim(keep labelFilter) {
 	o.ObjectMeta = metav1.ObjectMeta{
 		Name: o.Name, UID: o.UID, ResourceVersion: o.ResourceVersion,
-		DeletionTimestamp: o.DeletionTimestamp, OwnerReferences: o.OwnerReferences, Labels: topologyLabels(o.Labels),
+		DeletionTimestamp: o.DeletionTimestamp, OwnerReferences: o.OwnerReferences, Labels: keep(o.Labels),
 	}
 }
 
@@ -63,7 +68,7 @@ func newGroup(config *rest.Config, name, apiPath string) (group, error) {
 // watched is the informer of one resource that has no namespace.
 type watched[Spec, Status any] struct{ cache.SharedIndexInformer }
 
-func watch[Spec, Status any](g group, kind, resource string, indexers cache.Indexers) watched[Spec, Status] {
+func watch[Spec, Status any](g group, kind, resource string, indexers cache.Indexers, keep labelFilter) watched[Spec, Status] {
 	g.scheme.AddKnownTypeWithName(g.APIVersion().WithKind(kind), &object[Spec, Status]{})
 	g.scheme.AddKnownTypeWithName(g.APIVersion().WithKind(kind+"List"), &list[Spec, Status]{})
 	source := cache.NewFilteredListWatchFromClient(g, resource, metav1.NamespaceAll, func(*metav1.ListOptions) {})
@@ -73,7 +78,7 @@ func watch[Spec, Status any](g group, kind, resource string, indexers cache.Inde
 		result, err := listPage(ctx, metav1.ListOptions{Limit: pageSize, Continue: options.Continue})
 		if page, ok := result.(*list[Spec, Status]); ok {
 			for i := range page.Items {
-				page.Items[i].trim()
+				page.Items[i].trim(keep)
 			}
 		}
 		return result, err
@@ -82,7 +87,7 @@ func watch[Spec, Status any](g group, kind, resource string, indexers cache.Inde
 		cache.SharedIndexInformerOptions{Indexers: indexers, ObjectDescription: resource})
 	_ = informer.SetTransform(func(item any) (any, error) { // fails only once the informer runs
 		if o, ok := item.(*object[Spec, Status]); ok {
-			o.trim()
+			o.trim(keep)
 		}
 		return item, nil
 	})
