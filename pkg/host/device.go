@@ -124,6 +124,10 @@ func (d Device) SetReadOnly(readOnly bool) error {
 	defer file.Close()
 	value := 0
 	if readOnly {
+		// A writer that has left may have pages in the cache, if a reader kept the device open.
+		if err := file.Sync(); err != nil {
+			return err
+		}
 		value = 1
 	}
 	return os.NewSyscallError("BLKROSET", unix.IoctlSetPointerInt(int(file.Fd()), unix.BLKROSET, value))

@@ -16,12 +16,15 @@ import (
 	"google.golang.org/grpc/codes"
 )
 
-func (d *disk) tryWrite(user string) error {
-	path := d.Target(user, "scribble")
+func (d *disk) scribblePath(user string) string {
 	if d.Block {
-		path = d.Target(user)
+		return d.Target(user)
 	}
-	return os.WriteFile(path, []byte("scribble"), 0o600)
+	return d.Target(user, "scribble")
+}
+
+func (d *disk) tryWrite(user string) error {
+	return os.WriteFile(d.scribblePath(user), []byte("scribble"), 0o600)
 }
 
 func TestReadOnlyPublishStopsWrites(t *testing.T) {
@@ -48,21 +51,56 @@ func TestReadOnlyPublishStopsWrites(t *testing.T) {
 }
 
 func TestReaderBesideWriter(t *testing.T) {
-	t.Parallel()
-	files := newDisk(t, "ext4")
-	files.Up(t)
-	must(t, files.Publish("reader", true))
-	must(t, files.tryWrite(pod))
+	each(t, []string{"ext4", "block"}, func(t *testing.T, kind string) {
+		d := newDisk(t, kind)
+		must(t, d.Stage())
+		must(t, d.Publish("early", true))
+		for range 2 { // as the kubelet repeats them after its restart
+			must(t, d.Publish("writer", false))
+			must(t, d.Publish("early", true))
+			must(t, d.Publish("late", true))
+			must(t, d.tryWrite("writer"))
+		}
+		for _, reader := range []string{"early", "late"} {
+			wantText(t, run(t, "head", "-c", "8", d.scribblePath(reader)), "scribble")
+			must(t, d.Unpublish(reader))
+			must(t, d.tryWrite("writer"))
+		}
+	})
+}
 
-	block := newDisk(t, "block")
-	block.Up(t)
-	wantError(t, block.Publish("reader", true), codes.FailedPrecondition, "same readOnly setting")
-	must(t, block.tryWrite(pod))
-	must(t, block.Unpublish(pod))
-	must(t, block.Publish("reader", true))
-	wantError(t, block.Publish(pod, false), codes.FailedPrecondition, "same readOnly setting")
-	if block.tryWrite("reader") == nil {
-		t.Error("the refused writer made the device writable")
+// The first reader keeps the device open, so the kernel flushes nothing when the writer closes it.
+func TestBlockDeviceIsFlushedBeforeItTurnsReadOnly(t *testing.T) {
+	t.Parallel()
+	d := newDisk(t, "block")
+	d.Up(t)
+	must(t, d.Publish("first", true))
+	held, err := os.Open(d.Target("first"))
+	must(t, err)
+	defer held.Close()
+	must(t, d.tryWrite(pod))
+	must(t, d.Unpublish(pod))
+
+	must(t, d.Publish("second", true))
+	wantText(t, run(t, "head", "-c", "8", d.device.File), "scribble")
+	if d.tryWrite("second") == nil {
+		t.Error("a reader can write, with no writer on the node")
+	}
+}
+
+// The kubelet binds each pod's device once more, and an older one leaves that mount writable.
+func TestKubeletsOwnMountLeavesAReadersDeviceReadOnly(t *testing.T) {
+	t.Parallel()
+	d := newDisk(t, "block")
+	must(t, d.Stage())
+	must(t, d.Publish(pod, true))
+	mapped := filepath.Join(d.Dir, "mapped")
+	must(t, os.WriteFile(mapped, nil, 0o600))
+	run(t, "mount", "--bind", d.path, mapped)
+	must(t, d.Publish(pod, true))
+	must(t, d.Publish("second", true))
+	if d.tryWrite("second") == nil {
+		t.Error("a reader can write, with no writer on the node")
 	}
 }
 

@@ -82,55 +82,57 @@ func (s *Service) publishFilesystem(ctx context.Context, p publication) error {
 	if published, err := s.keepPublished(ctx, p); published || err != nil {
 		return err
 	}
-	if p.singleWriter() {
-		if _, err := p.others(); err != nil {
-			return err
-		}
+	if err := p.checkAccessMode(); err != nil {
+		return err
 	}
 	options := p.volume.Options
 	options.ReadOnly = p.readOnly
 	return staged.Bind(p.target, options)
 }
 
-// publishBlock makes the device itself read-only for a reader, since a
-// read-only bind does not stop writes to a device. That holds for the whole
-// node, so readers and writers cannot be there at once.
 func (s *Service) publishBlock(ctx context.Context, p publication) error {
-	device := p.volume.Device
 	published, err := s.keepPublished(ctx, p)
-	if err != nil || (published && !p.readOnly) {
+	if err != nil {
 		return err
 	}
-	others, err := p.others()
-	if err != nil && !published {
+	if published {
+		return p.protectDevice()
+	}
+	if err := p.checkAccessMode(); err != nil {
 		return err
 	}
-	conflict := slices.IndexFunc(others, func(m host.Mount) bool { return m.ReadOnly != p.readOnly })
-	switch {
-	case conflict >= 0 && published:
-		return nil // another driver allowed it, and both pods are running
-	case conflict >= 0 && (!p.readOnly || !device.ReadOnly()):
-		return status.Errorf(codes.FailedPrecondition, "the device is %s at %s, and cannot be %s on the same node; give all its pods here the same readOnly setting",
-			modeName(!p.readOnly), others[conflict].Path, modeName(p.readOnly))
-	}
-	if err := device.SetReadOnly(p.readOnly); err != nil || published {
+	if err := p.protectDevice(); err != nil {
 		return err
 	}
 	s.notes.seen(p.id, p.target)
-	return device.Bind(p.target, p.readOnly)
+	return p.volume.Device.Bind(p.target, p.readOnly)
 }
 
-func (p publication) singleWriter() bool {
-	return p.Mode == csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER
-}
-
-// others lists the volume's other publications, and fails if its access mode allows none.
-func (p publication) others() ([]host.Mount, error) {
-	others, err := otherMounts(p.volume.Device, p.staging, p.target)
-	if err == nil && len(others) > 0 && p.singleWriter() {
-		err = status.Errorf(codes.FailedPrecondition, "the volume is ReadWriteOncePod and already published at %s", others[0].Path)
+// protectDevice makes the device itself read-only for a reader, since a
+// read-only bind does not stop writes to a device. That holds for the whole
+// node, so it gives way to a writer. Readers are then held back only by the
+// read-only device permission that the kubelet gives their containers.
+func (p publication) protectDevice() error {
+	if p.readOnly {
+		others, err := otherMounts(p.volume.Device, p.target)
+		// A writable mount may be just the kubelet's copy of a reader's, so it lifts nothing.
+		if err != nil || slices.ContainsFunc(others, func(m host.Mount) bool { return !m.ReadOnly }) {
+			return err
+		}
 	}
-	return others, err
+	return p.volume.Device.SetReadOnly(p.readOnly)
+}
+
+// checkAccessMode refuses a ReadWriteOncePod volume to a second pod.
+func (p publication) checkAccessMode() error {
+	if p.Mode != csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER {
+		return nil
+	}
+	others, err := otherMounts(p.volume.Device, p.staging, p.target)
+	if err != nil || len(others) == 0 {
+		return err
+	}
+	return status.Errorf(codes.FailedPrecondition, "the volume is ReadWriteOncePod and already published at %s", others[0].Path)
 }
 
 // keepPublished reports whether the target already has the mount that was asked for.
