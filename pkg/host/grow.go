@@ -54,6 +54,10 @@ func (h *Host) Grow(ctx context.Context, d Device, path string) error {
 }
 
 func (h *Host) growMounted(ctx context.Context, d Device, super superblock, size int64, path string) error {
+	// A mounted filesystem's superblock lags behind a growth, and statfs leaves out its overhead. Neither says too much.
+	if usage, _, err := (Mount{Path: path}).Usage(); err == nil {
+		super.bytes = max(super.bytes, usage.Total)
+	}
 	if super.family != "" && !super.smallerThan(size) {
 		return nil
 	}

@@ -48,7 +48,7 @@ func (s *Service) NodeExpandVolume(ctx context.Context, req *csi.NodeExpandVolum
 		if reply.CapacityBytes, err = device.AwaitSize(ctx, required); err != nil || block {
 			return err
 		}
-		err = s.grow(ctx, device)
+		err = s.grow(ctx, device, m)
 		s.notes.attempted(id, err)
 		return err
 	})
@@ -56,20 +56,20 @@ func (s *Service) NodeExpandVolume(ctx context.Context, req *csi.NodeExpandVolum
 
 // grow needs a writable mount, which the pod's own may not be. A volume that
 // is staged read-only grows when it is next staged for writing.
-func (s *Service) grow(ctx context.Context, device host.Device) error {
+func (s *Service) grow(ctx context.Context, device host.Device, m host.Mount) error {
 	if err := device.CheckReachesEnd(); err != nil {
 		return err
 	}
-	mounts, err := device.Mounts()
-	if err != nil {
+	if m.ReadOnly {
+		mounts, err := device.Mounts()
+		i := slices.IndexFunc(mounts, func(m host.Mount) bool { return !m.Block && !m.ReadOnly })
+		if err != nil || i < 0 {
+			return err
+		}
+		m = mounts[i]
+	}
+	if err := m.CheckUsable(true); err != nil {
 		return err
 	}
-	i := slices.IndexFunc(mounts, func(m host.Mount) bool { return !m.Block && !m.ReadOnly })
-	if i < 0 {
-		return nil
-	}
-	if err := mounts[i].CheckUsable(true); err != nil {
-		return err
-	}
-	return s.host.Grow(ctx, device, mounts[i].Path)
+	return s.host.Grow(ctx, device, m.Path)
 }

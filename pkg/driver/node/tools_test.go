@@ -135,6 +135,27 @@ func TestFailedFormatIsTriedAgain(t *testing.T) {
 	d.Up(t)
 }
 
+func TestGrownFilesystemIsNotGrownAgain(t *testing.T) {
+	for fsType, tool := range map[string]string{"xfs": "xfs_growfs", "btrfs": "btrfs"} {
+		d := newDisk(t, fsType)
+		d.Up(t)
+		began, open := gate(t, tool)
+		open()
+		for i, size := range []int64{2 * gib, 3 * gib} {
+			d.resize(size)
+			for range 2 {
+				_, err := d.Expand(pod, size)
+				must(t, err)
+				d.Up(t)
+			}
+			d.WantSize(t, size)
+			if began() != i+1 {
+				t.Errorf("%s ran %d times for %d growths", tool, began(), i+1)
+			}
+		}
+	}
+}
+
 func TestFailedStageLeavesNothingMounted(t *testing.T) {
 	d := newDisk(t, "ext4")
 	d.Options = []string{"read_ahead_kb=64"}
