@@ -17,10 +17,16 @@ import (
 
 const attachLimitLabel = "node-restriction.kubernetes.io/gke-volume-attach-limit-override"
 
-// NodeGetInfo says which instance this is and how many disks it takes. It asks
-// afresh each time, so that a kubelet that calls again sees changed labels.
+// instance is what the metadata server says of this machine.
+type instance struct {
+	cloud.InstanceID
+	machineType string
+}
+
+// NodeGetInfo says which instance this is and how many disks it takes. It reads
+// the Node each time, so that a kubelet that calls again sees changed labels.
 func (s *Service) NodeGetInfo(ctx context.Context, _ *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
-	instance, machineType, err := thisInstance(ctx)
+	instance, err := s.thisInstance(ctx)
 	if err != nil {
 		return nil, cloud.Errorf(cloud.Transient, "cannot learn from Compute Engine's metadata server which instance this is: %v", err)
 	}
@@ -38,23 +44,31 @@ func (s *Service) NodeGetInfo(ctx context.Context, _ *csi.NodeGetInfoRequest) (*
 	}
 	return &csi.NodeGetInfoResponse{
 		NodeId:             instance.String(),
-		MaxVolumesPerNode:  s.attachLimit(ctx, machineType, labels[attachLimitLabel]),
+		MaxVolumesPerNode:  s.attachLimit(ctx, instance.machineType, labels[attachLimitLabel]),
 		AccessibleTopology: &csi.Topology{Segments: segments},
 	}, nil
 }
 
-func thisInstance(ctx context.Context) (id cloud.InstanceID, machineType string, err error) {
+// thisInstance keeps its first answer: an instance must be stopped to change its name or machine type.
+func (s *Service) thisInstance(ctx context.Context) (*instance, error) {
+	if known := s.instance.Load(); known != nil {
+		return known, nil
+	}
+	var i instance
 	for key, field := range map[string]*string{
-		"project/project-id": &id.Project, "instance/zone": &id.Zone, "instance/name": &id.Name, "instance/machine-type": &machineType,
+		"project/project-id": &i.Project, "instance/zone": &i.Zone, "instance/name": &i.Name, "instance/machine-type": &i.machineType,
 	} {
 		value, err := metadata.GetWithContext(ctx, key)
 		if err != nil {
-			return id, "", err
+			return nil, err
 		}
 		*field = path.Base(strings.TrimSpace(value)) // the zone and the machine type come as paths
 	}
-	id, err = cloud.ParseInstanceID(id.String())
-	return id, machineType, err
+	if _, err := cloud.ParseInstanceID(i.String()); err != nil {
+		return nil, err
+	}
+	s.instance.Store(&i)
+	return &i, nil
 }
 
 func (s *Service) attachLimit(ctx context.Context, machineType, override string) int64 {

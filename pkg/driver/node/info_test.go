@@ -82,10 +82,18 @@ func TestInfoComesFromTheMetadataServer(t *testing.T) {
 	}
 }
 
-func TestInfoFailsWithoutMetadata(t *testing.T) {
+func TestInfoNeedsTheMetadataServerUntilItHasAnswered(t *testing.T) {
+	p := newPlugin(t, "")
 	serveMetadata(t, http.NotFoundHandler())
-	_, err := newPlugin(t, "").NodeGetInfo(t.Context(), &csi.NodeGetInfoRequest{})
+	_, err := p.NodeGetInfo(t.Context(), &csi.NodeGetInfoRequest{})
 	wantError(t, err, codes.Unavailable, "metadata server")
+
+	id := runOn(t, "n2-standard-4")
+	p.info(t)
+	serveMetadata(t, http.NotFoundHandler())
+	if info := p.info(t); info.GetNodeId() != id || info.GetMaxVolumesPerNode() != 127 {
+		t.Errorf("got %v, want %s with 127 disks", info, id)
+	}
 }
 
 func TestNodeLabelsSetTheLimitAndDiskTypes(t *testing.T) {

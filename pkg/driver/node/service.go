@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -40,6 +41,8 @@ type Service struct {
 	locks   *keyed.Limiter[cloud.DiskID]
 	notes   *notebook
 	metrics *metrics
+	// instance is nil until the metadata server has answered.
+	instance atomic.Pointer[instance]
 }
 
 // New returns a Service, and logs what the machine lacks. It still serves what it can.
