@@ -100,6 +100,9 @@ func judge(v Volume, found contents) (needsFormat bool, err error) {
 			return refuse(FormatFailed, "%v", err)
 		}
 		return true, nil
+	case found.partitionTable != "" && familyByName[found.signature] != "":
+		return refuse(UnexpectedContent, "it holds both %s and a %s partition table; if the data is in a partition, set the volume attribute `partition`; "+
+			"if not, take a snapshot, then erase the table with `wipefs --all --types %[2]s %s`", found.signature, found.partitionTable, v.Device)
 	case found.partitionTable != "":
 		return refuse(UnexpectedContent, "it holds a %s partition table; set the volume attribute `partition`, or use volumeMode: Block", found.partitionTable)
 	case found.signature == "LVM2_member":

@@ -106,6 +106,19 @@ func TestRefusedDiskCanBeRepairedAsAdvised(t *testing.T) {
 	d.WantHealth(t)
 }
 
+// An old fdisk writes its empty table into the sector that ext leaves free.
+func TestFilesystemUnderAStrayPartitionTableCanBeFreedAsAdvised(t *testing.T) {
+	t.Parallel()
+	need.Programs(t, "wipefs")
+	d := filledDisk(t, "ext4")
+	d.overwrite(510, []byte{0x55, 0xaa})
+	advice := "wipefs --all --types dos " + d.path
+	d.untouched(func() { wantError(t, d.Stage(), codes.FailedPrecondition, "both ext4 and a dos partition table", advice) })
+	run(t, "sh", "-c", advice)
+	d.Up(t)
+	d.WantRecord(t)
+}
+
 // The disk's file is on a filesystem that has shut down, so the disk opens and every read fails.
 func TestUnreadableDiskIsNotTakenForBlank(t *testing.T) {
 	t.Parallel()
