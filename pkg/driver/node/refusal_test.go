@@ -113,7 +113,9 @@ func TestFilesystemUnderAStrayPartitionTableCanBeFreedAsAdvised(t *testing.T) {
 	d := filledDisk(t, "ext4")
 	d.overwrite(510, []byte{0x55, 0xaa})
 	advice := "wipefs --all --types dos " + d.path
-	d.untouched(func() { wantError(t, d.Stage(), codes.FailedPrecondition, "both ext4 and a dos partition table", advice) })
+	d.untouched(func() {
+		wantError(t, d.Stage(), codes.FailedPrecondition, "both ext4 and a dos partition table", advice)
+	})
 	run(t, "sh", "-c", advice)
 	d.Up(t)
 	d.WantRecord(t)
