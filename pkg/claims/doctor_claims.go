@@ -186,7 +186,7 @@ func (d *doctor) wanted(claim *corev1.PersistentVolumeClaim) bool {
 		if !unscheduled(pod) || d.recent(pod.CreationTimestamp) || slices.ContainsFunc(t.mounts, d.hasOwnFinding) {
 			return false
 		}
-		_, obstacle := closest(d.hosts, d.attempt(t, false).obstacle)
+		_, obstacle := closest(d.hosts, d.attempt(t).obstacle)
 		return obstacle == noObstacle && d.doubt(t) == ""
 	})
 }

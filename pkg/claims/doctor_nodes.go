@@ -37,7 +37,7 @@ func (d *doctor) startingPod(pod *corev1.Pod) *Finding {
 
 // misplaced finds a pod that the scheduler put on a node which cannot attach one of its disks.
 func (d *doctor) misplaced(t *tenant) *Finding {
-	a := d.attempt(t, false)
+	a := d.attempt(t)
 	switch obstacle, v := a.volumeObstacle(t.host); {
 	case obstacle == wrongDiskType:
 		return d.refusedType(a, t.host)

@@ -66,7 +66,7 @@ func (d *doctor) unschedulablePod(pod *corev1.Pod) *Finding {
 	if !unscheduled(pod) || len(t.mounts) == 0 || slices.ContainsFunc(t.mounts, d.hasOwnFinding) {
 		return nil
 	}
-	a := d.attempt(t, false)
+	a := d.attempt(t)
 	if f := d.splitZones(a); f != nil {
 		return f
 	}

@@ -61,7 +61,7 @@ func (m *model) doubt(t *tenant) string {
 			}
 		}
 	}
-	a := m.attempt(t, false)
+	a := m.attempt(t)
 	for _, h := range m.hosts {
 		if a.misleads(h) {
 			return "the scheduler may choose " + h.Name + ", which " + a.explain(h)
@@ -99,7 +99,7 @@ func (m *model) preemptible(t *tenant) *host {
 	if policy := t.Spec.PreemptionPolicy; policy != nil && *policy == corev1.PreemptNever {
 		return nil
 	}
-	a := m.attempt(t, false)
+	a := m.attempt(t)
 	outranks := func(other *tenant) bool {
 		return schedulinghelper.PodPriority(other.Pod) >= schedulinghelper.PodPriority(t.Pod)
 	}
@@ -111,7 +111,7 @@ func (m *model) preemptible(t *tenant) *host {
 		for _, victim := range victims {
 			victim.evict()
 		}
-		fits := m.attempt(t, false).obstacle(h) == noObstacle
+		fits := m.attempt(t).obstacle(h) == noObstacle
 		for _, victim := range victims {
 			victim.place(h)
 		}

@@ -32,23 +32,36 @@ type drain struct {
 	doubts    map[*tenant]string
 	zoneSurvey
 	kinds []*nodeKind
+	plan  movePlan
 }
 
 // Drain simulates a scenario. The same state always gives the same report.
 func (s *State) Drain(scenario Scenario) DrainReport {
+	var plan movePlan
+	if len(scenario.MovableClasses) > 0 {
+		plan = s.newDrain(scenario, movePlan{}).planMoves()
+	}
+	// Moves suit the one trial in which they were chosen, so they are put to every other as made.
+	return s.newDrain(scenario, plan).judge()
+}
+
+func (s *State) newDrain(scenario Scenario, plan movePlan) *drain {
 	named := sets.New(scenario.Nodes...)
 	d := &drain{
 		model: newModel(s, func(node *corev1.Node) bool {
 			return named.Has(node.Name) || (scenario.Zone != "" && NodeZone(node) == scenario.Zone)
 		}),
-		Scenario: scenario, random: rand.New(rand.NewPCG(1, 2)),
+		Scenario: scenario, plan: plan, random: rand.New(rand.NewPCG(1, 2)),
 		outcomes: map[*tenant]*Outcome{}, doubts: map[*tenant]string{},
 	}
 	d.kinds = d.nodeKinds()
 	d.surveyZones()
 	d.displace()
+	return d
+}
+
+func (d *drain) judge() DrainReport {
 	d.placeWorstCase()
-	d.placeAll(d.waiting(), d.placeByMoving)
 	for t, outcome := range d.outcomes {
 		if t.host != nil {
 			outcome.Verdict, outcome.Node, outcome.Zone = Fits, t.host.Name, t.host.zone
@@ -107,8 +120,8 @@ func (d *drain) admit(t *tenant) bool {
 	}
 	d.demandsOf(t)
 	for _, v := range t.mounts {
-		if d.movable(t, v) {
-			d.allowMove(v)
+		if zone, planned := d.plan.zones[v.claim]; planned {
+			d.move(v, zone)
 		}
 	}
 	d.doubts[t] = d.doubt(t)
@@ -166,7 +179,7 @@ func (d *drain) placeWorstCase() {
 	for order := range d.orders() {
 		d.reset(nil)
 		shuffle(d.random, hosts)
-		d.placeAll(order, func(t *tenant) bool { return d.placeOn(d.attempt(t, false), hosts) })
+		d.placeAll(order, func(t *tenant) bool { return d.placeOn(d.attempt(t), hosts) })
 		if waiting := len(d.waiting()); waiting > mostWaiting {
 			worst, mostWaiting = d.placement(), waiting
 		}
@@ -226,7 +239,7 @@ func (d *drain) explainWait(t *tenant) {
 		outcome.Reason = "it fits on " + h.Name + " only by preempting pods of lower priority, whose fate is not simulated"
 		return
 	}
-	outcome.Reason = d.whyNot(d.attempt(t, true))
+	outcome.Reason = d.whyNot(d.attempt(t))
 }
 
 func (d *drain) report(othersWaiting int) DrainReport {
@@ -246,8 +259,8 @@ func (d *drain) report(othersWaiting int) DrainReport {
 // finish completes the outcome of a pod that got a place.
 func (d *drain) finish(t *tenant, outcome *Outcome) {
 	for _, v := range t.mounts {
-		if !v.near(t.host) {
-			outcome.Moves = append(outcome.Moves, Move{Claim: v.name, From: v.where(), ToZone: t.host.zone, LeavesData: !v.isDisk})
+		if v.moved {
+			outcome.Moves = append(outcome.Moves, Move{Claim: v.name, From: v.from, ToZone: t.host.zone, LeavesData: !v.isDisk})
 		}
 	}
 	switch {

@@ -251,6 +251,32 @@ func TestMoveToNewNode(t *testing.T) {
 	}
 }
 
+func TestMoveIsContestedIfAnotherPodCanTakeItsRoom(t *testing.T) {
+	w := newWorld("a1", "b1", "c1")
+	w.replica("db-0", "a1", zoneA)
+	w.pod("web-0", "a1", "1")
+	w.pod("big-0", "b1", "3")
+	w.pod("big-1", "c1", "3")
+	// There is a place for each, but the scheduler may give web-0 the one that the disk is sent to.
+	report := w.state().Drain(claims.Scenario{Zone: zoneA, MovableClasses: []string{"balanced"}})
+	got := outcomeOf(t, report, "db-0")
+	if got.Verdict != claims.NeedsNode || !got.Contested || len(got.Moves) != 1 || len(report.NewNodes) != 1 || report.NewNodes[0].Zone != got.Moves[0].ToZone {
+		t.Errorf("want a contested move, and a new node where it leads; got %+v", report)
+	}
+}
+
+func TestMovableVolumeOnNodesWithoutZones(t *testing.T) {
+	w := newWorld("a1", "b1")
+	_, v := w.replica("cache-0", "a1", zoneA)
+	v.local("a1")
+	for _, node := range w.nodes {
+		node.Labels = map[string]string{corev1.LabelHostname: node.Name}
+	}
+	if got := outcomeOf(t, w.state().Drain(claims.Scenario{Nodes: []string{"a1"}, MovableClasses: []string{"local"}}), "cache-0"); got.Node != "b1" || len(got.Moves) != 1 {
+		t.Errorf("want a move to b1, got %+v", got)
+	}
+}
+
 func TestDisruptionBudgets(t *testing.T) {
 	budget := func(name string, allowed int32) policyv1.PodDisruptionBudget {
 		return policyv1.PodDisruptionBudget{

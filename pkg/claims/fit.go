@@ -100,9 +100,9 @@ type attempt struct {
 	ceilings []ceiling
 }
 
-func (m *model) attempt(t *tenant, moving bool) *attempt {
+func (m *model) attempt(t *tenant) *attempt {
 	d := m.demandsOf(t)
-	a := &attempt{tenant: t, moving: moving}
+	a := &attempt{tenant: t}
 	a.first = d.ownCompany && !slices.ContainsFunc(d.company, func(c *census) bool { return c.total > 0 })
 	for _, s := range d.spreads {
 		a.ceilings = append(a.ceilings, m.ceilingOf(s))

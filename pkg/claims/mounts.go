@@ -36,6 +36,9 @@ type mount struct {
 	bounded bool
 	// reach holds the nodes that the scheduler allows. reachIfMoved is nil unless the volume may move.
 	reach, reachIfMoved *rule
+	// from is where a moved volume was.
+	moved bool
+	from  []string
 }
 
 func (m *model) attachmentOf(volume *corev1.PersistentVolume) attachment {
@@ -116,8 +119,15 @@ func (m *model) locate(v *mount) {
 	v.bounded = len(v.zones) > 0 || len(affinityTerms(v.volume)) > 0
 }
 
-// allowMove lets a disk go to any zone, and any other volume to any node.
-func (m *model) allowMove(v *mount) {
+// move puts a volume into the zone. One that is no disk is made anew, on any node there.
+func (m *model) move(v *mount, zone string) {
+	v.from = v.where()
+	v.moved, v.zones, v.bounded = true, []string{zone}, true
+	v.reach = m.termsRule(v.termsInAnyZone(), v.zones)
+}
+
+// termsInAnyZone is the affinity that a volume would keep through a move.
+func (v *mount) termsInAnyZone() []corev1.NodeSelectorTerm {
 	var terms []corev1.NodeSelectorTerm
 	if v.isDisk {
 		terms = affinityTerms(AsCSI(v.volume).DeepCopy())
@@ -129,7 +139,7 @@ func (m *model) allowMove(v *mount) {
 			}
 		}
 	}
-	v.reachIfMoved = m.termsRule(terms, nil)
+	return terms
 }
 
 // termsRule passes the nodes that match any of the terms and lie in one of the zones, where there are any.
@@ -187,6 +197,8 @@ func (v *mount) whereabouts() string {
 	switch places := v.where(); {
 	case v.volume == nil:
 		return v.name + " can be made only in its class's allowedTopologies"
+	case v.moved:
+		return v.name + " would be in " + v.zones[0]
 	case len(places) == 0:
 		return v.name + " has a node affinity"
 	case slices.Equal(places, v.zones):

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	volumehelper "k8s.io/component-helpers/storage/volume"
@@ -20,6 +21,51 @@ type zoneSurvey struct {
 	replicas map[types.UID]*group
 }
 
+// movePlan is what a first simulation, in which volumes may follow their pods, tells the second.
+type movePlan struct {
+	// zones has the new zone of each claim that moves.
+	zones map[*corev1.PersistentVolumeClaim]string
+	// stranded says why no move helps a pod.
+	stranded map[*corev1.Pod]string
+}
+
+// planMoves moves a volume only if its pod fits nowhere otherwise, and would rather add a node than move one for the sake of a new node.
+func (d *drain) planMoves() movePlan {
+	d.placeWorstCase()
+	waiting := d.waiting()
+	for _, t := range waiting {
+		for _, v := range t.mounts {
+			if d.movable(t, v) {
+				v.reachIfMoved = d.termsRule(v.termsInAnyZone(), nil)
+			}
+		}
+	}
+	d.placeAll(waiting, d.placeByMoving)
+	d.placeAll(waiting, func(t *tenant) bool {
+		return d.placeOrAddNode(d.attempt(t)) || (t.mayMove() && d.placeOrAddNode(d.movingAttempt(t)))
+	})
+	plan := movePlan{map[*corev1.PersistentVolumeClaim]string{}, map[*corev1.Pod]string{}}
+	for _, t := range waiting {
+		if t.host == nil {
+			plan.stranded[t.Pod] = d.whyStranded(d.movingAttempt(t))
+			continue
+		}
+		for _, v := range t.mounts {
+			if !v.near(t.host) {
+				plan.zones[v.claim] = t.host.zone
+			}
+		}
+	}
+	return plan
+}
+
+// movingAttempt lets movable volumes follow the pod.
+func (m *model) movingAttempt(t *tenant) *attempt {
+	a := m.attempt(t)
+	a.moving = true
+	return a
+}
+
 // movable leaves out shared claims, whose pods could pull them two ways.
 func (d *drain) movable(t *tenant, v *mount) bool {
 	return v.claim != nil && v.volume != nil && !v.ephemeral && d.otherUser(t.Pod, v.claim) == nil &&
@@ -32,14 +78,11 @@ func (t *tenant) mayMove() bool {
 
 // placeByMoving tries the zones in which the pod's workload has the fewest replicas first.
 func (d *drain) placeByMoving(t *tenant) bool {
-	if len(d.MovableClasses) == 0 {
-		return false
-	}
 	// Another pod's move may have been all that this one needed.
-	if placed := d.placeOn(d.attempt(t, false), d.hosts); placed || !t.mayMove() {
+	if placed := d.placeOn(d.attempt(t), d.hosts); placed || !t.mayMove() {
 		return placed
 	}
-	a := d.attempt(t, true)
+	a := d.movingAttempt(t)
 	for _, zone := range d.zonesByReplicas(t) {
 		if d.placeOn(a, d.hostsIn[zone]) {
 			return true

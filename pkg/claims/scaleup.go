@@ -65,7 +65,7 @@ func passingTaint(taint corev1.Taint) bool {
 func (d *drain) scaleUp() {
 	waiting, existing, drained := d.waiting(), len(d.hosts), d.placement()
 	d.placeAll(waiting, func(t *tenant) bool {
-		if !d.placeOrAddNode(t) {
+		if !d.placeOrAddNode(d.attempt(t)) {
 			return false
 		}
 		outcome := d.outcomes[t]
@@ -77,7 +77,7 @@ func (d *drain) scaleUp() {
 		return true
 	})
 	for _, t := range d.waiting() {
-		d.outcomes[t].Verdict, d.outcomes[t].Reason = Stranded, d.whyStranded(t)
+		d.outcomes[t].Verdict, d.outcomes[t].Reason = Stranded, cmp.Or(d.plan.stranded[t.Pod], d.whyStranded(d.attempt(t)))
 	}
 	if len(d.hosts) > existing {
 		d.padScaleUp(drained)
@@ -92,19 +92,14 @@ func (d *drain) padScaleUp(drained placement) {
 	for order := range d.orders() {
 		for _, start := range []placement{drained, nil} {
 			d.reset(start)
-			d.placeAll(order, func(t *tenant) bool { return d.placeOn(d.attempt(t, false), d.hosts) })
-			d.placeAll(order, d.placeByMoving)
-			d.placeAll(order, d.placeOrAddNode)
+			d.placeAll(order, func(t *tenant) bool { return d.placeOn(d.attempt(t), d.hosts) })
+			d.placeAll(order, func(t *tenant) bool { return d.placeOrAddNode(d.attempt(t)) })
 			d.markContested(planned)
 		}
 	}
 }
 
-// placeOrAddNode would rather add a node than move a volume for the sake of a new one.
-func (d *drain) placeOrAddNode(t *tenant) bool {
-	place := func(a *attempt) bool { return d.placeOn(a, d.hosts) || d.placeOnNewNode(a) }
-	return place(d.attempt(t, false)) || (t.mayMove() && place(d.attempt(t, true)))
-}
+func (d *drain) placeOrAddNode(a *attempt) bool { return d.placeOn(a, d.hosts) || d.placeOnNewNode(a) }
 
 func (d *drain) placeOnNewNode(a *attempt) bool {
 	for kind, h := range d.spares(a.tenant) {
@@ -153,18 +148,17 @@ func (m *model) spare(kind *nodeKind, zone string) *host {
 	})
 }
 
-func (d *drain) whyStranded(t *tenant) string {
+func (d *drain) whyStranded(a *attempt) string {
 	var spares []*host
-	for _, h := range d.spares(t) {
+	for _, h := range d.spares(a.tenant) {
 		spares = append(spares, h)
 	}
-	a := d.attempt(t, true)
 	h, o := closest(spares, a.obstacle)
 	switch {
 	case h == nil:
 		return "no zone is left for a node"
 	case o == outOfReach:
-		return t.whereabouts() + ", out of the reach of any node that stays or could be added"
+		return a.whereabouts() + ", out of the reach of any node that stays or could be added"
 	}
 	return fmt.Sprintf("even a new node like %s in %s %s", h.like, cmp.Or(h.zone, "the cluster"), a.explain(h))
 }

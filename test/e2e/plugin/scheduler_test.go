@@ -218,7 +218,7 @@ func (w *world) makeMoves(r result) {
 		for _, move := range o.Moves {
 			v := storage(w.namespace, move.Claim+"-moved", move.ToZone)
 			if move.LeavesData {
-				// A new local volume is made wherever its pod goes.
+				// A new local volume can be made on any node of the zone.
 				v.local("").volume.Spec.NodeAffinity = nodeAffinity(cluster.ZoneKey, move.ToZone)
 			}
 			volumes := waiting[i].Spec.Volumes
