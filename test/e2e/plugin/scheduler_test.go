@@ -176,8 +176,8 @@ func (w *world) checkVerdicts(r result, displaced []*corev1.Pod, tally map[strin
 	if want := len(slices.DeleteFunc(slices.Clone(displaced), func(pod *corev1.Pod) bool { return len(pod.Spec.Volumes) == 0 })); len(r.Pods) != want {
 		w.t.Errorf("got %d verdicts for %d pods with volumes", len(r.Pods), want)
 	}
-	w.schedule(displaced)
 	w.makeMoves(r)
+	w.schedule(displaced)
 	nodes := w.placed()
 	said, did := 0, 0
 	for _, o := range r.Pods {
@@ -206,30 +206,22 @@ func (w *world) checkVerdicts(r result, displaced []*corev1.Pod, tally map[strin
 	}
 }
 
-// makeMoves gives each pod that still waits new claims where the report sends its volumes.
+// makeMoves gives the pods new claims where the report sends their volumes.
 func (w *world) makeMoves(r result) {
-	waiting := w.unplaced()
 	var made []*stored
 	for _, o := range r.Pods {
-		i := slices.IndexFunc(waiting, func(pod *corev1.Pod) bool { return pod.Name == o.Pod })
-		if i < 0 {
-			continue
-		}
+		volumes := w.pods[slices.IndexFunc(w.pods, func(pod *corev1.Pod) bool { return pod.Name == o.Pod })].Spec.Volumes
 		for _, move := range o.Moves {
 			v := storage(w.namespace, move.Claim+"-moved", move.ToZone)
 			if move.LeavesData {
 				// A new local volume can be made on any node of the zone.
 				v.local("").volume.Spec.NodeAffinity = nodeAffinity(cluster.ZoneKey, move.ToZone)
 			}
-			volumes := waiting[i].Spec.Volumes
 			volumes[slices.IndexFunc(volumes, func(v corev1.Volume) bool { return v.Name == move.Claim })].PersistentVolumeClaim.ClaimName = v.claim.Name
 			made = append(made, v)
 		}
 	}
-	if len(made) > 0 {
-		bind(w.t, w.s, made...)
-		w.schedule(waiting)
-	}
+	bind(w.t, w.s, made...)
 }
 
 func (w *world) checkScaleUp(r result) {
