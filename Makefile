@@ -34,4 +34,5 @@ kernel-test: ## The node service on a real kernel, under QEMU
 	test/kernel/run
 
 bench: ## Benchmarks; INCUMBENT=path adds that driver's binary (root)
+	go mod download
 	go run ./test/bench $(if $(INCUMBENT),-incumbent $(INCUMBENT)) $(BENCHFLAGS)

@@ -3,7 +3,9 @@ package plugin
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"net/url"
 	"slices"
 	"time"
 
@@ -188,6 +190,8 @@ func lister[T any, L runtime.Object](resource string, list func(context.Context,
 		switch {
 		case apierrors.IsForbidden(err):
 			return fmt.Errorf("%w; ask for the read-only role in Platter's docs/kubectl-platter.md", err)
+		case errors.As(err, new(*url.Error)):
+			return fmt.Errorf("the cluster does not answer: %w; kubectl config get-contexts shows which one is meant", err)
 		case err != nil:
 			return fmt.Errorf("list %s: %w", resource, err)
 		}

@@ -104,6 +104,8 @@ func TestMistakesNeverPassAsHealthy(t *testing.T) {
 	}
 	d.forbidden = "nodes"
 	d.expect("doctor", 2, "read-only role")
+	silent := http.HandlerFunc(func(http.ResponseWriter, *http.Request) { <-t.Context().Done() })
+	d.expect("doctor --request-timeout 100ms --server "+d.serve(silent), 2, "the cluster does not answer", "get-contexts")
 }
 
 func TestCloudTroubleIsUncheckedAndNeverAMissingDisk(t *testing.T) {

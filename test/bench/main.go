@@ -56,6 +56,9 @@ func bench() error {
 	if err != nil {
 		return err
 	}
+	if os.Geteuid() != 0 {
+		return errors.New(`only root can make block devices; begin the command with: sudo env "PATH=$PATH"`)
+	}
 	if err := guest.Isolate(guest.Loopback); err != nil {
 		return err
 	}
