@@ -32,7 +32,7 @@ func (p *pass) mayRevert(ctx context.Context) error {
 			return plan.Wait(v1alpha1.Blocked, "%v", err)
 		}
 		// Before the switch there is no better disk to be on, and going back must not need the cloud.
-		if l.target == nil {
+		if !l.offered() {
 			continue
 		}
 		if _, err := p.sourceDisk(ctx, l); cloud.KindOf(err) == cloud.NotFound {
@@ -47,7 +47,7 @@ func (p *pass) mayRevert(ctx context.Context) error {
 // checkUnwritten passes if no new disk has ever been attached, or if their writes may go.
 func (p *pass) checkUnwritten(ctx context.Context) error {
 	for _, l := range p.legs {
-		if l.target == nil || p.move.Spec.DiscardWrites {
+		if !l.offered() || p.move.Spec.DiscardWrites {
 			continue
 		}
 		disk, err := p.Cloud.Disk(ctx, l.Target.Disk.DiskID)

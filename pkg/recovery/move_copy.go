@@ -163,6 +163,12 @@ func (p *pass) switchOver(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
+	// Only here, so that a policy which someone sets afterwards stays.
+	for _, l := range p.legs {
+		if err := p.setPolicy(ctx, l.target, l.ReclaimPolicy); err != nil {
+			return err
+		}
+	}
 	return p.enter(ctx, v1alpha1.Starting, "")
 }
 

@@ -9,15 +9,8 @@ import (
 	"github.com/platter-csi/platter/pkg/recovery/plan"
 )
 
-// start gives the new volumes the policy of the old ones, and waits for the pod.
+// start waits for the pod.
 func (p *pass) start(ctx context.Context) error {
-	for _, l := range p.legs {
-		if l.target != nil {
-			if err := p.setPolicy(ctx, l.target, l.ReclaimPolicy); err != nil {
-				return err
-			}
-		}
-	}
 	s, err := p.readNamespace(ctx)
 	if err != nil {
 		return err

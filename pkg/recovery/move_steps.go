@@ -19,6 +19,12 @@ type leg struct {
 	source, target *corev1.PersistentVolume
 }
 
+// offered reports whether a pod can have been given the new disk. A missing
+// volume does not prove otherwise once the claim has left the old one: someone may have removed it.
+func (l leg) offered() bool {
+	return l.target != nil || l.source == nil || l.source.Status.Phase != corev1.VolumeBound
+}
+
 // end is the old or the new side of a leg.
 type end struct {
 	v1alpha1.Location
@@ -120,12 +126,12 @@ func (p *pass) turnBack(ctx context.Context) error {
 		p.abandoned = namespace.DeletionTimestamp != nil
 	}
 	early := phase == v1alpha1.Preparing || phase == v1alpha1.Stopping || phase == v1alpha1.Copying
-	late := phase == v1alpha1.Switching || phase == v1alpha1.Starting || phase == v1alpha1.Moved
+	late := phase == v1alpha1.Switching || phase.Switched()
 	outcome := p.move.Spec.Outcome
 	wanted := (outcome == v1alpha1.Abort && (early || late)) || (outcome == "" && early && p.move.DeletionTimestamp != nil)
 	switch {
 	case p.abandoned && phase != v1alpha1.Finishing && phase != v1alpha1.Aborting:
-		return p.enter(ctx, v1alpha1.Aborting, "the namespace is being deleted")
+		return p.abandon(ctx)
 	case !wanted:
 		return nil
 	case phase == v1alpha1.Preparing:
@@ -138,6 +144,19 @@ func (p *pass) turnBack(ctx context.Context) error {
 	}
 	p.declined = nil
 	return p.then(ctx, err, v1alpha1.Reverting)
+}
+
+// abandon gives up a move whose namespace is being deleted.
+func (p *pass) abandon(ctx context.Context) error {
+	if p.move.Status.Phase.Switched() {
+		// The new volumes' policies are their owner's by now, who may have set Retain for this very deletion.
+		for _, l := range p.legs {
+			if err := p.letGo(ctx, l.target, ""); err != nil {
+				return err
+			}
+		}
+	}
+	return p.enter(ctx, v1alpha1.Aborting, "the namespace is being deleted")
 }
 
 func (p *pass) awaitOutcome(ctx context.Context) error {

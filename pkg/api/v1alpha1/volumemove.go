@@ -109,6 +109,9 @@ const (
 // Final reports whether the move is over and holds nothing.
 func (p Phase) Final() bool { return p == Finished || p == Aborted || p == Refused }
 
+// Switched reports whether the claims have been bound to the new volumes, and the move can still end either way.
+func (p Phase) Switched() bool { return p == Starting || p == Moved }
+
 // Disruptive reports whether the pod may be down, and its claims terminating or missing.
 func (p Phase) Disruptive() bool {
 	return slices.Contains([]Phase{Stopping, Copying, Switching, Starting, Reverting, Restoring}, p)
