@@ -97,12 +97,12 @@ func (c *evacuateCommand) plan(state *claims.State) (e evacuation, err error) {
 		}
 		slices.Sort(names) // a StatefulSet lists a pod's volumes in no fixed order
 		action := "needs no move: its volumes can be used from " + o.Zone
-		if why := c.obstacle(state, o, names); why != "" {
-			action = "STAYS: " + why
+		if move, err := c.moveFor(state, o, names); err != nil {
+			action = "STAYS: " + err.Error()
 			e.leftOver++
-		} else if len(names) > 0 {
-			action = "moves to " + o.Moves[0].ToZone
-			e.moves = append(e.moves, newMove(o.Namespace, v1alpha1.VolumeMoveSpec{Claims: names, ToZone: o.Moves[0].ToZone, OwnersPaused: c.ownersPaused}))
+		} else if move != nil {
+			action = "moves to " + move.Spec.ToZone
+			e.moves = append(e.moves, move)
 		}
 		e.rows = append(e.rows, []string{o.Namespace, o.Pod, cmp.Or(strings.Join(names, ","), "-"), action})
 	}
@@ -113,17 +113,20 @@ func (c *evacuateCommand) plan(state *claims.State) (e evacuation, err error) {
 	return e, nil
 }
 
-// obstacle says why the pod cannot leave the zone, or "".
-func (c *evacuateCommand) obstacle(state *claims.State, o claims.Outcome, names []string) string {
+// moveFor returns the move that the pod needs, which may be none, or says why it cannot leave the zone.
+func (c *evacuateCommand) moveFor(state *claims.State, o claims.Outcome, names []string) (*v1alpha1.VolumeMove, error) {
 	switch owners := plan.Owners(state, o.Namespace, names); {
 	case slices.ContainsFunc(o.Moves, func(m claims.Move) bool { return m.LeavesData }):
-		return "it has a volume that is no Compute Engine disk"
+		return nil, errors.New("it has a volume that is no Compute Engine disk")
 	case o.Verdict != claims.Fits && (o.Verdict != claims.Unknown || len(names) == 0):
-		return detail(o)
+		return nil, errors.New(detail(o))
 	case len(owners) > 0 && !c.ownersPaused:
-		return strings.Join(owners, "; ") + "; then give --owners-paused"
+		return nil, errors.New(strings.Join(owners, "; ") + "; then give --owners-paused")
+	case len(names) == 0:
+		return nil, nil
 	}
-	return ""
+	move := newMove(o.Namespace, v1alpha1.VolumeMoveSpec{Claims: names, ToZone: o.Moves[0].ToZone, OwnersPaused: c.ownersPaused})
+	return move, plan.Screen(state, move)
 }
 
 // runMoves begins each move only when the pod of the one before is back. One that is refused has stopped nothing.
@@ -133,7 +136,7 @@ func (c *evacuateCommand) runMoves(ctx context.Context, moves []*v1alpha1.Volume
 		if err != nil {
 			return failed, err
 		}
-		if _, err := client.list(ctx); err != nil {
+		if err := client.checkInstalled(ctx); err != nil {
 			return failed, err
 		}
 		c.say("\nMove %d of %d: %s/%s", i+1, len(moves), move.Namespace, strings.Join(move.Spec.Claims, ","))

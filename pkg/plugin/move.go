@@ -71,7 +71,7 @@ func (c *moveCommand) run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	if _, err := client.list(ctx); err != nil && !c.dryRun {
+	if err := client.checkInstalled(ctx); err != nil && !c.dryRun {
 		return err
 	}
 	if agreed, err := c.propose(ctx, preview); !agreed {

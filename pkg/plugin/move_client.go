@@ -56,8 +56,14 @@ func newMove(namespace string, spec v1alpha1.VolumeMoveSpec) *v1alpha1.VolumeMov
 	return &v1alpha1.VolumeMove{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, GenerateName: strings.TrimRight(fmt.Sprintf("%.50s", spec.Claims[0]), ".") + "-"}, Spec: spec}
 }
 
-func (c moveClient) list(ctx context.Context) ([]v1alpha1.VolumeMove, error) {
-	list, err := c.List(ctx, metav1.ListOptions{})
+// checkInstalled fails if the cluster has no such kind, or the user no right to it.
+func (c moveClient) checkInstalled(ctx context.Context) error {
+	_, err := c.list(ctx, metav1.ListOptions{Limit: 1})
+	return err
+}
+
+func (c moveClient) list(ctx context.Context, opts metav1.ListOptions) ([]v1alpha1.VolumeMove, error) {
+	list, err := c.List(ctx, opts)
 	if apierrors.IsNotFound(err) {
 		return nil, fmt.Errorf("the cluster has no VolumeMoves; install the recovery controller with the chart's recovery.enabled=true (%w)", err)
 	} else if err != nil {
@@ -87,7 +93,7 @@ func (c moveClient) find(ctx context.Context, args []string) (*v1alpha1.VolumeMo
 			return m.Holds(claim.Name) || slices.Contains(m.Spec.Claims, claim.Name)
 		}
 	}
-	moves, err := c.list(ctx)
+	moves, err := c.list(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, err
 	}

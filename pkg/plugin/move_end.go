@@ -104,6 +104,9 @@ func (m openMove) abort(ctx context.Context, discardWrites bool) error {
 		for _, v := range m.move.Status.Volumes {
 			p.line("Claim %s goes back to %s. Its new disk, %s, is deleted.", v.Claim.Name, describeEnd(v.Source), v.Target.Disk)
 		}
+		if m.move.Spec.OwnersPaused && m.move.Status.Phase.Switched() {
+			p.line("%s", p.paint(yellow, "The claims are deleted and made again, so first pause once more what you paused for the move."))
+		}
 		if discardWrites {
 			p.line("%s", p.paint(red, "The pod is stopped if it runs on the new disks, and all that it has written to them is lost."))
 		} else {

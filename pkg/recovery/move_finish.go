@@ -26,9 +26,12 @@ func (p *pass) checkSwitched(ctx context.Context) error {
 		if err != nil && cloud.KindOf(err) != cloud.NotFound {
 			return err
 		}
-		if err != nil || !takes(s.Claim(p.move.Namespace, l.Claim.Name), l.target) {
-			return plan.Wait(v1alpha1.Blocked, "claim %s is no longer on its new disk, so the old one is kept; kubectl platter move abort %s --discard-writes goes back to it",
-				l.Claim.Name, p.move.Name)
+		switch claim := s.Claim(p.move.Namespace, l.Claim.Name); {
+		case err == nil && l.target == nil && live(claim) && claim.Spec.VolumeName == l.Target.Volume:
+			return plan.Wait(v1alpha1.Blocked, "claim %s has lost its new volume, but not the disk; run kubectl platter adopt pvc/%[1]s -n %s first", claim.Name, claim.Namespace)
+		case err != nil || !takes(claim, l.target):
+			return plan.Wait(v1alpha1.Blocked, "claim %s is no longer on its new disk, so the old one is kept; kubectl platter move abort %s -n %s --discard-writes goes back to it",
+				l.Claim.Name, p.move.Name, p.move.Namespace)
 		}
 	}
 	return nil

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	volumehelper "k8s.io/component-helpers/storage/volume"
 
 	"github.com/platter-csi/platter/pkg/api/v1alpha1"
@@ -39,7 +40,24 @@ func Adopt(s *claims.State, namespace, name string, named cloud.DiskID) (Adoptio
 	if err := checkFree(s, *disk); err != nil {
 		return Adoption{}, err
 	}
-	return Adoption{Disk: *disk, Volume: adoptedVolume(s, claim, *disk), Doubts: doubts(s, claim, disk.Tags)}, nil
+	volume := adoptedVolume(s, claim, *disk)
+	for i := range s.Moves {
+		switch move := &s.Moves[i]; {
+		case switchedTo(move, claim, disk.ID):
+			// The move cannot be finished until the claim has this volume back, and an abort would lose the writes.
+			metav1.SetMetaDataAnnotation(&volume.ObjectMeta, v1alpha1.HeldByAnnotation, move.Namespace+"/"+move.Name)
+		case slices.ContainsFunc(move.Disks(), disk.ID.Same):
+			return Adoption{}, fmt.Errorf("disk %s is held by move %s/%s; finish or abort that first", disk.ID.Name, move.Namespace, move.Name)
+		}
+	}
+	return Adoption{Disk: *disk, Volume: volume, Doubts: doubts(s, claim, disk.Tags)}, nil
+}
+
+// switchedTo reports whether the move has put the claim on this disk.
+func switchedTo(move *v1alpha1.VolumeMove, claim *corev1.PersistentVolumeClaim, disk cloud.DiskID) bool {
+	return move.Namespace == claim.Namespace && move.Status.Phase.Switched() && slices.ContainsFunc(move.Status.Volumes, func(v v1alpha1.MovedVolume) bool {
+		return v.Claim.Name == claim.Name && v.Target.Volume == claim.Spec.VolumeName && v.Target.Disk.Same(disk)
+	})
 }
 
 func adoptee(s *claims.State, claim *corev1.PersistentVolumeClaim, named cloud.DiskID) (*cloud.Disk, error) {
@@ -82,13 +100,8 @@ func checkFree(s *claims.State, disk cloud.Disk) error {
 	if other := OtherVolumeOf(s.Volumes, disk.ID, ""); other != "" {
 		return fmt.Errorf("disk %s belongs to volume %s, and two volumes on one disk would destroy its data", disk.ID.Name, other)
 	}
-	for _, move := range s.Moves {
-		if slices.ContainsFunc(move.Disks(), disk.ID.Same) {
-			return fmt.Errorf("disk %s is held by move %s/%s; finish or abort that first", disk.ID.Name, move.Namespace, move.Name)
-		}
-	}
-	if user, ok := foreignUser(s, disk); ok {
-		return fmt.Errorf("disk %s is attached to %s, which is no node of this cluster; detach it first", disk.ID.Name, user)
+	if err := checkUsers(s, disk); err != nil {
+		return err
 	}
 	if disk.Status != cloud.StatusReady {
 		return fmt.Errorf("disk %s is %s; try again when it is READY", disk.ID.Name, disk.Status)

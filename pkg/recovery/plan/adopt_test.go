@@ -22,6 +22,17 @@ func addTwin(w *world) {
 	w.disks = append(w.disks, twin)
 }
 
+func movedTo(phase v1alpha1.Phase, namespace string) func(*world) {
+	return func(w *world) {
+		move := request(data0, zoneA, "")
+		move.Namespace, move.Status.Phase = namespace, phase
+		move.Status.Volumes = []v1alpha1.MovedVolume{{
+			Claim: v1alpha1.SavedClaim{Name: data0}, Target: v1alpha1.Location{Volume: "pvc-" + data0, Disk: v1alpha1.Disk{DiskID: w.disks[0].ID}},
+		}}
+		w.Moves = []v1alpha1.VolumeMove{*move}
+	}
+}
+
 func TestEachSafetyAloneRefusesAnAdoption(t *testing.T) {
 	runDamages(t, lostClaim, func(w *world) error {
 		_, err := plan.Adopt(w.state(), shop, data0, cloud.DiskID{})
@@ -39,6 +50,9 @@ func TestEachSafetyAloneRefusesAnAdoption(t *testing.T) {
 		{"disk is held by a move", "held by move", func(w *world) {
 			w.Moves = []v1alpha1.VolumeMove{{Status: v1alpha1.VolumeMoveStatus{Volumes: []v1alpha1.MovedVolume{{Source: v1alpha1.Location{Disk: v1alpha1.Disk{DiskID: w.disks[0].ID}}}}}}}
 		}},
+		{"disk is the one that a move left the claim on", "", movedTo(v1alpha1.Moved, shop)},
+		{"that move is going back", "held by move", movedTo(v1alpha1.Reverting, shop)},
+		{"that move is another namespace's", "held by move", movedTo(v1alpha1.Moved, "other")},
 		{"the twin is another cluster's", "", func(w *world) { addTwin(w); w.disks[1].Tags.ClusterID = "other" }},
 	})
 }

@@ -81,10 +81,9 @@ func DownNodes(s *claims.State, policy Policy) []DownNode {
 func (d *DownNode) add(s *claims.State, policy Policy, pod *corev1.Pod) {
 	var hasDisk, covered bool
 	for _, name := range claims.ClaimNames(pod) {
-		if claim := s.Claim(pod.Namespace, name); claim != nil && s.BoundVolume(claim) != nil {
-			_, isDisk := claims.DiskID(s.BoundVolume(claim))
-			hasDisk = hasDisk || isDisk
-			covered = covered || (isDisk && policy.covers(pod.Namespace, volumehelper.GetPersistentVolumeClaimClass(claim)))
+		if _, isDisk := DiskOfClaim(s, pod.Namespace, name); isDisk {
+			hasDisk = true
+			covered = covered || policy.covers(pod.Namespace, volumehelper.GetPersistentVolumeClaimClass(s.Claim(pod.Namespace, name)))
 		}
 	}
 	if hasDisk {

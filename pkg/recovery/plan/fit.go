@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/platter-csi/platter/pkg/api/v1alpha1"
 	"github.com/platter-csi/platter/pkg/claims"
@@ -49,6 +50,9 @@ func afterMove(s *claims.State, pod *corev1.Pod, move *v1alpha1.VolumeMove, copi
 		return other.Spec.NodeName == "" || (other.Namespace == pod.Namespace && other.Name == pod.Name)
 	}), *successor)
 	objects.Volumes, objects.Attachments = slices.Clone(s.Volumes), slices.Clone(s.Attachments)
+	if pod.Spec.NodeName != "" {
+		objects.Claims = withoutEphemeralVolumes(s.Claims, pod)
+	}
 	made := claims.Listing{Project: "moved"}
 	for i, v := range move.Status.Volumes {
 		// The copy takes the old volume's place, in a project of its own that is fully known.
@@ -62,6 +66,17 @@ func afterMove(s *claims.State, pod *corev1.Pod, move *v1alpha1.VolumeMove, copi
 		objects.Attachments = slices.DeleteFunc(objects.Attachments, func(a storagev1.VolumeAttachment) bool { return Attaches(&a, v.Source.Volume) })
 	}
 	return claims.NewState(objects, claims.Cloud{Project: s.Cloud.Project, Listings: append(slices.Clone(s.Cloud.Listings), made)})
+}
+
+// withoutEphemeralVolumes unbinds the claims that go with the pod: its successor gets new ones, wherever it runs.
+func withoutEphemeralVolumes(all []corev1.PersistentVolumeClaim, pod *corev1.Pod) []corev1.PersistentVolumeClaim {
+	all = slices.Clone(all)
+	for i := range all {
+		if metav1.IsControlledBy(&all[i], pod) {
+			all[i].Spec.VolumeName, all[i].Status = "", corev1.PersistentVolumeClaimStatus{}
+		}
+	}
+	return all
 }
 
 // Attaches reports whether the attachment is one of this volume.

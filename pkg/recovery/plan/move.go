@@ -22,6 +22,45 @@ var ErrInPlace = errors.New("there is nothing to move")
 // refused. Where the cloud was not read, a disk is taken to be what its volume
 // and class say, and its SourceDiskUID is empty.
 func Move(s *claims.State, request *v1alpha1.VolumeMove) (*v1alpha1.VolumeMove, error) {
+	move, err := beginJournal(s, request)
+	if err != nil {
+		return nil, err
+	}
+	move.Status.Replica, err = CheckMove(s, move)
+	return move, err
+}
+
+// Screen returns those refusals of Move that follow from the claims themselves. It
+// leaves out the checks that go through the whole cluster, so it can be run for thousands of pods.
+func Screen(s *claims.State, request *v1alpha1.VolumeMove) error {
+	move, err := beginJournal(s, request)
+	if err == nil {
+		_, err = checkVolumes(s, move)
+	}
+	return err
+}
+
+// DisksAround lists the disks of a move's claims, and those of their pods' other claims.
+func DisksAround(s *claims.State, move *v1alpha1.VolumeMove) (disks []cloud.DiskID) {
+	pod, _ := soleUser(s, move.Namespace, move.Spec.Claims) // Move reports it
+	names := slices.Concat(move.Spec.Claims, ClaimsOf(move), neighbours(s, move, pod))
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		if id, ok := DiskOfClaim(s, move.Namespace, name); ok {
+			disks = append(disks, id)
+		}
+	}
+	return disks
+}
+
+// DiskOfClaim is false unless the claim is bound to a Compute Engine disk.
+func DiskOfClaim(s *claims.State, namespace, name string) (cloud.DiskID, bool) {
+	if claim := s.Claim(namespace, name); claim != nil && s.BoundVolume(claim) != nil {
+		return claims.DiskID(s.BoundVolume(claim))
+	}
+	return cloud.DiskID{}, false
+}
+
+func beginJournal(s *claims.State, request *v1alpha1.VolumeMove) (*v1alpha1.VolumeMove, error) {
 	move := request.DeepCopy()
 	pod, err := soleUser(s, move.Namespace, move.Spec.Claims)
 	if err != nil {
@@ -39,8 +78,7 @@ func Move(s *claims.State, request *v1alpha1.VolumeMove) (*v1alpha1.VolumeMove, 
 	if len(move.Status.Volumes) == 0 {
 		return nil, fmt.Errorf("%w: the claims already have that zone and class", ErrInPlace)
 	}
-	move.Status.Replica, err = CheckMove(s, move)
-	return move, err
+	return move, nil
 }
 
 // soleUser returns the pod that uses the claims, or nil.
@@ -59,24 +97,25 @@ func soleUser(s *claims.State, namespace string, names []string) (*corev1.Pod, e
 	return user, nil
 }
 
-// withCompanions adds the pod's other disks to a move between zones. Without a pod, a StatefulSet's templates tell which they are.
+// neighbours lists all claims of the pod, which may be nil, and those that a StatefulSet's templates would give it.
+func neighbours(s *claims.State, move *v1alpha1.VolumeMove, pod *corev1.Pod) (names []string) {
+	if pod != nil {
+		names = claims.ClaimNames(pod)
+	}
+	for _, name := range move.Spec.Claims {
+		for _, m := range Makers(s, move.Namespace, name) {
+			names = append(names, m.claimNames()...)
+		}
+	}
+	return names
+}
+
+// withCompanions adds the pod's other disks to a move between zones.
 func withCompanions(s *claims.State, move *v1alpha1.VolumeMove, pod *corev1.Pod) []string {
 	names := slices.Clone(move.Spec.Claims)
-	var others []string
-	if pod != nil {
-		others = claims.ClaimNames(pod)
-	}
-	for _, name := range names {
-		for _, m := range Makers(s, move.Namespace, name) {
-			others = append(others, m.claimNames()...)
-		}
-	}
-	for _, name := range others {
-		claim := s.Claim(move.Namespace, name)
-		if move.Spec.ToZone == "" || claim == nil || s.BoundVolume(claim) == nil || ownedByPod(claim) || slices.Contains(names, name) {
-			continue
-		}
-		if _, isDisk := claims.DiskID(s.BoundVolume(claim)); isDisk {
+	for _, name := range neighbours(s, move, pod) {
+		_, isDisk := DiskOfClaim(s, move.Namespace, name)
+		if move.Spec.ToZone != "" && isDisk && !ownedByPod(s.Claim(move.Namespace, name)) && !slices.Contains(names, name) {
 			names = append(names, name)
 		}
 	}
@@ -144,122 +183,4 @@ func diskOf(s *claims.State, volume *corev1.PersistentVolume) (cloud.Disk, error
 		guess.Type = class.TypeFor(nil)
 	}
 	return guess, nil
-}
-
-// CheckMove tests a planned move against the cluster as it is now, and returns the pod that it would stop.
-func CheckMove(s *claims.State, move *v1alpha1.VolumeMove) (v1alpha1.Replica, error) {
-	pod, err := soleUser(s, move.Namespace, ClaimsOf(move))
-	if err != nil {
-		return v1alpha1.Replica{}, err
-	}
-	var copies []Copy
-	for _, v := range move.Status.Volumes {
-		c, err := checkVolume(s, move.Namespace, v)
-		if err != nil {
-			return v1alpha1.Replica{}, err
-		}
-		copies = append(copies, c)
-	}
-	if pod == nil {
-		return v1alpha1.Replica{}, nil
-	}
-	return replicaOf(pod), checkFit(s, pod, move, copies)
-}
-
-// ClaimsOf lists the claims in a move's journal.
-func ClaimsOf(move *v1alpha1.VolumeMove) []string {
-	var names []string
-	for _, v := range move.Status.Volumes {
-		names = append(names, v.Claim.Name)
-	}
-	return names
-}
-
-func replicaOf(pod *corev1.Pod) v1alpha1.Replica {
-	replica := v1alpha1.Replica{Pod: pod.Name, Ready: claims.PodReady(pod)}
-	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
-		replica.Workload = owner.Kind + "/" + owner.Name
-	}
-	return replica
-}
-
-func checkVolume(s *claims.State, namespace string, v v1alpha1.MovedVolume) (Copy, error) {
-	claim, volume, err := boundClaim(s, namespace, v.Claim.Name)
-	if err != nil {
-		return Copy{}, err
-	}
-	disk, err := diskOf(s, volume)
-	if err != nil {
-		return Copy{}, err
-	}
-	if err := checkClaim(claim); err != nil {
-		return Copy{}, err
-	}
-	if err := checkDisk(s, volume, disk); err != nil {
-		return Copy{}, err
-	}
-	// Both volumes must be able to take the claim, or the move could not be aborted.
-	if _, err := Reserve(s, volume, namespace, claim.Name); err != nil {
-		return Copy{}, err
-	}
-	c, err := CopyOf(s, v, volume, disk)
-	if err != nil {
-		return Copy{}, err
-	}
-	return c, checkNodes(s, v.Target)
-}
-
-func checkClaim(claim *corev1.PersistentVolumeClaim) error {
-	changing := claim.Spec.Resources.Requests.Storage().Cmp(*claim.Status.Capacity.Storage()) > 0 || claim.Status.ModifyVolumeStatus != nil
-	switch {
-	case ownedByPod(claim):
-		return fmt.Errorf("claim %s ends with its pod, so a move cannot keep it; delete the pod to get a new one", claim.Name)
-	case changing:
-		return fmt.Errorf("claim %s is being resized or modified; move it when that is done", claim.Name)
-	}
-	return nil
-}
-
-func checkDisk(s *claims.State, volume *corev1.PersistentVolume, disk cloud.Disk) error {
-	home := disk.ID
-	home.Project = s.Cloud.Project
-	if disk.UID != 0 && !disk.ID.Same(home) {
-		return fmt.Errorf("disk %s is not in project %s, the only one in which moves make disks; copy it with gcloud", disk.ID, s.Cloud.Project)
-	}
-	if other := OtherVolumeOf(s.Volumes, disk.ID, volume.Name); other != "" {
-		return fmt.Errorf("volume %s has the same disk as %s, and would lose it; remove one of the two first", other, volume.Name)
-	}
-	if user, ok := foreignUser(s, disk); ok {
-		return fmt.Errorf("disk %s is attached to %s, which is no node of this cluster; detach it first", disk.ID.Name, user)
-	}
-	return nil
-}
-
-// OtherVolumeOf names a volume, other than own, whose handle can mean the disk, or "".
-func OtherVolumeOf(volumes []corev1.PersistentVolume, disk cloud.DiskID, own string) string {
-	for i := range volumes {
-		id, ok := claims.DiskID(&volumes[i])
-		if id.Project == cloud.Unspecified {
-			id.Project = disk.Project
-		}
-		if id.Location() == cloud.Unspecified || id.MultiZone() {
-			id.Zone, id.Region = disk.Zone, disk.Region
-		}
-		if ok && volumes[i].Name != own && id.Same(disk) {
-			return volumes[i].Name
-		}
-	}
-	return ""
-}
-
-func foreignUser(s *claims.State, disk cloud.Disk) (cloud.InstanceID, bool) {
-	for _, user := range disk.Users {
-		if !slices.ContainsFunc(s.Nodes, func(node corev1.Node) bool {
-			id, _ := claims.NodeInstance(&node)
-			return id.Zone == user.Zone && id.Name == user.Name
-		}) {
-			return user, true
-		}
-	}
-	return cloud.InstanceID{}, false
 }

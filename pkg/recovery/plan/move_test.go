@@ -82,7 +82,9 @@ func TestEachSafetyAloneRefusesAMove(t *testing.T) {
 			w.Pods[0].Spec.Containers[0].Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("2")}
 		}},
 		{"pod has a local volume too", "could not run", func(w *world) { w.addTemplate("scratch"); w.Volumes[2].Spec.CSI.VolumeHandle = "local" }},
+		{"stranded pod keeps its ephemeral volume", "could not run", func(w *world) { w.addEphemeral(); w.strand(0) }},
 
+		{"evicted pod gets a new ephemeral volume", "", (*world).addEphemeral},
 		{"class is gone", "", func(w *world) { w.Classes = nil }},
 		{"pod is stranded", "", func(w *world) { w.strand(0); w.Nodes = w.Nodes[:1] }},
 		{"cloud is not read", "", func(w *world) { w.noCloud = true }},
@@ -306,5 +308,35 @@ func TestEvacuationTakesStrandedPodsFirstAndLeavesOtherZonesAlone(t *testing.T) 
 	}
 	if want := []string{"db-2 " + zoneB, "db-0 " + zoneB, "db-1 " + zoneB}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestScreeningFindsWhatAMovesOwnClaimsForbid(t *testing.T) {
+	runDamages(t, twoReplicas, func(w *world) error { return plan.Screen(w.state(), request(data0, zoneB, "")) }, []damage{
+		{"volume is held", "held by move shop/first", func(w *world) { w.Volumes[0].Annotations[v1alpha1.HeldByAnnotation] = "shop/first" }},
+		{"class forbids the zone", "allows only", func(w *world) { w.Classes[0].Parameters["zones"] = zoneA }},
+		{"claim is growing", "being resized", func(w *world) { w.Claims[0].Spec.Resources.Requests = size("30Gi") }},
+		{"template is larger", "grow the claim first", func(w *world) { w.template().Resources.Requests = size("21Gi") }},
+
+		{"nothing tells the disk's type", "", func(w *world) { w.Classes, w.noCloud = nil, true }},
+	})
+}
+
+func TestEverySetThatWouldMakeAClaimIsFound(t *testing.T) {
+	w := &world{}
+	for _, names := range [][3]string{{shop, "a", "b-c"}, {shop, "a-b", "c"}, {shop, "x", "d"}, {"other", "a", "b-c"}} {
+		w.StatefulSets = append(w.StatefulSets, appsv1.StatefulSet{
+			ObjectMeta: metav1.ObjectMeta{Namespace: names[0], Name: names[2]},
+			Spec:       appsv1.StatefulSetSpec{VolumeClaimTemplates: []corev1.PersistentVolumeClaim{{ObjectMeta: metav1.ObjectMeta{Name: names[1]}}}},
+		})
+	}
+	for claim, want := range map[string][]string{"a-b-c-12": {"b-c-12", "c-12"}, "a-b-c-012": nil, "a-b-c": nil, "a-d-1": nil, "c-1": nil, "a": nil} {
+		var got []string
+		for _, m := range plan.Makers(w.state(), shop, claim) {
+			got = append(got, m.Pod())
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("%s: got %q, want %q", claim, got, want)
+		}
 	}
 }

@@ -91,13 +91,12 @@ func (m Member) template(claim string) *corev1.PersistentVolumeClaim {
 // They are found by name, since a set owns neither its claims nor a pod that it has yet to make.
 func Makers(s *claims.State, namespace, claim string) []Member {
 	var makers []Member
-	for i := range s.StatefulSets {
-		set := &s.StatefulSets[i]
-		for _, template := range set.Spec.VolumeClaimTemplates {
-			if pod, ok := strings.CutPrefix(claim, template.Name+"-"); ok && set.Namespace == namespace {
-				if m, ok := MemberNamed(set, pod); ok {
-					makers = append(makers, m)
-				}
+	// The name is TEMPLATE-SET-ORDINAL, and either of the first two may have dashes of its own.
+	parts := strings.Split(claim, "-")
+	for i := 1; i < len(parts)-1; i++ {
+		if set := s.StatefulSet(namespace, strings.Join(parts[i:len(parts)-1], "-")); set != nil {
+			if m, ok := MemberNamed(set, strings.Join(parts[i:], "-")); ok && m.template(claim) != nil {
+				makers = append(makers, m)
 			}
 		}
 	}

@@ -102,6 +102,19 @@ func (w *world) addTemplate(name string) {
 	}
 }
 
+// addEphemeral gives every pod a generic ephemeral volume, whose claim is POD-scratch.
+func (w *world) addEphemeral() {
+	w.Classes[0].VolumeBindingMode = new(storagev1.VolumeBindingWaitForFirstConsumer)
+	for i := range w.Pods {
+		pod := &w.Pods[i]
+		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: "scratch", VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{
+			VolumeClaimTemplate: &corev1.PersistentVolumeClaimTemplate{Spec: *w.template().DeepCopy()},
+		}}})
+		w.provision(pod.Name+"-scratch", *w.template().DeepCopy())
+		w.Claims[len(w.Claims)-1].OwnerReferences = ownedBy("v1", "Pod", pod.Name, pod.UID)
+	}
+}
+
 func (w *world) provision(claim string, spec corev1.PersistentVolumeClaimSpec) {
 	spec.VolumeName = "pvc-" + claim
 	w.Claims = append(w.Claims, corev1.PersistentVolumeClaim{
