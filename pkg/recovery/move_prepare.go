@@ -3,10 +3,8 @@ package recovery
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
@@ -21,17 +19,19 @@ func (p *pass) begin(ctx context.Context) error {
 	if p.move.DeletionTimestamp != nil || p.move.Spec.Outcome == v1alpha1.Abort {
 		return p.enter(ctx, v1alpha1.Aborted, "")
 	}
-	s, err := p.readForPlan(ctx)
-	if err != nil {
-		return err
-	}
 	var quotas corev1.ResourceQuotaList
 	if err := listAll(ctx, p.kube, p.move.Namespace, &quotas); err != nil {
 		return err
 	}
-	planned, refusal := plan.Move(s, p.move)
-	if refusal == nil {
-		refusal = plan.CheckQuotas(quotas.Items, planned)
+	var planned *v1alpha1.VolumeMove
+	refusal, err := p.judge(ctx, func(s *claims.State) (refusal error) {
+		if planned, refusal = plan.Move(s, p.move); refusal != nil {
+			return refusal
+		}
+		return plan.CheckQuotas(quotas.Items, planned)
+	})
+	if err != nil {
+		return err
 	}
 	if refusal != nil {
 		return p.enter(ctx, v1alpha1.Refused, refusal.Error())
@@ -46,29 +46,6 @@ func (p *pass) begin(ctx context.Context) error {
 	}
 	p.move.Status.Replica, p.move.Status.Volumes = planned.Status.Replica, planned.Status.Volumes
 	return p.enter(ctx, v1alpha1.Preparing, "")
-}
-
-// readForPlan reads all that the scheduler would weigh, and the disks.
-func (p *pass) readForPlan(ctx context.Context) (*claims.State, error) {
-	objects, err := p.readCluster(ctx, p.kube)
-	if err != nil {
-		return nil, err
-	}
-	var (
-		namespaces  corev1.NamespaceList
-		csiNodes    storagev1.CSINodeList
-		attachments storagev1.VolumeAttachmentList
-	)
-	if err := listAll(ctx, p.kube, "", &namespaces, &csiNodes, &attachments); err != nil {
-		return nil, err
-	}
-	objects.Namespaces, objects.CSINodes, objects.Attachments = namespaces.Items, csiNodes.Items, attachments.Items
-	// Volumes may spell the home project by its number, or by its ID.
-	spellings := slices.DeleteFunc(claims.VolumeProjects(objects.Volumes), func(project string) bool {
-		return !cloud.DiskID{Project: project}.Same(cloud.DiskID{Project: p.Cloud.Project()})
-	})
-	disks, err := p.readDisks(ctx, spellings...)
-	return claims.NewState(objects, disks), err
 }
 
 // prepare does all that can be done while the pod runs, and ends when it may be stopped.
@@ -86,21 +63,27 @@ func (p *pass) prepare(ctx context.Context) error {
 		}
 	}
 	// This also proves the cloud's permissions before anything stops.
-	if _, err := p.snapshotSources(ctx); err != nil {
+	disks, err := p.snapshotSources(ctx)
+	if err != nil {
 		return err
 	}
 	if _, err := p.mayStop(ctx); err != nil {
 		return err
 	}
 	// The waits above can be long, so the plan is tested again.
-	if s, err = p.readForPlan(ctx); err != nil {
+	var replica v1alpha1.Replica
+	refusal, err := p.judge(ctx, func(cluster *claims.State) (refusal error) {
+		s = cluster
+		replica, refusal = plan.CheckMove(s, p.move)
+		return refusal
+	})
+	if err != nil {
 		return err
 	}
-	replica, refusal := plan.CheckMove(s, p.move)
 	if refusal != nil {
 		return p.enter(ctx, v1alpha1.Aborting, refusal.Error())
 	}
-	if err := p.checkQuota(ctx, s); err != nil {
+	if err := p.checkQuota(ctx, s, disks); err != nil {
 		return err
 	}
 	return p.commit(ctx, replica)
@@ -153,14 +136,23 @@ func (p *pass) mayStop(ctx context.Context) (*claims.State, error) {
 }
 
 // checkQuota spares the pod a stop that would end at a disk which cannot be made. What cannot be read is left to the cloud.
-func (p *pass) checkQuota(ctx context.Context, s *claims.State) error {
-	for _, l := range p.legs {
+func (p *pass) checkQuota(ctx context.Context, s *claims.State, sources []cloud.Disk) error {
+	needs := map[string]int64{}
+	for i, l := range p.legs {
+		wanted, err := plan.CopyOf(s, *l.MovedVolume, l.source, sources[i])
+		if err != nil {
+			return err
+		}
+		if wanted.Disk.StoragePool != "" {
+			continue
+		}
+		// Several types share a quota, and both replicas of a regional disk count.
+		metric := cloud.LookupDiskType(l.Target.Type).QuotaMetric
+		needs[metric] += wanted.Disk.SizeGiB * int64(len(l.Target.Zones))
 		region, _ := cloud.RegionOf(l.Target.Zones[0])
-		free, known, err := p.Cloud.FreeQuotaGiB(ctx, region, l.Target.Type, l.Target.Disk.Regional())
-		disk, presence := s.Disk(l.Source.Disk.DiskID)
-		if err == nil && known && presence == claims.Present && disk.StoragePool == "" && free < disk.SizeGiB {
-			return plan.Wait(v1alpha1.Blocked, "region %s has quota for %d GiB more of %s, and claim %s needs %d; have it raised, or abort",
-				region, free, l.Target.Type, l.Claim.Name, disk.SizeGiB)
+		if free, known, err := p.Cloud.FreeQuotaGiB(ctx, region, l.Target.Type, false); err == nil && known && free < needs[metric] {
+			return plan.Wait(v1alpha1.Blocked, "region %s has quota for %d GiB more of %s, and the move needs %d; have %s raised, or abort",
+				region, free, l.Target.Type, needs[metric], metric)
 		}
 	}
 	return nil

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
@@ -36,6 +36,8 @@ const (
 	// Events end most waits sooner. A move that has long been in its phase is looked at less often.
 	minPause, maxPause = time.Second, 30 * time.Second
 	conflictPause      = 50 * time.Millisecond
+	// awaitedIndex spares each event in the cluster a walk through every move that was ever made.
+	awaitedIndex = "awaited"
 )
 
 // mover reconciles VolumeMoves.
@@ -45,7 +47,10 @@ type mover struct {
 	turns *keyed.Limiter[string]
 }
 
-func addMover(mgr manager.Manager, e *env) error {
+func addMover(ctx context.Context, mgr manager.Manager, e *env) error {
+	if err := mgr.GetFieldIndexer().IndexField(ctx, &v1alpha1.VolumeMove{}, awaitedIndex, awaited); err != nil {
+		return err
+	}
 	m := &mover{env: e, turns: keyed.NewLimiter[string](1)}
 	waiting := handler.EnqueueRequestsFromMapFunc(m.waitingFor)
 	return builder.ControllerManagedBy(mgr).Named("move").
@@ -58,30 +63,33 @@ func addMover(mgr manager.Manager, e *env) error {
 		Complete(m)
 }
 
-// waitingFor returns the moves that have a pod down and may be waiting for this object.
-func (m *mover) waitingFor(ctx context.Context, object client.Object) (requests []reconcile.Request) {
-	var moves v1alpha1.VolumeMoveList
-	if listAll(ctx, m.cache, object.GetNamespace(), &moves) != nil {
-		return nil // the pause ends the wait
+// awaited lists the claims and volumes of a move that has a pod down.
+func awaited(object client.Object) (names []string) {
+	if status := object.(*v1alpha1.VolumeMove).Status; status.Phase.Disruptive() {
+		for _, v := range status.Volumes {
+			names = append(names, v.Claim.Name, v.Source.Volume, v.Target.Volume)
+		}
 	}
-	for i := range moves.Items {
-		if move := &moves.Items[i]; move.Status.Phase.Disruptive() && concerns(move, object) {
-			requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(move)})
+	return names
+}
+
+// waitingFor returns the moves that may be waiting for this object.
+func (m *mover) waitingFor(ctx context.Context, object client.Object) (requests []reconcile.Request) {
+	names := []string{object.GetName()}
+	switch object := object.(type) {
+	case *corev1.Pod:
+		names = claims.ClaimNames(object)
+	case *storagev1.VolumeAttachment:
+		names = []string{ptr.Deref(object.Spec.Source.PersistentVolumeName, "")}
+	}
+	for _, name := range names {
+		var moves v1alpha1.VolumeMoveList
+		_ = m.cache.List(ctx, &moves, client.InNamespace(object.GetNamespace()), client.MatchingFields{awaitedIndex: name}) // the pause ends the wait too
+		for i := range moves.Items {
+			requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(&moves.Items[i])})
 		}
 	}
 	return requests
-}
-
-func concerns(move *v1alpha1.VolumeMove, object client.Object) bool {
-	return slices.ContainsFunc(move.Status.Volumes, func(v v1alpha1.MovedVolume) bool {
-		switch object := object.(type) {
-		case *corev1.Pod:
-			return slices.Contains(claims.ClaimNames(object), v.Claim.Name)
-		case *storagev1.VolumeAttachment:
-			return plan.Attaches(object, v.Source.Volume) || plan.Attaches(object, v.Target.Volume)
-		}
-		return slices.Contains([]string{v.Claim.Name, v.Source.Volume, v.Target.Volume}, object.GetName())
-	})
 }
 
 // Reconcile takes a move through as many phases as it can.

@@ -66,7 +66,7 @@ func Run(ctx context.Context, c Config) error {
 		return fmt.Errorf("list VolumeMoves, whose definition and role the chart installs with recovery.enabled: %w", err)
 	}
 	e := &env{Config: c, kube: kube, cache: mgr.GetCache(), events: mgr.GetEventRecorder(Name), metrics: newMetrics(c.Metrics)}
-	if err := errors.Join(addMover(mgr, e), addRecreator(mgr, e), addFailOver(mgr, e)); err != nil {
+	if err := errors.Join(addMover(ctx, mgr, e), addRecreator(mgr, e), addFailOver(mgr, e)); err != nil {
 		return err
 	}
 	return mgr.Start(ctx)

@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"hash/crc32"
 	"log/slog"
-	"maps"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -34,20 +34,19 @@ type telling struct {
 type reporter struct {
 	*env
 	reason, action string
-	told           map[telling]time.Time
+	told           *cache.Expiring
 }
 
 func newReporter(e *env, reason, action string) reporter {
-	return reporter{env: e, reason: reason, action: action, told: map[telling]time.Time{}}
+	return reporter{env: e, reason: reason, action: action, told: cache.NewExpiring()}
 }
 
 func (r reporter) tell(ctx context.Context, object client.Object, decision plan.Decision) {
-	maps.DeleteFunc(r.told, func(_ telling, at time.Time) bool { return time.Since(at) > retell })
 	key := telling{object.GetUID(), decision}
-	if _, told := r.told[key]; told {
+	if _, told := r.told.Get(key); told {
 		return
 	}
-	r.told[key] = time.Now()
+	r.told.Set(key, nil, retell)
 	slog.InfoContext(ctx, r.action, "object", client.ObjectKeyFromObject(object).String(), "verdict", decision.Verdict, "message", decision.Message)
 	// Events that differ only in their note would be merged, and keep the first one.
 	action := fmt.Sprintf("%s-%08x", r.action, crc32.ChecksumIEEE([]byte(decision.Message)))
