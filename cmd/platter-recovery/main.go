@@ -57,7 +57,7 @@ func main() {
 
 func declare(flags *flag.FlagSet) *options {
 	o := &options{}
-	flags.BoolVar(&o.Policy.Recreate, "recreate", false, "Give a Pending StatefulSet pod a new, empty claim if the data of its old one is gone.")
+	flags.BoolVar(&o.Policy.Recreate, "recreate", false, "Give a Pending pod a new, empty claim if the data of its old one is gone and its owner would make both again.")
 	flags.BoolVar(&o.Policy.FailOver, "fail-over", false, "Mark a node out of service if it is not ready and its instance is stopped or deleted.")
 	flags.Func("namespaces", "The `names` of the namespaces in which --recreate and --fail-over may act, separated by commas.", list(&o.Policy.Namespaces))
 	flags.Func("storage-classes", "The `names` of the classes for whose claims they may act, separated by commas.", list(&o.Policy.Classes))

@@ -26,7 +26,9 @@ const (
 	surveysPerGrace = 4
 	// Many pods are Pending for other reasons, and their disks are asked about only this often, in surveys.
 	surveysPerProbe = 8
-	surveyLimit     = 2 * time.Minute
+	// A list of 10,000 disks has this many pages, so asking about more one by one saves nothing.
+	maxProbes   = 20
+	surveyLimit = 2 * time.Minute
 )
 
 // recreator surveys the cluster for stuck pods, reports them, and gives new claims to those that the policy allows.
@@ -86,12 +88,12 @@ func (r *recreator) survey(ctx context.Context) error {
 // withSuspectDisks lists the cloud's disks only if a Pending pod gives cause, since a project may have very many.
 func (r *recreator) withSuspectDisks(ctx context.Context, objects claims.Objects) (*claims.State, error) {
 	s := claims.NewState(objects, claims.Cloud{})
-	missing, probeErr := r.missingDisks(ctx, s)
-	if len(missing) == 0 && len(plan.Recreations(s, r.Policy, nil)) == 0 {
+	suspects, probeErr := r.suspectDisks(ctx, s)
+	if len(suspects) == 0 && len(plan.Recreations(s, r.Policy, nil)) == 0 {
 		return s, probeErr
 	}
 	var projects []string
-	for _, id := range missing {
+	for _, id := range suspects {
 		if id.Project != cloud.Unspecified {
 			projects = append(projects, id.Project)
 		}
@@ -108,16 +110,23 @@ func (r *recreator) withSuspectDisks(ctx context.Context, objects claims.Objects
 	if err == nil {
 		disks.Project = cmp.Or(home, disks.Project)
 	}
-	return claims.NewState(objects, disks), errors.Join(probeErr, err)
+	s = claims.NewState(objects, disks)
+	for _, id := range suspects {
+		if _, presence := s.Disk(id); presence == claims.Present {
+			r.seenAlive[id] = s.Now
+		}
+	}
+	return s, errors.Join(probeErr, err)
 }
 
-// missingDisks asks the cloud about the disks of Pending pods.
-func (r *recreator) missingDisks(ctx context.Context, s *claims.State) (missing []cloud.DiskID, failure error) {
+// suspectDisks returns the disks of Pending pods that the cloud does not find, or all that are due if they are too many to ask about.
+func (r *recreator) suspectDisks(ctx context.Context, s *claims.State) (missing []cloud.DiskID, failure error) {
 	maps.DeleteFunc(r.seenAlive, func(_ cloud.DiskID, at time.Time) bool { return s.Now.Sub(at) > surveysPerProbe*r.period() })
-	for _, id := range pendingDisks(s) {
-		if _, seen := r.seenAlive[id]; seen {
-			continue
-		}
+	due := slices.DeleteFunc(pendingDisks(s), func(id cloud.DiskID) bool { return !r.seenAlive[id].IsZero() })
+	if len(due) > maxProbes {
+		return due, nil
+	}
+	for _, id := range due {
 		switch _, err := r.Cloud.Disk(ctx, id); {
 		case cloud.KindOf(err) == cloud.NotFound:
 			missing = append(missing, id)
@@ -134,10 +143,8 @@ func pendingDisks(s *claims.State) (disks []cloud.DiskID) {
 	for i := range s.Pods {
 		if pod := &s.Pods[i]; plan.Pending(pod) {
 			for _, name := range claims.ClaimNames(pod) {
-				if claim := s.Claim(pod.Namespace, name); claim != nil && s.BoundVolume(claim) != nil {
-					if id, ok := claims.DiskID(s.BoundVolume(claim)); ok && !id.MultiZone() {
-						disks = append(disks, id)
-					}
+				if id, ok := plan.DiskOfClaim(s, pod.Namespace, name); ok && !id.MultiZone() {
+					disks = append(disks, id)
 				}
 			}
 		}
@@ -166,10 +173,14 @@ func (r *recreator) act(ctx context.Context) error {
 	return errors.Join(failures...)
 }
 
-// recreate marks the StatefulSet first, so that a successor of this process also takes no second replica.
+// recreate marks a StatefulSet first, so that a successor of this process also takes no second replica.
 func (r *recreator) recreate(ctx context.Context, s *claims.State, p plan.StuckPod) error {
-	if err := r.annotateSet(ctx, p.Member.Set, plan.RecreatingAnnotation, p.Pod.Name); err != nil {
-		return err
+	var subject client.Object = p.Pod
+	if set := p.Member.Set; set != nil {
+		subject = set
+		if err := r.annotateSet(ctx, set, plan.RecreatingAnnotation, p.Pod.Name); err != nil {
+			return err
+		}
 	}
 	for _, name := range p.Claims {
 		if claim := s.Claim(p.Pod.Namespace, name); live(claim) {
@@ -187,7 +198,7 @@ func (r *recreator) recreate(ctx context.Context, s *claims.State, p plan.StuckP
 		return err
 	}
 	r.metrics.actions.WithLabelValues(actionRecreate).Inc()
-	r.tell(ctx, p.Member.Set, p.Decision)
+	r.tell(ctx, subject, p.Decision)
 	return nil
 }
 

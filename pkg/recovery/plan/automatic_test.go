@@ -150,6 +150,41 @@ func TestARemovedClaimsClassComesFromTheTemplate(t *testing.T) {
 	})
 }
 
+func TestAPodWithADeadEphemeralClaimIsReplacedOnlyByAnOwner(t *testing.T) {
+	var c controller
+	const scratch = "db-1-scratch"
+	own := func(w *world, apiVersion, kind string) {
+		for i := range w.Pods {
+			w.Pods[i].OwnerReferences = ownedBy(apiVersion, kind, "web", "web")
+		}
+	}
+	healthy := func() *world {
+		c = permissive()
+		w := newWorld(2)
+		w.addEphemeral()
+		own(w, "apps/v1", "ReplicaSet")
+		w.strand(1)
+		w.removeDisk(scratch)
+		return w
+	}
+	runDamages(t, healthy, c.recreates, []damage{
+		{"pod has no owner", "no_owner", func(w *world) { w.Pods[1].OwnerReferences = nil }},
+		{"a Job would count it as a failure", "no_owner", func(w *world) { own(w, "batch/v1", "Job") }},
+		{"a lasting claim is dead too", "no_owner", func(w *world) { w.removeDisk(data1) }},
+		{"claim has yet to be made", "not stuck", func(w *world) { w.Claims = w.Claims[:3] }},
+		{"claim is an earlier pod's", "not stuck", func(w *world) { w.Claims[3].OwnerReferences[0].UID = "earlier" }},
+		{"class is not listed", "not_listed", func(*world) { c.policy.Classes = nil }},
+		{"grace period has not passed", "queued", func(*world) { c.seen = 0 }},
+		{"another replica is taken now", "once pod db-0", func(w *world) { w.strand(0); w.removeDisk("db-0-scratch") }},
+		{"another replica is not ready", "once pod db-0", func(w *world) { w.strand(0) }},
+
+		{"claim is Lost", "", func(w *world) { w.removeVolume(scratch) }},
+		{"another replica has ended", "", func(w *world) { w.Pods[0].Status = corev1.PodStatus{Phase: corev1.PodFailed} }},
+		{"owner is a DaemonSet", "", func(w *world) { own(w, "apps/v1", "DaemonSet") }},
+		{"owner is a StatefulSet", "", func(w *world) { w.Pods[1].OwnerReferences = ownedBy("apps/v1", "StatefulSet", "db", "set") }},
+	})
+}
+
 func (c *controller) stop(w *world, replica int) *corev1.Node {
 	node := &w.Nodes[1+replica]
 	node.Status.Conditions[0].Status, c.power[node.Name] = corev1.ConditionUnknown, plan.PowerOff

@@ -8,13 +8,13 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/component-helpers/storage/ephemeral"
 	volumehelper "k8s.io/component-helpers/storage/volume"
 
 	"github.com/platter-csi/platter/pkg/api/v1alpha1"
 	"github.com/platter-csi/platter/pkg/claims"
-	"github.com/platter-csi/platter/pkg/cloud"
 )
 
 // RecreatingAnnotation names the pod of a StatefulSet that has had its claims
@@ -36,22 +36,24 @@ func Recreations(s *claims.State, policy Policy, stuckSince map[types.UID]time.T
 	var stuck []StuckPod
 	for i := range s.Pods {
 		pod := &s.Pods[i]
-		if dead := deadClaims(s, pod); len(dead) > 0 {
+		if names := deadClaims(s, pod); len(names) > 0 {
 			member, _ := memberOf(s, pod)
-			stuck = append(stuck, StuckPod{Pod: pod, Claims: dead, Member: member})
+			stuck = append(stuck, StuckPod{Pod: pod, Claims: names, Member: member})
 		}
+	}
+	if len(stuck) == 0 {
+		return nil
 	}
 	// Low ordinals go first, since the higher ones may wait for them.
 	slices.SortStableFunc(stuck, func(a, b StuckPod) int { return cmp.Compare(a.Member.Ordinal, b.Member.Ordinal) })
-	failures := failedClaims(s, policy, stuck)
-	taken := map[types.UID]string{}
+	failures, taken, remains := failedClaims(s, policy, stuck), unreadyReplicas(s, stuck), indexRemains(s)
 	for i := range stuck {
 		p := &stuck[i]
 		since, seen := stuckSince[p.Pod.UID]
-		p.Decision = cmp.Or(p.data(s), p.owner(s), p.permission(s, policy, failures),
+		p.Decision = cmp.Or(p.data(s, remains), p.owner(s), p.permission(s, policy, failures),
 			p.turn(s, taken, seen && s.Now.Sub(since) >= policy.RecreateAfter))
 		if p.Verdict == Act {
-			taken[p.Member.Set.UID] = p.Pod.Name
+			taken[metav1.GetControllerOfNoCopy(p.Pod).UID] = p.Pod.Name
 		}
 	}
 	return stuck
@@ -62,20 +64,68 @@ func Pending(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodPending && pod.DeletionTimestamp == nil
 }
 
-func deadClaims(s *claims.State, pod *corev1.Pod) (dead []string) {
-	for _, volume := range pod.Spec.Volumes {
-		if source := volume.PersistentVolumeClaim; source != nil && Pending(pod) && fault(s, pod.Namespace, source.ClaimName) != "" {
-			dead = append(dead, source.ClaimName)
-		}
+func deadClaims(s *claims.State, pod *corev1.Pod) []string {
+	if !Pending(pod) {
+		return nil
 	}
-	return slices.Compact(slices.Sorted(slices.Values(dead)))
+	return slices.DeleteFunc(slices.Sorted(slices.Values(claims.ClaimNames(pod))), func(name string) bool {
+		// Kubernetes itself makes an ephemeral claim that is missing, once that of an earlier pod has gone.
+		claim := s.Claim(pod.Namespace, name)
+		toBeMade := ephemeralTemplate(pod, name) != nil && (claim == nil || !metav1.IsControlledBy(claim, pod))
+		return toBeMade || !dead(s, pod.Namespace, name)
+	})
 }
 
-// fault says what is wrong with a claim, or "". A claim that a move holds is the move's affair.
-func fault(s *claims.State, namespace, name string) string {
-	if slices.ContainsFunc(s.Moves, func(m v1alpha1.VolumeMove) bool { return m.Namespace == namespace && m.Holds(name) }) {
-		return ""
+// ephemeralTemplate returns what Kubernetes makes the claim from, or nil if it is none of the pod's ephemeral volumes.
+func ephemeralTemplate(pod *corev1.Pod, claim string) *corev1.PersistentVolumeClaim {
+	for i := range pod.Spec.Volumes {
+		if volume := &pod.Spec.Volumes[i]; volume.Ephemeral != nil && ephemeral.VolumeClaimName(pod, volume) == claim {
+			template := volume.Ephemeral.VolumeClaimTemplate
+			return &corev1.PersistentVolumeClaim{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
+		}
 	}
+	return nil
+}
+
+// replacer returns the pod's ReplicaSet or DaemonSet, or nil. A Job would count a deleted pod as a failure.
+func replacer(pod *corev1.Pod) *metav1.OwnerReference {
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.APIVersion == "apps/v1" && (owner.Kind == "ReplicaSet" || owner.Kind == "DaemonSet") {
+		return owner
+	}
+	return nil
+}
+
+// unreadyReplicas names, for each replacer, a pod that is neither ready nor stuck.
+// Their pods have no lasting names to mark, so any such pod may be the one that was replaced last.
+func unreadyReplicas(s *claims.State, stuck []StuckPod) map[types.UID]string {
+	isStuck, unready := map[*corev1.Pod]bool{}, map[types.UID]string{}
+	for _, p := range stuck {
+		isStuck[p.Pod] = true
+	}
+	for i := range s.Pods {
+		if pod := &s.Pods[i]; replacer(pod) != nil && !Serving(pod) && !claims.Finished(pod) && !isStuck[pod] {
+			// The cache lists in no fixed order, and each change of the name would be told anew.
+			unready[replacer(pod).UID] = max(unready[replacer(pod).UID], pod.Name)
+		}
+	}
+	return unready
+}
+
+// dead leaves out a claim that a move holds, which is the move's affair.
+func dead(s *claims.State, namespace, name string) bool {
+	if fault(s, namespace, name) == "" {
+		return false
+	}
+	for i := range s.Moves {
+		if move := &s.Moves[i]; move.Namespace == namespace && move.Holds(name) {
+			return false
+		}
+	}
+	return true
+}
+
+// fault says what is wrong with a claim, or "".
+func fault(s *claims.State, namespace, name string) string {
 	claim := s.Claim(namespace, name)
 	switch {
 	case claim == nil:
@@ -90,16 +140,6 @@ func fault(s *claims.State, namespace, name string) string {
 	return ""
 }
 
-// presenceOf takes a volume that is no Compute Engine disk to have its data for as long as it exists.
-func presenceOf(s *claims.State, volume *corev1.PersistentVolume) claims.Presence {
-	id, ok := claims.DiskID(volume)
-	if !ok {
-		return claims.Present
-	}
-	_, presence := s.Disk(id)
-	return presence
-}
-
 // classOf is the claim's class, or for a removed claim that of its template.
 func (p StuckPod) classOf(s *claims.State, name string) string {
 	if claim := s.Claim(p.Pod.Namespace, name); claim != nil {
@@ -110,10 +150,13 @@ func (p StuckPod) classOf(s *claims.State, name string) string {
 
 // nextClass is the class that the claim would be made again with, or "".
 func (p StuckPod) nextClass(s *claims.State, name string) string {
-	if p.Member.Set == nil || p.Member.template(name) == nil {
+	template := ephemeralTemplate(p.Pod, name)
+	if template == nil && p.Member.Set != nil {
+		template = p.Member.template(name)
+	}
+	if template == nil {
 		return ""
 	}
-	template := p.Member.template(name)
 	if class := s.DefaultClass(); class != nil && !volumehelper.PersistentVolumeClaimHasClass(template) {
 		return class.Name
 	}
@@ -133,7 +176,7 @@ func failedClaims(s *claims.State, policy Policy, stuck []StuckPod) int {
 	for i := range s.Claims {
 		claim := &s.Claims[i]
 		if policy.covers(claim.Namespace, volumehelper.GetPersistentVolumeClaimClass(claim)) && claim.DeletionTimestamp == nil &&
-			len(s.PodsUsing(claim.Namespace, claim.Name)) > 0 && fault(s, claim.Namespace, claim.Name) != "" {
+			len(s.PodsUsing(claim.Namespace, claim.Name)) > 0 && dead(s, claim.Namespace, claim.Name) {
 			failed[types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}] = true
 		}
 	}
@@ -145,9 +188,9 @@ func (p StuckPod) decide(s *claims.State, verdict Verdict, claim, format string,
 }
 
 // data withholds the action unless the data of every dead claim is known to be gone.
-func (p StuckPod) data(s *claims.State) Decision {
+func (p StuckPod) data(s *claims.State, remains remains) Decision {
 	for _, name := range p.Claims {
-		switch where, presence := p.remains(s, name); presence {
+		switch where, presence := remains.of(s, types.NamespacedName{Namespace: p.Pod.Namespace, Name: name}, s.Class(p.classOf(s, name))); presence {
 		case claims.Present:
 			return p.decide(s, Alive, name, "%s still exists, so kubectl platter doctor pod/%s says how to get the data back", where, p.Pod.Name)
 		case claims.Unchecked:
@@ -157,59 +200,11 @@ func (p StuckPod) data(s *claims.State) Decision {
 	return Decision{}
 }
 
-// remains looks for a claim's data in every volume and disk that bears its name.
-func (p StuckPod) remains(s *claims.State, name string) (where string, presence claims.Presence) {
-	claim := s.Claim(p.Pod.Namespace, name)
-	for i := range s.Volumes {
-		volume := &s.Volumes[i]
-		ref := volume.Spec.ClaimRef
-		if (ref != nil && ref.Namespace == p.Pod.Namespace && ref.Name == name) || (claim != nil && claim.Spec.VolumeName == volume.Name) {
-			if presence := presenceOf(s, volume); presence != claims.Gone {
-				return "volume " + volume.Name, presence
-			}
-		}
-	}
-	if disk := diskTaggedFor(s, p.Pod.Namespace, name); disk != nil {
-		return "disk " + disk.ID.String(), claims.Present
-	}
-	return unbound(s, claim, s.Class(p.classOf(s, name)))
-}
-
-func diskTaggedFor(s *claims.State, namespace, claim string) *cloud.Disk {
-	clusterID := s.ClusterID()
-	for _, listing := range s.Cloud.Listings {
-		for i := range listing.Disks {
-			if tags := &listing.Disks[i].Tags; tags.ClaimNamespace == namespace && tags.ClaimName == claim && !tags.OtherCluster(clusterID) {
-				return &listing.Disks[i]
-			}
-		}
-	}
-	return nil
-}
-
-// unbound looks for the disk of a claim, which may be nil, that no volume leads to. Finding
-// none proves something only if the driver made the disk, or the class is one of local volumes.
-func unbound(s *claims.State, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) (string, claims.Presence) {
-	disks, complete := s.DisksMadeFor("")
-	certain := class != nil && s.Serves(class)
-	if claim != nil {
-		disks, certain = s.DisksOfLost(claim)
-		certain = certain || s.BoundVolume(claim) != nil
-	}
-	local := class != nil && class.Provisioner == volumehelper.NotSupportedProvisioner
-	switch {
-	case len(disks) > 0:
-		return "disk " + disks[0].ID.String(), claims.Present
-	case complete && (certain || local):
-		return "", claims.Gone
-	}
-	return "", claims.Unchecked
-}
-
 func (p StuckPod) owner(s *claims.State) Decision {
+	replaced := replacer(p.Pod) != nil || (p.Member.Set != nil && p.Member.Wanted())
 	for _, name := range p.Claims {
-		if p.Member.Set == nil || !p.Member.Wanted() || s.Class(p.nextClass(s, name)) == nil {
-			return p.decide(s, NoOwner, name, "no StatefulSet would make it again from a class that exists, so create it yourself")
+		if !replaced || s.Class(p.nextClass(s, name)) == nil {
+			return p.decide(s, NoOwner, name, "no owner would make it and the pod again, from a class that exists, so replace it yourself")
 		}
 		for _, other := range s.PodsUsing(p.Pod.Namespace, name) {
 			if other.UID != p.Pod.UID {
@@ -236,10 +231,15 @@ func (p StuckPod) permission(s *claims.State, policy Policy, failures int) Decis
 }
 
 func (p StuckPod) turn(s *claims.State, taken map[types.UID]string, ripe bool) Decision {
-	if p.Member.Set == nil {
-		return Decision{} // owner has withheld the action
+	owner := metav1.GetControllerOfNoCopy(p.Pod)
+	if owner == nil {
+		return Decision{} // the action has been withheld
 	}
-	switch before := cmp.Or(taken[p.Member.Set.UID], Recreating(s, p.Member.Set), p.Member.heldUpBy(s)); {
+	before := taken[owner.UID]
+	if p.Member.Set != nil {
+		before = cmp.Or(before, Recreating(s, p.Member.Set), p.Member.heldUpBy(s))
+	}
+	switch {
 	case before != "" && before != p.Pod.Name:
 		return p.decide(s, Queued, p.Claims[0], "it is recreated once pod %s is ready", before)
 	case !ripe:
