@@ -159,6 +159,32 @@ func (db database) becomeRegional(t *testing.T) {
 	}
 }
 
+// It runs alone, since other tests drain and stop the nodes.
+func TestRawBlockVolumeMovesAndItsPodGetsANewEphemeralOne(t *testing.T) {
+	s := c.Scope(t)
+	set := cluster.StatefulSet("raw", s.Namespace, 1)
+	pod, claim := &set.Spec.Template.Spec, &set.Spec.VolumeClaimTemplates[0].Spec
+	pod.Volumes = []corev1.Volume{{Name: "scratch", VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{
+		VolumeClaimTemplate: &corev1.PersistentVolumeClaimTemplate{Spec: *claim},
+	}}}}
+	claim.VolumeMode = new(corev1.PersistentVolumeBlock)
+	pod.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "scratch", MountPath: "/scratch"}}
+	pod.Containers[0].VolumeDevices = []corev1.VolumeDevice{{Name: "data", DevicePath: "/dev/data"}}
+	prefer(cluster.NodeA1, pod)
+	s.Create(cluster.Class(s.Namespace, nil), set)
+	wantZone(t, s, "raw-0", cluster.ZoneA)
+	const ends = "(dd if=/dev/data bs=1M count=1; dd if=/dev/data bs=1M skip=1023) 2>/dev/null | sha256sum"
+	written := s.Exec("raw-0", "for at in 0 1023; do dd if=/dev/urandom of=/dev/data bs=1M count=1 seek=$at conv=fsync status=none; done; "+ends)
+
+	platter(t, s, "move", "pvc/data-raw-0", "--to-zone", cluster.ZoneB)
+	platter(t, s, "move", "finish", "pvc/data-raw-0")
+	wantZone(t, s, "raw-0", cluster.ZoneB)
+	if got := s.Exec("raw-0", ends); got != written {
+		t.Errorf("the device's first and last MiB have the sum %s, and had %s", got, written)
+	}
+	s.Delete(set, cluster.Pod("raw-0"))
+}
+
 func TestLostClaimIsAdoptedAndOneWithoutADiskIsRecreated(t *testing.T) {
 	t.Parallel()
 	s := c.NamedScope(t, "cache")

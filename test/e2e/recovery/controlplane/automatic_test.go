@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -25,13 +26,14 @@ import (
 )
 
 // Each scenario has a namespace and a class of one name. Package plan tests the rest of the safeties, one by one.
-const listed = "replicas,successor,local,adopted,node"
+const listed = "replicas,successor,local,ephemeral,adopted,node"
 
 func TestAutomaticRecovery(t *testing.T) {
 	together(t, map[string]func(*testing.T){
 		"recreates one replica at a time":                          recreatesOneAtATime,
 		"spares a claim that was replaced as it was being deleted": sparesSuccessor,
 		"recreates a local claim that a clean-up job removed":      recreatesLocalClaim,
+		"replaces a Deployment's pod whose ephemeral disk is gone": recreatesEphemeralClaim,
 		"leaves a Lost claim with a disk to adopt":                 leavesLostClaimToAdopt,
 		"fails over only what the cloud confirms, and undoes it":   failsOver,
 	}, "--recreate", "--fail-over", "--recreate-after=1s", "--max-failures=10", "--namespaces="+listed, "--storage-classes="+listed)
@@ -69,6 +71,14 @@ func (w *workload) loseDisks(replicas int32) {
 		cluster.Must(w.t, gce.DeleteDisk(disk.Path()))
 	}
 	w.scale(replicas)
+}
+
+// loseVolume removes a volume from under its claim, and leaves the disk.
+func (w *workload) loseVolume(volume *corev1.PersistentVolume) {
+	claim := w.claim(volume.Spec.ClaimRef.Name)
+	cluster.Must(w.t, c.Client.Delete(w.t.Context(), volume))
+	w.Update(volume, func() { volume.Finalizers = nil })
+	w.Await(claim, "to be Lost", func() bool { return claim.Status.Phase == corev1.ClaimLost })
 }
 
 // awaitNewClaim returns the claim once it is not the first of its name.
@@ -138,12 +148,35 @@ func recreatesLocalClaim(t *testing.T) {
 	w.awaitNewClaim(dataClaim)
 }
 
+func recreatesEphemeralClaim(t *testing.T) {
+	w := define(t, c.NamedScope(t, "ephemeral"), 1)
+	w.frozen.Store(true)
+	template := w.set.Spec.Template
+	template.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{
+		VolumeClaimTemplate: &corev1.PersistentVolumeClaimTemplate{Spec: w.set.Spec.VolumeClaimTemplates[0].Spec},
+	}}}}
+	w.Create(w.class, &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: "web"}, Spec: appsv1.DeploymentSpec{Selector: w.set.Spec.Selector, Template: template}})
+	awaitClaim := func(other string) *corev1.PersistentVolumeClaim {
+		var list corev1.PersistentVolumeClaimList
+		cluster.Await(t, "one claim, of a new pod", func() error {
+			err := c.Client.List(t.Context(), &list, client.InNamespace(w.Namespace))
+			return cluster.Unless(err == nil && len(list.Items) == 1 && list.Items[0].Name != other, "there are %v (%v)", list.Items, err)
+		})
+		return &list.Items[0]
+	}
+	first := awaitClaim("")
+	cluster.Must(t, gce.DeleteDisk(w.provide(first).Spec.CSI.VolumeHandle))
+	second := awaitClaim(first.Name)
+	w.provide(second)
+	w.frozen.Store(false)
+	w.AwaitRunning(second.OwnerReferences[0].Name)
+}
+
 func leavesLostClaimToAdopt(t *testing.T) {
 	w := define(t, c.NamedScope(t, "adopted"), 1).run()
 	volume := w.volumes[dataClaim]
 	w.scale(0)
-	cluster.Must(t, c.Client.Delete(t.Context(), volume))
-	w.Update(volume, func() { volume.Finalizers = nil })
+	w.loseVolume(volume)
 	w.scale(1)
 	w.AwaitEvent("db-0", "still exists")
 	pod := w.pod("db-0")

@@ -48,6 +48,8 @@ type controller struct {
 	args []string
 	log  *os.File
 	cmd  *exec.Cmd
+	// reads has the path of each GET that is neither a watch nor filtered.
+	reads sync.Map
 }
 
 func newController(t *testing.T, intercept func(write), flags ...string) *controller {
@@ -60,13 +62,14 @@ func newController(t *testing.T, intercept func(write), flags ...string) *contro
 	kube := httputil.NewSingleHostReverseProxy(target)
 	kube.Transport, kube.FlushInterval, kube.ErrorLog = transport, -1, slog.NewLogLogger(slog.DiscardHandler, 0)
 
+	k := &controller{t: t}
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
 	cluster.Must(t, clientcmd.WriteToFile(api.Config{
-		Clusters:       map[string]*api.Cluster{"proxy": {Server: proxy(t, kube, intercept)}},
+		Clusters:       map[string]*api.Cluster{"proxy": {Server: k.proxy(kube, intercept)}},
 		Contexts:       map[string]*api.Context{"proxy": {Cluster: "proxy", Namespace: cluster.Release}},
 		CurrentContext: "proxy",
 	}, kubeconfig))
-	k := &controller{t: t, args: append(flags, "--kubeconfig", kubeconfig, "--compute-endpoint", proxy(t, gce, intercept))}
+	k.args = append(flags, "--kubeconfig", kubeconfig, "--compute-endpoint", k.proxy(gce, intercept))
 	k.log, err = os.Create(filepath.Join(t.TempDir(), "log"))
 	cluster.Must(t, err)
 	t.Cleanup(func() {
@@ -78,12 +81,15 @@ func newController(t *testing.T, intercept func(write), flags ...string) *contro
 	return k
 }
 
-func proxy(t *testing.T, next http.Handler, intercept func(write)) string {
+func (k *controller) proxy(next http.Handler, intercept func(write)) string {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		path := r.URL.Path
+		path, query := r.URL.Path, r.URL.Query()
+		if r.Method == http.MethodGet && !query.Has("watch") && !query.Has("filter") {
+			k.reads.Store(path, nil)
+		}
 		body, _ := io.ReadAll(r.Body) // a cut request fails further on
 		r.Body = io.NopCloser(bytes.NewReader(body))
-		dryRun := r.URL.Query().Has("dryRun") || (r.Method == http.MethodDelete && bytes.Contains(body, []byte(metav1.DryRunAll)))
+		dryRun := query.Has("dryRun") || (r.Method == http.MethodDelete && bytes.Contains(body, []byte(metav1.DryRunAll)))
 		if r.Method == http.MethodGet || dryRun ||
 			strings.HasSuffix(path, "/wait") || strings.Contains(path, "/leases") || strings.Contains(path, "/events") {
 			next.ServeHTTP(w, r)
@@ -98,7 +104,7 @@ func proxy(t *testing.T, next http.Handler, intercept func(write)) string {
 		w.WriteHeader(answer.Code)
 		_, _ = answer.Body.WriteTo(w)
 	}))
-	t.Cleanup(server.Close)
+	k.t.Cleanup(server.Close)
 	return server.URL
 }
 

@@ -4,7 +4,6 @@ package controlplane_test
 
 import (
 	"os"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -15,7 +14,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -46,6 +44,9 @@ func TestMove(t *testing.T) {
 		"evacuates running and stranded pods one at a time":    evacuates,
 		"reaches no other namespace through spec or journal":   staysInNamespace,
 		"lets its namespace be deleted":                        yieldsToNamespaceDeletion,
+		"leaves the new volume the policy that it is given":    keepsLaterPolicy,
+		"lets the new disk be adopted if its volume is lost":   outlivesNewVolume,
+		"finish frees a claim that a declined abort had taken": finishFreesClaim,
 		"abort demands discard-writes once a disk is attached": abortDemandsDiscard,
 		"abort yields to an attach that races it":              abortYieldsToLateAttach,
 		"abort needs nothing from a zone that is out of stock": abortsDuringStockOut,
@@ -140,12 +141,15 @@ validations: [{expression: "request.namespace != '`+w.Namespace+`'", message: cl
 }
 
 func waitsForQuota(t *testing.T) {
-	w := running(t)
-	gce.SetQuota(emulator.DefaultRegion, "HDB_TOTAL_GB", 0)
+	w := define(t, c.Scope(t), 1)
+	w.addClaimTemplate("logs")
+	w.run()
+	// Each disk grows to the type's least size, 4 GiB, so either alone would fit.
+	gce.SetQuota(emulator.DefaultRegion, "HDB_TOTAL_GB", 7)
 	pod, class := w.AwaitRunning("db-0"), cluster.Class("hyperdisk", map[string]string{"type": "hyperdisk-balanced"})
-	move := &v1alpha1.VolumeMove{ObjectMeta: metav1.ObjectMeta{Name: "move"}, Spec: v1alpha1.VolumeMoveSpec{Claims: []string{dataClaim}, ToClass: class.Name}}
+	move := &v1alpha1.VolumeMove{ObjectMeta: metav1.ObjectMeta{Name: "move"}, Spec: v1alpha1.VolumeMoveSpec{Claims: []string{dataClaim, "logs-db-0"}, ToClass: class.Name}}
 	w.Create(class, move)
-	w.await(move, v1alpha1.Preparing, "has quota for 0 GiB")
+	w.await(move, v1alpha1.Preparing, "has quota for 7 GiB more of hyperdisk-balanced, and the move needs 8")
 	w.wantUntouched(pod)
 	gce.SetQuota(emulator.DefaultRegion, "HDB_TOTAL_GB", 100)
 	w.finish(move)
@@ -161,6 +165,7 @@ func waitsForOperator(t *testing.T) {
 	w.wantPlatter(false, "pause what runs ConfigMap postgres", "move", "pvc/"+dataClaim, "--to-zone", cluster.ZoneB)
 	w.wantUntouched(pod)
 	w.wantPlatter(true, "Resume what you paused", "move", "continue", "pvc/"+dataClaim)
+	w.wantPlatter(true, "pause once more", "move", "abort", "pvc/"+dataClaim, "--dry-run")
 	w.wantPlatter(true, "Finished", "move", "finish", "pvc/"+dataClaim)
 	w.wantClean(cluster.ZoneB)
 }
@@ -334,152 +339,6 @@ func staysInNamespace(t *testing.T) {
 	own.await(move, v1alpha1.Moved, "does not agree with the cluster")
 	other.wantUntouched(pod)
 	other.wantClean(cluster.ZoneA)
-}
-
-func yieldsToNamespaceDeletion(t *testing.T) {
-	w := running(t)
-	move, _ := w.moveWithFault(`disks\.insert`, emulator.Fault{FailOperation: emulator.ErrStockOut})
-	w.await(move, v1alpha1.Copying, "make disk")
-	w.Delete(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: w.Namespace}})
-	volumes := w.ownVolumes()
-	if len(volumes) != 1 || volumes[0].Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete || len(w.snapshots()) > 0 {
-		t.Errorf("want the old volume left to its policy and no snapshot, got %v and %v", volumes, w.snapshots())
-	}
-}
-
-func abortDemandsDiscard(t *testing.T) {
-	w := running(t)
-	move := w.moveToB()
-	w.await(move, v1alpha1.Moved, "")
-	pod := w.AwaitRunning("db-0")
-	w.wantPlatter(false, "abort with --discard-writes", "move", "abort", "move")
-	if w.await(move, v1alpha1.Moved, ""); move.Spec.Outcome != "" || w.AwaitRunning("db-0").UID != pod.UID {
-		t.Fatalf("the declined abort stopped the pod, or is still asked for: %+v", move.Spec)
-	}
-	w.allowRollBack()
-	w.wantPlatter(true, "Aborted", "move", "abort", "move", "--discard-writes")
-	w.wantClean(cluster.ZoneA)
-}
-
-func abortYieldsToLateAttach(t *testing.T) {
-	w := running(t)
-	w.frozen.Store(true)
-	move := w.moveToB()
-	w.await(move, v1alpha1.Starting, "not ready yet")
-	pod := cluster.Pod("db-0")
-	w.Await(pod, "to be scheduled", func() bool { return pod.Spec.NodeName != "" })
-	paused := w.pauseAt("DELETE", "/persistentvolumeclaims/")
-	w.Update(move, func() { move.Spec.Outcome = v1alpha1.Abort })
-	paused(func() {
-		w.frozen.Store(false)
-		w.AwaitRunning("db-0")
-	})
-	w.await(move, v1alpha1.Moved, "has been attached")
-	w.finish(move)
-	w.wantClean(cluster.ZoneB)
-}
-
-func abortsDuringStockOut(t *testing.T) {
-	w := running(t)
-	move, _ := w.moveWithFault(`disks\.insert`, emulator.Fault{FailOperation: emulator.ErrStockOut})
-	w.await(move, v1alpha1.Copying, "make disk")
-	w.Delete(move)
-	w.wantClean(cluster.ZoneA)
-}
-
-func abortSweepsLateDisk(t *testing.T) {
-	w := running(t)
-	move, _ := w.moveWithFault(`disks\.insert`, emulator.Fault{Stall: 10 * time.Second})
-	inserts := func(status string) error {
-		return cluster.Unless(slices.ContainsFunc(gce.Operations(), func(op emulator.Operation) bool {
-			return op.Call.Method == "disks.insert" && strings.HasSuffix(op.TargetLink, move.Status.Volumes[0].Target.Volume) && (status == "" || op.Status == status)
-		}), "there is none")
-	}
-	cluster.Await(t, "the insert", func() error { return inserts("") })
-	w.allowRollBack() // on a slow machine the disk comes first
-	w.Update(move, func() { move.Spec.Outcome, move.Spec.DiscardWrites = v1alpha1.Abort, true })
-	w.await(move, v1alpha1.Aborted, "")
-	cluster.Await(t, "the insert to end", func() error { return inserts("DONE") })
-	w.wantClean(cluster.ZoneA)
-}
-
-// changeAttributesClass gives the claim a class that its template lacks, so a volume that kept it would be passed over.
-func (w *workload) changeAttributesClass() {
-	w.AwaitBound(dataClaim)
-	w.Create(&storagev1.VolumeAttributesClass{ObjectMeta: metav1.ObjectMeta{Name: w.Namespace}, DriverName: cluster.DriverName, Parameters: map[string]string{"labels": "a=b"}})
-	claim, volume := w.claim(dataClaim), w.volumes[dataClaim]
-	w.Update(claim, func() { claim.Spec.VolumeAttributesClassName = &w.Namespace })
-	w.Update(volume, func() { volume.Spec.VolumeAttributesClassName = &w.Namespace })
-}
-
-func abortsWithAttributesClass(t *testing.T) {
-	w := running(t)
-	w.changeAttributesClass()
-	move := w.moveToB()
-	w.await(move, v1alpha1.Moved, "")
-	w.allowRollBack()
-	w.wantPlatter(true, "Aborted", "move", "abort", "move", "--discard-writes")
-	w.wantClean(cluster.ZoneA)
-	if got := w.claim(dataClaim).Spec.VolumeAttributesClassName; got == nil || *got != w.Namespace {
-		t.Errorf("the claim's attributes class is %v", got)
-	}
-}
-
-func finishNeedsNewDisk(t *testing.T) {
-	w := running(t)
-	move := w.moveToB()
-	w.await(move, v1alpha1.Moved, "")
-	cluster.Must(t, gce.DeleteDisk(move.Status.Volumes[0].Target.Disk.String()))
-	w.wantPlatter(false, "no longer on its new disk", "move", "finish", "move")
-	w.allowRollBack()
-	w.wantPlatter(true, "Aborted", "move", "abort", "move", "--discard-writes")
-	w.wantClean(cluster.ZoneA)
-}
-
-func finishSparesSharedDisk(t *testing.T) {
-	w := running(t)
-	move := w.moveToB()
-	w.await(move, v1alpha1.Moved, "")
-	second := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: w.Namespace}, Spec: *w.volumes[dataClaim].Spec.DeepCopy()}
-	second.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "elsewhere", Name: "inspect"}
-	w.Create(second)
-	w.Update(move, func() { move.Spec.Outcome = v1alpha1.Finish })
-	w.await(move, v1alpha1.Finishing, "while volume "+second.Name)
-	if _, kept := gce.Disk(w.oldDisk()); !kept {
-		t.Fatal("the disk was deleted")
-	}
-	w.Delete(second)
-	w.await(move, v1alpha1.Finished, "")
-	w.wantClean(cluster.ZoneB)
-}
-
-func finishKeepsRetained(t *testing.T) {
-	w := define(t, c.Scope(t), 1)
-	w.tweak = func(v *corev1.PersistentVolume) {
-		v.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
-	}
-	w.run().finish(w.moveToB())
-	for _, volume := range w.ownVolumes() {
-		if volume.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain || volume.Annotations[v1alpha1.HeldByAnnotation] != "" {
-			t.Errorf("got %v", volume)
-		}
-	}
-	if disks, volumes := len(w.disks()), len(w.ownVolumes()); disks != 2 || volumes != 2 {
-		t.Errorf("there are %d disks and %d volumes, want both of each", disks, volumes)
-	}
-}
-
-func deletionAwaitsOutcome(t *testing.T) {
-	w := running(t)
-	move := w.moveToB()
-	w.await(move, v1alpha1.Moved, "")
-	cluster.Must(t, c.Client.Delete(t.Context(), move))
-	w.await(move, v1alpha1.Moved, "still holds the old disks")
-	if n := len(w.disks()); n != 2 {
-		t.Fatalf("%d disks are left, want both", n)
-	}
-	w.wantPlatter(true, "", "move", "finish", "move")
-	w.wantClean(cluster.ZoneB)
 }
 
 // The API server drops what the definition lacks, and a move would then lose part of its journal.
