@@ -69,7 +69,7 @@ controller:
 recovery:
   # Install the [recovery controller](recovery.md), which carries out moves and reports stuck pods.
   enabled: false
-  # Give a Pending StatefulSet pod a new, empty claim if the data of its old one is gone.
+  # Give a Pending pod a new, empty claim if the data of its old one is gone and its owner would make both again.
   recreate: false
   # Mark a node out of service if it is not ready and its instance is stopped or deleted.
   failOver: false

@@ -79,6 +79,35 @@ func ParseClass(class *storagev1.StorageClass) (params.Class, error) {
 	return params.ParseClass(class.Parameters)
 }
 
+// AllowedZones lists the zones that both the class's allowedTopologies and, for a
+// class of the driver, its parameters allow. It is empty if any zone will do.
+func (s *State) AllowedZones(class *storagev1.StorageClass) ([]string, error) {
+	var listed []string
+	if parsed, err := ParseClass(class); err == nil && s.Serves(class) {
+		listed = parsed.AllowedZones
+	}
+	zones := topologyZones(class.AllowedTopologies)
+	if len(zones) == 0 {
+		return listed, nil
+	}
+	if zones = slices.DeleteFunc(zones, func(zone string) bool { return len(listed) > 0 && !slices.Contains(listed, zone) }); len(zones) == 0 {
+		return nil, fmt.Errorf("class %s allows no zone, since its parameters and allowedTopologies disagree", class.Name)
+	}
+	return zones, nil
+}
+
+// topologyZones is empty if any zone will do.
+func topologyZones(terms []corev1.TopologySelectorTerm) (zones []string) {
+	for _, term := range terms {
+		i := slices.IndexFunc(term.MatchLabelExpressions, func(e corev1.TopologySelectorLabelRequirement) bool { return slices.Contains(zoneKeys, e.Key) })
+		if i < 0 {
+			return nil
+		}
+		zones = append(zones, term.MatchLabelExpressions[i].Values...)
+	}
+	return zones
+}
+
 // indexClassKinds notes the type of each class's disks, where that is certain.
 func (s *State) indexClassKinds() {
 	s.classKinds = map[string]cloud.DiskKind{}

@@ -9,6 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/platter-csi/platter/pkg/claims"
@@ -262,6 +263,30 @@ func TestMoveIsContestedIfAnotherPodCanTakeItsRoom(t *testing.T) {
 	got := outcomeOf(t, report, "db-0")
 	if got.Verdict != claims.NeedsNode || !got.Contested || len(got.Moves) != 1 || len(report.NewNodes) != 1 || report.NewNodes[0].Zone != got.Moves[0].ToZone {
 		t.Errorf("want a contested move, and a new node where it leads; got %+v", report)
+	}
+}
+
+func TestMovesKeepToTheZonesOfTheirClass(t *testing.T) {
+	for name, restrict := range map[string]func(*storagev1.StorageClass, ...string){
+		"parameters": func(c *storagev1.StorageClass, zones ...string) {
+			c.Parameters["allowed-zones"] = strings.Join(zones, ",")
+		},
+		"topologies": func(c *storagev1.StorageClass, zones ...string) {
+			c.AllowedTopologies = []corev1.TopologySelectorTerm{{MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: zoneKey, Values: zones}}}}
+		},
+	} {
+		w := newWorld("a1", "b1", "c1")
+		w.replica("db-0", "a1", zoneA)
+		w.replica("db-1", "b1", zoneB) // which would otherwise send db-0 to the third zone
+		scenario := claims.Scenario{Zone: zoneA, MovableClasses: []string{"balanced"}}
+		restrict(w.classes[0], zoneA, zoneB)
+		if got := outcomeOf(t, w.state().Drain(scenario), "db-0"); got.Verdict != claims.Fits || got.Moves[0].ToZone != zoneB {
+			t.Errorf("%s: want a move to %s, got %+v", name, zoneB, got)
+		}
+		restrict(w.classes[0], zoneA)
+		if got := outcomeOf(t, w.state().Drain(scenario), "db-0"); got.Verdict != claims.Stranded {
+			t.Errorf("%s: want no move out of the only zone, got %+v", name, got)
+		}
 	}
 }
 

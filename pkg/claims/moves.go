@@ -33,13 +33,7 @@ type movePlan struct {
 func (d *drain) planMoves() movePlan {
 	d.placeWorstCase()
 	waiting := d.waiting()
-	for _, t := range waiting {
-		for _, v := range t.mounts {
-			if d.movable(t, v) {
-				v.reachIfMoved = d.termsRule(v.termsInAnyZone(), nil)
-			}
-		}
-	}
+	d.allowMoves(waiting)
 	d.placeAll(waiting, d.placeByMoving)
 	d.placeAll(waiting, func(t *tenant) bool {
 		return d.placeOrAddNode(d.attempt(t)) || (t.mayMove() && d.placeOrAddNode(d.movingAttempt(t)))
@@ -66,10 +60,24 @@ func (m *model) movingAttempt(t *tenant) *attempt {
 	return a
 }
 
-// movable leaves out shared claims, whose pods could pull them two ways.
-func (d *drain) movable(t *tenant, v *mount) bool {
-	return v.claim != nil && v.volume != nil && !v.ephemeral && d.otherUser(t.Pod, v.claim) == nil &&
-		slices.Contains(d.MovableClasses, volumehelper.GetPersistentVolumeClass(v.volume))
+// allowMoves lets volumes go to the zones that their classes allow. It leaves out shared claims, whose pods could pull them two ways.
+func (d *drain) allowMoves(pods []*tenant) {
+	allowed := map[string][]string{}
+	for _, name := range d.MovableClasses {
+		if allowed[name] = nil; d.Class(name) != nil {
+			allowed[name], _ = d.AllowedZones(d.Class(name)) // a class that contradicts itself does not bind a move
+		}
+	}
+	for _, t := range pods {
+		for _, v := range t.mounts {
+			if v.claim == nil || v.volume == nil || v.ephemeral || d.otherUser(t.Pod, v.claim) != nil {
+				continue
+			}
+			if zones, movable := allowed[volumehelper.GetPersistentVolumeClass(v.volume)]; movable {
+				v.reachIfMoved = d.termsRule(v.termsInAnyZone(), zones)
+			}
+		}
+	}
 }
 
 func (t *tenant) mayMove() bool {

@@ -73,7 +73,7 @@ func checkVolume(s *claims.State, namespace string, v v1alpha1.MovedVolume) (Cop
 	if err != nil {
 		return Copy{}, err
 	}
-	if err := checkClaim(claim); err != nil {
+	if err := checkClaim(claim, volume); err != nil {
 		return Copy{}, err
 	}
 	// Both volumes must be able to take the claim, or the move could not be aborted.
@@ -83,8 +83,9 @@ func checkVolume(s *claims.State, namespace string, v v1alpha1.MovedVolume) (Cop
 	return CopyOf(s, v, volume, disk)
 }
 
-func checkClaim(claim *corev1.PersistentVolumeClaim) error {
-	changing := claim.Spec.Resources.Requests.Storage().Cmp(*claim.Status.Capacity.Storage()) > 0 || claim.Status.ModifyVolumeStatus != nil
+func checkClaim(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) error {
+	// Only the disk has to have grown. Its filesystem grows at the next mount, which a stranded pod would wait for in vain.
+	changing := claim.Spec.Resources.Requests.Storage().Cmp(*volume.Spec.Capacity.Storage()) > 0 || claim.Status.ModifyVolumeStatus != nil
 	switch {
 	case ownedByPod(claim):
 		return fmt.Errorf("claim %s ends with its pod, so a move cannot keep it; delete the pod to get a new one", claim.Name)

@@ -10,7 +10,6 @@ import (
 	"github.com/platter-csi/platter/pkg/api/v1alpha1"
 	"github.com/platter-csi/platter/pkg/claims"
 	"github.com/platter-csi/platter/pkg/cloud"
-	"github.com/platter-csi/platter/pkg/driver"
 	"github.com/platter-csi/platter/pkg/driver/controller/params"
 	"github.com/platter-csi/platter/pkg/placement"
 )
@@ -28,28 +27,8 @@ func diskClass(s *claims.State, name string) (params.Class, error) {
 	if err != nil {
 		return class, fmt.Errorf("class %s: %w", name, err)
 	}
-	if zones := topologyZones(object.AllowedTopologies); len(zones) > 0 {
-		listed := class.AllowedZones
-		class.AllowedZones = slices.DeleteFunc(zones, func(zone string) bool { return len(listed) > 0 && !slices.Contains(listed, zone) })
-		if len(class.AllowedZones) == 0 {
-			return class, fmt.Errorf("class %s allows no zone, since its parameters and allowedTopologies disagree", name)
-		}
-	}
-	return class, nil
-}
-
-// topologyZones is empty if any zone will do.
-func topologyZones(terms []corev1.TopologySelectorTerm) (zones []string) {
-	for _, term := range terms {
-		i := slices.IndexFunc(term.MatchLabelExpressions, func(e corev1.TopologySelectorLabelRequirement) bool {
-			return e.Key == driver.ZoneKey || e.Key == corev1.LabelTopologyZone || e.Key == corev1.LabelFailureDomainBetaZone
-		})
-		if i < 0 {
-			return nil
-		}
-		zones = append(zones, term.MatchLabelExpressions[i].Values...)
-	}
-	return zones
+	class.AllowedZones, err = s.AllowedZones(object)
+	return class, err
 }
 
 // targetClass is the class that a move changes to. If it keeps its class, the

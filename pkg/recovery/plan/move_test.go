@@ -92,6 +92,14 @@ func TestEachSafetyAloneRefusesAMove(t *testing.T) {
 	})
 }
 
+func TestAClaimWhoseFilesystemHasYetToGrowCanBeMoved(t *testing.T) {
+	w := twoReplicas()
+	w.Claims[0].Spec.Resources.Requests, w.Volumes[0].Spec.Capacity, w.disks[0].SizeGiB = size("30Gi"), size("30Gi"), 30
+	if got := mustCopy(t, w, request(data0, zoneB, "")); got.Disk.SizeGiB != 30 {
+		t.Errorf("the copy has %d GiB", got.Disk.SizeGiB)
+	}
+}
+
 func TestImpossibleDestinationsAreRefused(t *testing.T) {
 	w := newWorld(1)
 	w.addClass("typo", "typ", "pd-ssd")
