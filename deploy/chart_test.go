@@ -2,6 +2,7 @@ package deploy_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -187,6 +188,20 @@ func TestAClassIsTheDefaultOnlyIfAsked(t *testing.T) {
 		class := get[*storagev1.StorageClass](t, all, "StorageClass/"+name)
 		if got := class.Annotations[defaultClassKey]; got != want || *class.VolumeBindingMode != storagev1.VolumeBindingWaitForFirstConsumer {
 			t.Errorf("%s: default %q, binding %s", name, got, *class.VolumeBindingMode)
+		}
+	}
+}
+
+func TestTheSchedulerIsToldAClassesZones(t *testing.T) {
+	all := render(t, "platter", `storageClasses:
+  open: {parameters: {type: pd-ssd, allowed-zones: " "}}
+  listed: {reclaimPolicy: Retain, parameters: {Zones: "US-central1-a , us-central1-b,us-central1-a,"}}
+  own: {parameters: {zone: us-central1-a}, allowedTopologies: [{matchLabelExpressions: [{key: pool, values: [db]}]}]}`)
+	for name, want := range map[string]string{
+		"open": "[]", "listed": "[{[{topology.gke.io/zone [us-central1-a us-central1-b]}]}]", "own": "[{[{pool [db]}]}]",
+	} {
+		if got := fmt.Sprint(get[*storagev1.StorageClass](t, all, "StorageClass/"+name).AllowedTopologies); got != want {
+			t.Errorf("%s has the topologies %s, want %s", name, got, want)
 		}
 	}
 }

@@ -20,7 +20,7 @@ driver:
   # Publish the region's free disk quota as CSIStorageCapacity, so that the scheduler holds back pods whose disks would exceed it.
   capacityTracking: false
 
-# StorageClasses to create, by name. Each takes `parameters`, `default`, `reclaimPolicy`, `mountOptions` and `allowedTopologies`, and binds on the first consumer.
+# StorageClasses to create, by name. Each takes `parameters`, `default`, `reclaimPolicy`, `mountOptions` and `allowedTopologies`, and binds on the first consumer. Without `allowedTopologies`, it gets those of its `allowed-zones`.
 storageClasses: {}
 
 monitoring:

@@ -15,7 +15,15 @@ metadata:
 provisioner: {{ $.Values.driverName }}
 volumeBindingMode: WaitForFirstConsumer
 allowVolumeExpansion: true
-{{- with omit $class "default" "parameters" }}
+{{- $fields := omit $class "default" "parameters" }}
+{{- /* The scheduler does not read parameters, and could keep choosing a node outside their zones. */}}
+{{- range $key, $value := $class.parameters }}
+{{- $zones := regexFindAll "[a-z0-9-]+" (toString $value | lower) -1 | uniq }}
+{{- if and $zones (has (trim $key | lower) (list "allowed-zones" "zones" "zone")) (not $class.allowedTopologies) }}
+{{- $_ := set $fields "allowedTopologies" (list (dict "matchLabelExpressions" (list (dict "key" "topology.gke.io/zone" "values" $zones)))) }}
+{{- end }}
+{{- end }}
+{{- with $fields }}
 {{ toYaml . }}
 {{- end }}
 {{- with $class.parameters }}
