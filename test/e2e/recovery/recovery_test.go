@@ -13,6 +13,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
@@ -183,6 +184,27 @@ func TestRawBlockVolumeMovesAndItsPodGetsANewEphemeralOne(t *testing.T) {
 		t.Errorf("the device's first and last MiB have the sum %s, and had %s", got, written)
 	}
 	s.Delete(set, cluster.Pod("raw-0"))
+}
+
+func TestClaimThatWasGrownWithoutAPodMovesAndGrowsAtItsNextMount(t *testing.T) {
+	s := c.Scope(t)
+	claim, first := cluster.Claim("data", s.Namespace, "1Gi"), cluster.OnNode(cluster.NodeA1, cluster.Pod("first", "data"))
+	s.Create(cluster.Class(s.Namespace, map[string]string{"fstype": "xfs"}), claim, first)
+	s.AwaitRunning("first")
+	s.Exec("first", "echo kept >/data/file")
+	s.Delete(first)
+	s.Update(claim, func() { claim.Spec.Resources.Requests[corev1.ResourceStorage] = resource.MustParse("3Gi") })
+	s.Await(claim, "to wait for a node to grow it", func() bool {
+		return claim.Status.AllocatedResourceStatuses[corev1.ResourceStorage] == corev1.PersistentVolumeClaimNodeResizePending
+	})
+
+	platter(t, s, "move", "pvc/data", "--to-zone", cluster.ZoneB)
+	s.Create(cluster.Pod("second", "data"))
+	wantZone(t, s, "second", cluster.ZoneB)
+	if got := s.Exec("second", "echo $(cat /data/file; df --block-size=1G --output=size /data | tail -1)"); got != "kept 3" {
+		t.Errorf("the file and the filesystem's GiB are %q", got)
+	}
+	platter(t, s, "move", "finish", "pvc/data")
 }
 
 func TestLostClaimIsAdoptedAndOneWithoutADiskIsRecreated(t *testing.T) {
