@@ -183,7 +183,8 @@ func (d *doctor) unboundClaim(claim *corev1.PersistentVolumeClaim) *Finding {
 func (d *doctor) wanted(claim *corev1.PersistentVolumeClaim) bool {
 	return volumehelper.IsDelayBindingProvisioning(claim) || slices.ContainsFunc(d.PodsUsing(claim.Namespace, claim.Name), func(pod *corev1.Pod) bool {
 		t := d.byPod[pod]
-		if !unscheduled(pod) || d.recent(pod.CreationTimestamp) || slices.ContainsFunc(t.mounts, d.hasOwnFinding) {
+		tried := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodScheduled })
+		if !unscheduled(pod) || !tried || d.recent(pod.CreationTimestamp) || slices.ContainsFunc(t.mounts, d.hasOwnFinding) {
 			return false
 		}
 		_, obstacle := closest(d.hosts, d.attempt(t).obstacle)

@@ -45,7 +45,7 @@ func heldByDeadNode(name string, node *corev1.Node, attachment string) *Finding 
 
 // heldInCloud finds attachments of which Kubernetes knows nothing, when a pod is waiting for the disk.
 func (d *doctor) heldInCloud(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) *Finding {
-	waiting := slices.ContainsFunc(d.PodsUsing(claim.Namespace, claim.Name), pending)
+	waiting := slices.ContainsFunc(d.PodsUsing(claim.Namespace, claim.Name), Pending)
 	id, ok := DiskID(volume)
 	disk, presence := d.Disk(id)
 	if !waiting || !ok || presence != Present {
@@ -75,7 +75,7 @@ func diskScope(id cloud.DiskID) string {
 
 // heldByOtherPod finds a pod that waits for a claim which another pod has to itself.
 func (d *doctor) heldByOtherPod(pod *corev1.Pod) *Finding {
-	if !pending(pod) {
+	if !Pending(pod) {
 		return nil
 	}
 	for _, v := range d.byPod[pod].mounts {

@@ -15,7 +15,7 @@ import (
 // startingPod finds the first thing that keeps a pod's disks from it on the node that it was given.
 func (d *doctor) startingPod(pod *corev1.Pod) *Finding {
 	t := d.byPod[pod]
-	if !pending(pod) || t.host == nil || slices.ContainsFunc(t.mounts, d.hasOwnFinding) {
+	if !Pending(pod) || t.host == nil || slices.ContainsFunc(t.mounts, d.hasOwnFinding) {
 		return nil
 	}
 	if f := d.misplaced(t); f != nil || !NodeReady(t.host.Node) {
@@ -24,8 +24,8 @@ func (d *doctor) startingPod(pod *corev1.Pod) *Finding {
 	disks := slices.DeleteFunc(slices.Clone(t.mounts), func(v *mount) bool { return !v.isDisk })
 	for _, v := range disks {
 		name := AsCSI(v.volume).Spec.CSI.Driver
-		if d.runsNowhere(name) || (v.claim != nil && d.heldDisk(v.claim) != nil) {
-			return nil // these have findings of their own
+		if v.claim != nil && (d.runsNowhere(name) || d.heldDisk(v.claim) != nil) {
+			return nil // the claim leads to a finding of its own
 		}
 		if f := cmp.Or(d.driverNotOnNode(name, t.host), d.stuckAttachment(v, t.host)); f != nil {
 			f.Severity, f.Object, f.Data = Problem, refTo(KindPod, pod), d.dataOf(v.volume)

@@ -13,12 +13,8 @@ import (
 	"github.com/platter-csi/platter/pkg/driver"
 )
 
-func pending(pod *corev1.Pod) bool {
-	return pod.Status.Phase == corev1.PodPending && pod.DeletionTimestamp == nil
-}
-
 func (d *doctor) missingClaims(pod *corev1.Pod) []Finding {
-	if !pending(pod) {
+	if !Pending(pod) {
 		return nil
 	}
 	var findings []Finding

@@ -252,6 +252,14 @@ var nodeCases = []findingCase{
 	}, claims.HeldByOtherPod, claims.Safe, "Only one pod"},
 }
 
+// sentBack adds a pod that the scheduler has tried, and whose claim has no volume.
+func (w *world) sentBack(cpu string) *corev1.Pod {
+	w.claim("data", zoneA).unbound()
+	pod := w.pod("db-0", "", cpu, "data")
+	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse}}
+	return pod
+}
+
 var classCases = []findingCase{
 	{"waiting for its pod", func(w *world) { w.claim("data", zoneA).unbound() }, "", "", ""},
 	{"no default", func(w *world) { w.waitingFor(zoneA).unbound().claim.Spec.StorageClassName = nil }, claims.NoDefaultClass, claims.Unaffected, "annotate storageclass balanced"},
@@ -263,13 +271,11 @@ var classCases = []findingCase{
 	{"provisioner is silent", func(w *world) {
 		w.claim("data", zoneA).unbound().claim.Annotations["volume.kubernetes.io/selected-node"] = "a1"
 	}, claims.NotProvisioned, claims.Unaffected, ""},
-	{"provisioner sends the pod back to the scheduler", func(w *world) { w.waitingFor(zoneA).unbound() }, claims.NotProvisioned, claims.Unaffected, ""},
-	{"old claim of a new pod", func(w *world) { w.waitingFor(zoneA).unbound(); w.pods[0].CreationTimestamp = justNow }, "", "", ""},
-	{"claim of a gated pod", func(w *world) {
-		w.waitingFor(zoneA).unbound()
-		w.pods[0].Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "queue"}}
-	}, "", "", ""},
-	{"claim of a pod that no node has room for", func(w *world) { w.claim("data", zoneA).unbound(); w.pod("db-0", "", "64", "data") }, claims.NotStorage, claims.Unaffected, "cpu"},
+	{"provisioner sends the pod back to the scheduler", func(w *world) { w.sentBack("1") }, claims.NotProvisioned, claims.Unaffected, ""},
+	{"old claim of a new pod", func(w *world) { w.sentBack("1").CreationTimestamp = justNow }, "", "", ""},
+	{"claim of a pod that no scheduler has tried", func(w *world) { w.sentBack("1").Status.Conditions = nil }, "", "", ""},
+	{"claim of a gated pod", func(w *world) { w.sentBack("1").Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "queue"}} }, "", "", ""},
+	{"claim of a pod that no node has room for", func(w *world) { w.sentBack("64") }, claims.NotStorage, claims.Unaffected, "cpu"},
 	{"provisioner has just been asked", func(w *world) {
 		claim := w.claim("data", zoneA).unbound().claim
 		claim.Annotations["volume.kubernetes.io/selected-node"], claim.CreationTimestamp = "a1", justNow

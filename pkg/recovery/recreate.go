@@ -141,7 +141,7 @@ func (r *recreator) suspectDisks(ctx context.Context, s *claims.State) (missing 
 
 func pendingDisks(s *claims.State) (disks []cloud.DiskID) {
 	for i := range s.Pods {
-		if pod := &s.Pods[i]; plan.Pending(pod) {
+		if pod := &s.Pods[i]; claims.Pending(pod) {
 			for _, name := range claims.ClaimNames(pod) {
 				if id, ok := plan.DiskOfClaim(s, pod.Namespace, name); ok && !id.MultiZone() {
 					disks = append(disks, id)
@@ -191,7 +191,7 @@ func (r *recreator) recreate(ctx context.Context, s *claims.State, p plan.StuckP
 	}
 	// The scheduler answers a claim's deletion by updating the pod, so its version is read again.
 	pod := &corev1.Pod{}
-	if err := r.kube.Get(ctx, client.ObjectKeyFromObject(p.Pod), pod); err != nil || pod.UID != p.Pod.UID || !plan.Pending(pod) {
+	if err := r.kube.Get(ctx, client.ObjectKeyFromObject(p.Pod), pod); err != nil || pod.UID != p.Pod.UID || !claims.Pending(pod) {
 		return client.IgnoreNotFound(err)
 	}
 	if err := r.remove(ctx, pod); err != nil {

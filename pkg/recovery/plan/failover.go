@@ -148,7 +148,7 @@ func handingOver(s *claims.State, down []DownNode) map[types.UID]string {
 		}
 		markBusy(busy, d.Covered...)
 		for i := range s.Pods {
-			if pod := &s.Pods[i]; Pending(pod) && !pod.CreationTimestamp.Before(TaintOf(d.Node).TimeAdded) {
+			if pod := &s.Pods[i]; claims.Pending(pod) && !pod.CreationTimestamp.Before(TaintOf(d.Node).TimeAdded) {
 				markBusy(busy, pod)
 			}
 		}

@@ -59,13 +59,8 @@ func Recreations(s *claims.State, policy Policy, stuckSince map[types.UID]time.T
 	return stuck
 }
 
-// Pending reports whether the pod has yet to start, and is still meant to.
-func Pending(pod *corev1.Pod) bool {
-	return pod.Status.Phase == corev1.PodPending && pod.DeletionTimestamp == nil
-}
-
 func deadClaims(s *claims.State, pod *corev1.Pod) []string {
-	if !Pending(pod) {
+	if !claims.Pending(pod) {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Sorted(slices.Values(claims.ClaimNames(pod))), func(name string) bool {
