@@ -72,7 +72,7 @@ func (b *batcher[S, R]) join(scope S, names []string) *batch[R] {
 		b.lanes[scope] = l
 	}
 	if l.open == nil {
-		l.open = &batch[R]{done: make(chan struct{})}
+		l.open = b.open(scope, l)
 	}
 	joined := l.open
 	for _, name := range names {
@@ -80,18 +80,23 @@ func (b *batcher[S, R]) join(scope S, names []string) *batch[R] {
 			joined.keys = append(joined.keys, key)
 		}
 	}
-	if joined.timer == nil {
-		wait := b.spacing - time.Since(l.lastSent)
-		joined.due = wait <= 0
-		joined.timer = time.AfterFunc(wait, func() {
+	b.dispatch(scope, l)
+	return joined
+}
+
+// open begins a batch that is due once the lane's spacing has passed. It needs b.mu held.
+func (b *batcher[S, R]) open(scope S, l *lane[R]) *batch[R] {
+	wait := b.spacing - time.Since(l.lastSent)
+	opened := &batch[R]{due: wait <= 0, done: make(chan struct{})}
+	if !opened.due {
+		opened.timer = time.AfterFunc(wait, func() {
 			b.mu.Lock()
 			defer b.mu.Unlock()
-			joined.due = true
+			opened.due = true
 			b.dispatch(scope, l)
 		})
 	}
-	b.dispatch(scope, l)
-	return joined
+	return opened
 }
 
 // dispatch sends the open batch if its time has come. It needs b.mu held.
@@ -106,7 +111,9 @@ func (b *batcher[S, R]) dispatch(scope S, l *lane[R]) {
 	}
 	l.open, l.lastSent = nil, time.Now()
 	l.inFlight++
-	sent.timer.Stop()
+	if !sent.due {
+		sent.timer.Stop()
+	}
 	go func() {
 		sent.result, sent.err = b.list(b.lifetime, scope, sent.keys)
 		b.mu.Lock()
