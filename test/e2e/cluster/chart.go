@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"path/filepath"
 	"slices"
@@ -27,6 +28,11 @@ func (c *Cluster) Uninstall(t testing.TB) {
 	t.Helper()
 	_, err := output(t.Context(), "helm", "uninstall", Release, "--namespace", Release, "--wait", "--cascade=foreground")
 	Must(t, err)
+	// Helm can return while the pods are still stopping.
+	Await(t, "the release's pods to go", func() error {
+		pods, err := output(t.Context(), "kubectl", "get", "pods", "--namespace", Release, "--output=name", "--ignore-not-found")
+		return cmp.Or(err, Unless(pods == "", "these are left: %s", pods))
+	})
 }
 
 // ChartPods returns the pods of a component: controller, node or recovery.
