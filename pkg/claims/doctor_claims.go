@@ -187,7 +187,7 @@ func (d *doctor) wanted(claim *corev1.PersistentVolumeClaim) bool {
 		if !unscheduled(pod) || !tried || d.recent(pod.CreationTimestamp) || slices.ContainsFunc(t.mounts, d.hasOwnFinding) {
 			return false
 		}
-		_, obstacle := closest(d.hosts, d.attempt(t).obstacle)
+		_, obstacle := d.closestFit(d.attempt(t))
 		return obstacle == noObstacle && d.doubt(t) == ""
 	})
 }

@@ -66,7 +66,7 @@ func (d *doctor) unschedulablePod(pod *corev1.Pod) *Finding {
 	if f := d.splitZones(a); f != nil {
 		return f
 	}
-	near, obstacle := closest(d.hosts, a.obstacle)
+	near, obstacle := d.closestFit(a)
 	// elsewhere is the best node if the volumes could be used anywhere.
 	elsewhere, obstacleElsewhere := closest(d.hosts, a.podObstacle)
 	v := pinning(t)

@@ -62,21 +62,12 @@ func (m *model) doubt(t *tenant) string {
 		}
 	}
 	a := m.attempt(t)
-	for _, h := range m.hosts {
-		if a.misleads(h) {
+	for _, h := range m.shortlist(a).traps {
+		if a.podObstacle(h) == noObstacle {
 			return "the scheduler may choose " + h.Name + ", which " + a.explain(h)
 		}
 	}
 	return ""
-}
-
-// misleads reports whether the scheduler sees a fit on a node to which a disk cannot be attached.
-func (a *attempt) misleads(h *host) bool {
-	if slices.ContainsFunc(a.mounts, func(v *mount) bool { return !v.reach.of(h) }) {
-		return false
-	}
-	o, _ := a.volumeObstacle(h)
-	return o != noObstacle && a.podObstacle(h) == noObstacle
 }
 
 func singleNode(volume *corev1.PersistentVolume) bool {
@@ -103,8 +94,8 @@ func (m *model) preemptible(t *tenant) *host {
 	outranks := func(other *tenant) bool {
 		return schedulinghelper.PodPriority(other.Pod) >= schedulinghelper.PodPriority(t.Pod)
 	}
-	for _, h := range m.hosts {
-		if a.obstacle(h) < repelled || !slices.ContainsFunc(h.tenants, func(other *tenant) bool { return !outranks(other) }) {
+	for _, h := range m.shortlist(a).open {
+		if a.passingObstacle(h) < repelled || !slices.ContainsFunc(h.tenants, func(other *tenant) bool { return !outranks(other) }) {
 			continue
 		}
 		victims := slices.DeleteFunc(slices.Clone(h.tenants), outranks)

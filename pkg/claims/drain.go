@@ -5,6 +5,7 @@ import (
 	"iter"
 	"math/rand/v2"
 	"slices"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,7 +18,7 @@ import (
 // Small drains get maxTrials; large ones stop after stepBudget tests of a node.
 const (
 	maxTrials   = 500
-	stepBudget  = 10_000_000
+	stepBudget  = 5_000_000
 	stepsPerPod = 100
 )
 
@@ -38,29 +39,33 @@ type drain struct {
 // Drain simulates a scenario. The same state always gives the same report.
 func (s *State) Drain(scenario Scenario) DrainReport {
 	var plan movePlan
+	var planning sync.WaitGroup
 	if len(scenario.MovableClasses) > 0 {
-		plan = s.newDrain(scenario, movePlan{}).planMoves()
+		planning.Go(func() { plan = s.newDrain(scenario).planMoves() })
 	}
+	d := s.newDrain(scenario)
+	planning.Wait()
 	// Moves suit the one trial in which they were chosen, so they are put to every other as made.
-	return s.newDrain(scenario, plan).judge()
+	d.plan = plan
+	return d.judge()
 }
 
-func (s *State) newDrain(scenario Scenario, plan movePlan) *drain {
+func (s *State) newDrain(scenario Scenario) *drain {
 	named := sets.New(scenario.Nodes...)
 	d := &drain{
 		model: newModel(s, func(node *corev1.Node) bool {
 			return named.Has(node.Name) || (scenario.Zone != "" && NodeZone(node) == scenario.Zone)
 		}),
-		Scenario: scenario, plan: plan, random: rand.New(rand.NewPCG(1, 2)),
+		Scenario: scenario, random: rand.New(rand.NewPCG(1, 2)),
 		outcomes: map[*tenant]*Outcome{}, doubts: map[*tenant]string{},
 	}
 	d.kinds = d.nodeKinds()
 	d.surveyZones()
-	d.displace()
 	return d
 }
 
 func (d *drain) judge() DrainReport {
+	d.displace()
 	d.placeWorstCase()
 	for t, outcome := range d.outcomes {
 		if t.host != nil {
@@ -173,13 +178,11 @@ func (d *drain) reset(places placement) {
 
 // placeWorstCase leaves the model as the trial did that placed the fewest pods with a volume.
 func (d *drain) placeWorstCase() {
-	hosts := slices.Clone(d.hosts)
 	var first, worst placement
 	mostWaiting := -1
 	for order := range d.orders() {
 		d.reset(nil)
-		shuffle(d.random, hosts)
-		d.placeAll(order, func(t *tenant) bool { return d.placeOn(d.attempt(t), hosts) })
+		d.placeAll(order, d.placeAsItIs)
 		if waiting := len(d.waiting()); waiting > mostWaiting {
 			worst, mostWaiting = d.placement(), waiting
 		}
@@ -218,12 +221,18 @@ func (d *drain) placeAll(pods []*tenant, place func(*tenant) bool) {
 	}
 }
 
-// placeOn puts the pod on any of the hosts that takes it.
+// placeAsItIs moves no volume and adds no node.
+func (d *drain) placeAsItIs(t *tenant) bool {
+	a := d.attempt(t)
+	return d.placeOn(a, d.shortlist(a).open)
+}
+
+// placeOn puts the pod on any of the hosts that takes it. They must be from its shortlist.
 func (d *drain) placeOn(a *attempt, hosts []*host) bool {
 	start := d.random.IntN(max(len(hosts), 1))
 	for i := range hosts {
 		d.steps++
-		if h := hosts[(start+i)%len(hosts)]; a.obstacle(h) == noObstacle {
+		if h := hosts[(start+i)%len(hosts)]; a.passingObstacle(h) == noObstacle {
 			a.place(h)
 			return true
 		}

@@ -3,6 +3,8 @@ package claims_test
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"testing"
 
@@ -150,6 +152,35 @@ func TestDrainVerdicts(t *testing.T) {
 	}
 }
 
+func TestPodsThatDoNotCompeteAreJudgedAsIfAlone(t *testing.T) {
+	variations := map[string]func(*corev1.Pod, *stored){
+		"plain":      func(*corev1.Pod, *stored) {},
+		"intolerant": func(pod *corev1.Pod, _ *stored) { pod.Spec.Tolerations = nil },
+		"selective":  func(pod *corev1.Pod, _ *stored) { pod.Spec.NodeSelector = map[string]string{"pool": "none"} },
+		"pinned":     func(_ *corev1.Pod, v *stored) { v.volume.Spec.NodeAffinity = affinityTo(corev1.LabelHostname, "a1") },
+		"refused":    func(_ *corev1.Pod, v *stored) { v.disk.Type = "pd-standard" },
+		"loose":      func(_ *corev1.Pod, v *stored) { v.volume.Spec.NodeAffinity = nil },
+		"loose-in-b": func(_ *corev1.Pod, v *stored) { v.volume.Spec.NodeAffinity, v.disk.Zones = nil, []string{zoneB} },
+	}
+	drain := func(names ...string) claims.DrainReport {
+		w := newWorld("a1", "a2", "b1")
+		w.node("a2").Spec.Taints = []corev1.Taint{{Key: "gpu", Effect: corev1.TaintEffectNoSchedule}}
+		w.node("a2").Labels[corev1.LabelInstanceTypeStable] = "c3-standard-4"
+		for _, name := range names {
+			pod := w.pod(name, "a1", "0", name)
+			pod.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+			variations[name](pod, w.claim(name, zoneA))
+		}
+		return w.state().Drain(withoutA1)
+	}
+	together := drain(slices.Sorted(maps.Keys(variations))...)
+	for name := range variations {
+		if alone, got := outcomeOf(t, drain(name), name), outcomeOf(t, together, name); got.Verdict != alone.Verdict || got.Reason != alone.Reason {
+			t.Errorf("alone: %+v\namong others: %+v", alone, got)
+		}
+	}
+}
+
 func TestDrainOfZoneStrandsZonalDisksOnly(t *testing.T) {
 	w := newWorld("a1", "b1")
 	w.replica("zonal-0", "a1", zoneA)
@@ -286,6 +317,22 @@ func TestMovesKeepToTheZonesOfTheirClass(t *testing.T) {
 		restrict(w.classes[0], zoneA)
 		if got := outcomeOf(t, w.state().Drain(scenario), "db-0"); got.Verdict != claims.Stranded {
 			t.Errorf("%s: want no move out of the only zone, got %+v", name, got)
+		}
+	}
+}
+
+func TestEachVolumeMovesByItsOwnClass(t *testing.T) {
+	w := newWorld("a1", "b1", "c1")
+	scenario := claims.Scenario{Zone: zoneA, MovableClasses: []string{zoneB, zoneC}}
+	for _, zone := range scenario.MovableClasses {
+		w.class(zone, map[string]string{"allowed-zones": zoneA + "," + zone})
+		_, v := w.replica(zone, "a1", zoneA)
+		v.volume.Spec.StorageClassName = zone
+	}
+	report := w.state().Drain(scenario)
+	for _, zone := range scenario.MovableClasses {
+		if got := outcomeOf(t, report, zone); got.Verdict != claims.Fits || got.Moves[0].ToZone != zone {
+			t.Errorf("want a move to %s, got %+v", zone, got)
 		}
 	}
 }

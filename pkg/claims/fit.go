@@ -36,6 +36,8 @@ type demands struct {
 	// ownCompany is set if the pod is one of those whose company it needs.
 	ownCompany bool
 	spreads    []spread
+	// The shortlists are nil until they are needed.
+	shortlist, shortlistIfMoved *shortlist
 }
 
 func (m *model) demandsOf(t *tenant) *demands {
@@ -134,11 +136,26 @@ func (a *attempt) volumeObstacle(h *host) (obstacle, *mount) {
 
 // podObstacle is as if the pod's volumes could be used anywhere.
 func (a *attempt) podObstacle(h *host) obstacle {
+	if o := a.fixedObstacle(h); o != noObstacle {
+		return o
+	}
+	return a.passingObstacle(h)
+}
+
+// fixedObstacle lies in the node itself.
+func (a *attempt) fixedObstacle(h *host) obstacle {
 	switch {
 	case !a.demands.selected.of(h):
 		return notSelected
 	case !a.demands.tolerated.of(h):
 		return tainted
+	}
+	return noObstacle
+}
+
+// passingObstacle depends on where other pods are.
+func (a *attempt) passingObstacle(h *host) obstacle {
+	switch {
 	case slices.ContainsFunc(a.demands.company, func(c *census) bool { n, ok := c.at(h); return !ok || (n == 0 && !a.first) }):
 		return lacksCompany
 	case slices.ContainsFunc(a.demands.repellers, func(c *census) bool { n, _ := c.at(h); return n > 0 }):
@@ -239,7 +256,7 @@ func (t *tenant) whereabouts() string {
 
 // whyNot words why none of the model's nodes takes the pod.
 func (m *model) whyNot(a *attempt) string {
-	h, o := closest(m.hosts, a.obstacle)
+	h, o := m.closestFit(a)
 	switch {
 	case h == nil:
 		return "there is no node"

@@ -29,6 +29,7 @@ type model struct {
 	groups     map[string]*group
 	domains    map[domainsKey]*domains
 	topologies map[string]*topology
+	shortlists map[string]*shortlist
 	// resources has the names of what pods request, and drivers those of CSI drivers.
 	resources, drivers numbering
 	byLabel            map[podLabel][]*tenant
@@ -76,7 +77,7 @@ func newModel(s *State, remove func(*corev1.Node) bool) *model {
 	m := &model{
 		State: s, byPod: map[*corev1.Pod]*tenant{},
 		rules: map[string]*rule{}, groups: map[string]*group{}, domains: map[domainsKey]*domains{},
-		topologies: map[string]*topology{}, resources: numbering{}, drivers: numbering{},
+		topologies: map[string]*topology{}, shortlists: map[string]*shortlist{}, resources: numbering{}, drivers: numbering{},
 	}
 	byName := map[string]*host{}
 	for i := range s.Nodes {

@@ -14,7 +14,6 @@ import (
 type zoneSurvey struct {
 	// zones have or had nodes, and may get new ones.
 	zones       []string
-	hostsIn     map[string][]*host
 	zoneNumbers numbering
 	byZone      *topology
 	// replicas groups the pods by their controller.
@@ -31,6 +30,7 @@ type movePlan struct {
 
 // planMoves moves a volume only if its pod fits nowhere otherwise, and would rather add a node than move one for the sake of a new node.
 func (d *drain) planMoves() movePlan {
+	d.displace()
 	d.placeWorstCase()
 	waiting := d.waiting()
 	d.allowMoves(waiting)
@@ -87,12 +87,12 @@ func (t *tenant) mayMove() bool {
 // placeByMoving tries the zones in which the pod's workload has the fewest replicas first.
 func (d *drain) placeByMoving(t *tenant) bool {
 	// Another pod's move may have been all that this one needed.
-	if placed := d.placeOn(d.attempt(t), d.hosts); placed || !t.mayMove() {
+	if placed := d.placeAsItIs(t); placed || !t.mayMove() {
 		return placed
 	}
 	a := d.movingAttempt(t)
 	for _, zone := range d.zonesByReplicas(t) {
-		if d.placeOn(a, d.hostsIn[zone]) {
+		if d.placeOn(a, d.shortlist(a).inZone[zone]) {
 			return true
 		}
 	}
@@ -113,11 +113,8 @@ func (d *drain) zonesByReplicas(t *tenant) []string {
 }
 
 func (d *drain) surveyZones() {
-	d.hostsIn, d.replicas = map[string][]*host{}, map[types.UID]*group{}
+	d.replicas = map[types.UID]*group{}
 	d.zoneNumbers, d.byZone = numbering{}, &topology{find: func(h *host) int { return d.zoneNumbers.of(h.zone) }}
-	for _, h := range d.hosts {
-		d.hostsIn[h.zone] = append(d.hostsIn[h.zone], h)
-	}
 	for _, h := range slices.Concat(d.hosts, d.removed) {
 		if d.Zone == "" || h.zone != d.Zone {
 			d.zones = append(d.zones, h.zone)

@@ -64,6 +64,10 @@ func BenchmarkReasoning(b *testing.B) {
 	movable := []string{"balanced"}
 	for _, size := range []int{100, 1000} {
 		healthy, lost, moving := largeWorld(size).state(), largeWorld(size).loseZone().state(), largeWorld(size).loseZone().moveZone().state()
+		var half claims.Scenario
+		for i := 0; i < size; i += 2 {
+			half.Nodes = append(half.Nodes, healthy.Nodes[i].Name)
+		}
 		for _, c := range []struct {
 			name  string
 			state *claims.State
@@ -73,6 +77,7 @@ func BenchmarkReasoning(b *testing.B) {
 			{"doctor, a zone lost", lost, doctor},
 			{"doctor, a zone moving", moving, doctor},
 			{"drain a node", healthy, drain(claims.Scenario{Nodes: []string{"a0"}})},
+			{"drain half of the nodes", healthy, drain(half)},
 			{"drain a zone", healthy, drain(claims.Scenario{Zone: zoneA})},
 			{"drain a zone by moves", healthy, drain(claims.Scenario{Zone: zoneA, MovableClasses: movable})},
 			{"pending, a zone lost", lost, drain(claims.Scenario{Pending: true})},

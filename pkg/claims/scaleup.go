@@ -92,14 +92,16 @@ func (d *drain) padScaleUp(drained placement) {
 	for order := range d.orders() {
 		for _, start := range []placement{drained, nil} {
 			d.reset(start)
-			d.placeAll(order, func(t *tenant) bool { return d.placeOn(d.attempt(t), d.hosts) })
+			d.placeAll(order, d.placeAsItIs)
 			d.placeAll(order, func(t *tenant) bool { return d.placeOrAddNode(d.attempt(t)) })
 			d.markContested(planned)
 		}
 	}
 }
 
-func (d *drain) placeOrAddNode(a *attempt) bool { return d.placeOn(a, d.hosts) || d.placeOnNewNode(a) }
+func (d *drain) placeOrAddNode(a *attempt) bool {
+	return d.placeOn(a, d.shortlist(a).open) || d.placeOnNewNode(a)
+}
 
 func (d *drain) placeOnNewNode(a *attempt) bool {
 	for kind, h := range d.spares(a.tenant) {
