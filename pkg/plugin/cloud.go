@@ -7,8 +7,6 @@ import (
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/platter-csi/platter/pkg/claims"
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/cloud/gce"
@@ -40,13 +38,9 @@ func (o *options) connectCloud(ctx context.Context, project string) (*gce.Client
 	}
 }
 
-// loadCloud lists the disks of every project that can hold the
-// cluster's. What the cloud does not answer is unchecked, and no error.
-func (o *options) loadCloud(ctx context.Context, nodes []corev1.Node, volumes []corev1.PersistentVolume) (disks claims.Cloud, unchecked []string, err error) {
-	projects, err := claims.Projects(nodes, volumes, o.project)
-	if err != nil {
-		return disks, []string{fmt.Sprintf("the disks in the cloud (%v; give --project)", err)}, nil
-	}
+// loadCloud lists the disks of projects, of which the first is the
+// driver's. What the cloud does not answer is unchecked, and no error.
+func (o *options) loadCloud(ctx context.Context, projects []string) (disks claims.Cloud, unchecked []string, err error) {
 	disks.Project = projects[0]
 	client, err := o.connectCloud(ctx, disks.Project)
 	if cloud.KindOf(err) == cloud.Denied {

@@ -3,15 +3,10 @@ package plugin
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"net/url"
 	"slices"
 	"time"
 
-	"github.com/go-logr/logr"
-	"golang.org/x/sync/errgroup"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -20,15 +15,10 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/tools/pager"
 
 	"github.com/platter-csi/platter/pkg/api/v1alpha1"
 	"github.com/platter-csi/platter/pkg/claims"
 )
-
-// pageSize is larger than kubectl's 500: a kind's pages are read one after
-// another, so from afar their number sets the time.
-const pageSize = 2000
 
 // clientset returns clients that speak protobuf, which is several times quicker to read than JSON.
 func (o *options) clientset() (*kubernetes.Clientset, error) {
@@ -76,35 +66,36 @@ func (o *options) load(ctx context.Context) (state *claims.State, unchecked []st
 	return claims.NewState(objects, disks), append(uncheckedDisks, uncheckedKinds...), nil
 }
 
-// loadVolumes reads the nodes, the volumes and their disks. Every page of a list shows
-// the moment of its first, so the cloud can be read beside the later ones.
+// loadVolumes reads the nodes, the volumes and their disks. The cloud's list is the longest, so it starts from
+// a short first page of each of the others. That is soon enough: every page of a list shows the moment of its first.
 func (o *options) loadVolumes(ctx context.Context, core typedcorev1.CoreV1Interface, objects *claims.Objects) (disks claims.Cloud, unchecked []string, err error) {
-	var first []corev1.PersistentVolume
-	begun := make(chan struct{})
-	listVolumes := func(ctx context.Context, opts metav1.ListOptions) (*corev1.PersistentVolumeList, error) {
-		page, err := core.PersistentVolumes().List(ctx, opts)
-		if err == nil && opts.Continue == "" {
-			first = page.Items
-			close(begun)
-		}
-		return page, err
-	}
-	err = together(ctx, lister("persistentvolumes", listVolumes, &objects.Volumes), func(ctx context.Context) (err error) {
-		if err := lister("nodes", core.Nodes().List, &objects.Nodes)(ctx); err != nil {
+	listNodes, firstNodes := withPreview(core.Nodes().List)
+	listVolumes, firstVolumes := withPreview(core.PersistentVolumes().List)
+	var guessed []string
+	err = together(ctx,
+		lister("nodes", listNodes, &objects.Nodes),
+		lister("persistentvolumes", listVolumes, &objects.Volumes),
+		func(ctx context.Context) (err error) {
+			nodes, volumes := firstNodes(ctx), firstVolumes(ctx)
+			if ctx.Err() != nil {
+				return ctx.Err()
+			}
+			if guessed, _ = claims.Projects(nodes.Items, volumes.Items, o.project); guessed != nil {
+				disks, unchecked, err = o.loadCloud(ctx, guessed)
+			}
 			return err
-		}
-		select {
-		case <-begun:
-			disks, unchecked, err = o.loadCloud(ctx, objects.Nodes, first)
-			return err
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	})
-	if err == nil && !slices.Equal(claims.VolumeProjects(first), claims.VolumeProjects(objects.Volumes)) {
-		return o.loadCloud(ctx, objects.Nodes, objects.Volumes)
+		},
+	)
+	if err != nil {
+		return disks, nil, err
 	}
-	return disks, unchecked, err
+	switch projects, err := claims.Projects(objects.Nodes, objects.Volumes, o.project); {
+	case err != nil:
+		return claims.Cloud{}, []string{fmt.Sprintf("the disks in the cloud (%v; give --project)", err)}, nil
+	case !slices.Equal(projects, guessed):
+		return o.loadCloud(ctx, projects)
+	}
+	return disks, unchecked, nil
 }
 
 var (
@@ -165,36 +156,4 @@ func listOptional[T any](ctx context.Context, client dynamic.Interface, resource
 		}
 	}
 	return items, nil
-}
-
-type task func(context.Context) error
-
-// together runs tasks side by side. The first failure ends the others.
-func together(ctx context.Context, tasks ...task) error {
-	// client-go would log each request that is ended so, above the failure that matters.
-	group, ctx := errgroup.WithContext(logr.NewContext(ctx, logr.Discard()))
-	for _, run := range tasks {
-		group.Go(func() error { return run(ctx) })
-	}
-	return group.Wait()
-}
-
-// lister returns a task that reads every page of a list whose items are of type T.
-func lister[T any, L runtime.Object](resource string, list func(context.Context, metav1.ListOptions) (L, error), items *[]T) task {
-	return func(ctx context.Context) error {
-		pages := pager.New(func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) { return list(ctx, opts) })
-		err := pages.EachListItem(ctx, metav1.ListOptions{Limit: pageSize}, func(item runtime.Object) error {
-			*items = append(*items, *any(item).(*T))
-			return nil
-		})
-		switch {
-		case apierrors.IsForbidden(err):
-			return fmt.Errorf("%w; ask for the read-only role in Platter's docs/kubectl-platter.md", err)
-		case errors.As(err, new(*url.Error)):
-			return fmt.Errorf("the cluster does not answer: %w; kubectl config get-contexts shows which one is meant", err)
-		case err != nil:
-			return fmt.Errorf("list %s: %w", resource, err)
-		}
-		return nil
-	}
 }

@@ -192,8 +192,8 @@ func TestRequestsGrowOnlyWithPages(t *testing.T) {
 		d.addReplica(fmt.Sprint("big-", i), fmt.Sprint("node-", i/10), zoneA)
 	}
 	for _, line := range lines {
-		// Pods, claims and volumes are what has more than a page.
-		if kube, cloud := requests(d, line); kube != small+3*(kubePages-1) || cloud != cloudPages {
+		// Pods, claims and volumes have more than a page, and volumes and nodes a short one first.
+		if kube, cloud := requests(d, line); kube != small+3*(kubePages-1)+2 || cloud != cloudPages {
 			t.Errorf("%s made %d requests to Kubernetes, after %d on a small cluster, and %d to the cloud", line, kube, small, cloud)
 		}
 	}
@@ -206,4 +206,13 @@ func TestProjectOfAVolumeOnALaterPageIsRead(t *testing.T) {
 	}
 	d.add("persistentvolumes", `{metadata: {name: far}, spec: {csi: {driver: pd.csi.storage.gke.io, volumeHandle: projects/elsewhere/zones/%s/disks/far}}}`, zoneA)
 	d.expect("disks -A", 0, "Not checked: the disks of project elsewhere")
+}
+
+func TestProjectIsNotGuessedFromTheFirstNodes(t *testing.T) {
+	d := shop(t)
+	for i := range 100 {
+		d.addNode(fmt.Sprint("node-", i), zoneA)
+	}
+	d.add("nodes", `{metadata: {name: far}, spec: {providerID: "gce://elsewhere/%s/far"}}`, zoneA)
+	d.expect("doctor", 1, "the cluster uses the projects elsewhere and sandbox; give --project", "unverified")
 }
