@@ -5,6 +5,7 @@ package plugin_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -14,6 +15,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/platter-csi/platter/pkg/emulator"
@@ -24,21 +26,27 @@ import (
 // kubectl on. It leaves its objects behind, so run no test after it.
 func BenchmarkLargeCluster(b *testing.B) {
 	fill(b, 1000, 10_000)
+	timeNearAndFar(b, "healthy",
+		"doctor -A",
+		"drain-check --node node-0",
+		"drain-check --zone "+cluster.ZoneA,
+		"drain-check --zone "+cluster.ZoneA+" --movable-class disks",
+		"drain-check --selector pool=0",
+		"disks -A",
+	)
+	loseZone(b, cluster.ZoneA)
+	timeNearAndFar(b, "a zone lost", "doctor -A", "drain-check", "drain-check --movable-class disks")
+}
+
+func timeNearAndFar(b *testing.B, condition string, lines ...string) {
 	for _, roundTrip := range []time.Duration{0, 150 * time.Millisecond} {
 		c.Cloud.SetLatency(emulator.Latency{Read: roundTrip})
-		b.Run(fmt.Sprint("cloud ", roundTrip, " away"), timeCommands)
+		b.Run(fmt.Sprint(condition, ", cloud ", roundTrip, " away"), func(b *testing.B) { timeCommands(b, lines) })
 	}
 }
 
-func timeCommands(b *testing.B) {
-	for _, line := range []string{
-		"doctor -A",
-		"drain-check --node node-0",
-		"drain-check --zone " + cluster.ZoneA,
-		"drain-check --zone " + cluster.ZoneA + " --movable-class disks",
-		"drain-check --selector pool=0",
-		"disks -A",
-	} {
+func timeCommands(b *testing.B, lines []string) {
+	for _, line := range lines {
 		b.Run(strings.ReplaceAll(line, " --", ","), func(b *testing.B) {
 			words := strings.Fields(line)
 			var cpu time.Duration
@@ -82,6 +90,29 @@ func fill(t testing.TB, nodes, replicas int) {
 	for i := range replicas {
 		awaitBound(t, namespace, i)
 	}
+}
+
+// loseZone cordons a zone's nodes, and replaces their pods with Pending ones. These name
+// GKE's scheduler, which does not run here: ours would take every core to try them.
+func loseZone(t testing.TB, zone string) {
+	var nodes corev1.NodeList
+	var pods corev1.PodList
+	cluster.Must(t, c.Client.List(t.Context(), &nodes, client.MatchingLabels{cluster.ZoneKey: zone}))
+	cluster.Must(t, c.Client.List(t.Context(), &pods))
+	inParallel(t, len(nodes.Items), func(ctx context.Context, i int) error {
+		return c.Client.Patch(ctx, &nodes.Items[i], client.RawPatch(types.MergePatchType, []byte(`{"spec": {"unschedulable": true}}`)))
+	})
+	lost := slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool {
+		return !slices.ContainsFunc(nodes.Items, func(n corev1.Node) bool { return n.Name == pod.Spec.NodeName })
+	})
+	inParallel(t, len(lost), func(ctx context.Context, i int) error {
+		pod := &lost[i]
+		if err := c.Client.Delete(ctx, pod, client.GracePeriodSeconds(0)); err != nil {
+			return err
+		}
+		pod.ResourceVersion, pod.Spec.NodeName, pod.Spec.SchedulerName = "", "", "gke.io/default-scheduler"
+		return create(ctx, pod)
+	})
 }
 
 func awaitBound(t testing.TB, namespace string, i int) {
