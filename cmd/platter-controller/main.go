@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"runtime/debug"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"k8s.io/client-go/rest"
@@ -24,7 +25,14 @@ It runs beside the Kubernetes CSI sidecars, which call it over --endpoint.
 Example:
   platter-controller --endpoint=unix:/csi/csi.sock --cluster-name=production --extra-labels=team=data`
 
+// gcPercent is half of Go's. Most of the heap is the Compute library's
+// descriptors, which never grow and so need no room to double in.
+const gcPercent = 50
+
 func main() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 	flags := flag.NewFlagSet("platter-controller", flag.ExitOnError)
 	driver.Main(flags, about, addFlags(flags).run)
 }
