@@ -3,7 +3,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"path/filepath"
 	"slices"
@@ -23,16 +22,13 @@ func (c *Cluster) Upgrade(t testing.TB, values ...string) {
 	Must(t, c.upgrade(t.Context(), values))
 }
 
-// Uninstall removes the release, and waits until its objects are gone.
+// Uninstall removes the release, and waits until its pods are gone.
 func (c *Cluster) Uninstall(t testing.TB) {
 	t.Helper()
-	_, err := output(t.Context(), "helm", "uninstall", Release, "--namespace", Release, "--wait", "--cascade=foreground")
+	// Helm's own --wait can end early, and then fails on whatever is still terminating.
+	_, err := output(t.Context(), "helm", "uninstall", Release, "--namespace", Release)
 	Must(t, err)
-	// Helm can return while the pods are still stopping.
-	Await(t, "the release's pods to go", func() error {
-		pods, err := output(t.Context(), "kubectl", "get", "pods", "--namespace", Release, "--output=name", "--ignore-not-found")
-		return cmp.Or(err, Unless(pods == "", "these are left: %s", pods))
-	})
+	c.Kubectl(t, "--namespace", Release, "wait", "--for=delete", "pods", "--all", "--timeout="+awaitLimit.String())
 }
 
 // ChartPods returns the pods of a component: controller, node or recovery.
