@@ -21,18 +21,22 @@ import (
 )
 
 const (
-	// writesToMoved is about what a move of one claim takes. The last move is aborted in Moved, however many it takes.
+	// writesToMoved is about what a move of one claim takes.
 	writesToMoved = 22
 	// idleLife is the time given to the moves that were waiting, and may have nothing to write.
 	idleLife = 300 * time.Millisecond
 )
 
+// abortable phases get a move each, since the number of writes that lead to one varies with timing.
+var abortable = []v1alpha1.Phase{v1alpha1.Preparing, v1alpha1.Stopping, v1alpha1.Copying, v1alpha1.Switching, v1alpha1.Starting, v1alpha1.Moved}
+
 // victim is a move that gets one write from each life of the controller.
 type victim struct {
 	*workload
 	move *v1alpha1.VolumeMove
-	// abortAfter is the number of writes after which it is aborted. With zero it is finished.
+	// It is aborted after abortAfter writes, or in the phase abortBy if that comes first. With zero writes it is finished.
 	abortAfter int
+	abortBy    v1alpha1.Phase
 	abortedIn  v1alpha1.Phase
 
 	// turn is held during a write. The fields below it are the arena's to guard.
@@ -94,7 +98,7 @@ func (v *victim) steer() (over bool) {
 	switch {
 	case status.Reason == v1alpha1.WouldLoseWrites, v.abortAfter == 0 && status.Phase == v1alpha1.Moved:
 		spec.Outcome = v1alpha1.Finish
-	case v.abortAfter > 0 && spec.Outcome == "" && (v.writes >= v.abortAfter || status.Phase == v1alpha1.Moved):
+	case v.abortAfter > 0 && spec.Outcome == "" && (v.writes >= v.abortAfter || status.Phase == v.abortBy):
 		v.abortedIn = status.Phase
 		if spec.Outcome, spec.DiscardWrites = v1alpha1.Abort, v.abortAfter%2 == 1; spec.DiscardWrites {
 			v.allowRollBack()
@@ -134,18 +138,19 @@ func (a *arena) live(t *testing.T, k *controller) (over bool) {
 
 func TestMoveEndsCleanlyWhenTheControllerIsKilledAfterEveryWrite(t *testing.T) {
 	a := &arena{}
-	for i := range writesToMoved + 1 {
+	for i := range writesToMoved + len(abortable) {
 		w := define(t, c.NamedScope(t, fmt.Sprintf("crash-%02d", i)), 1)
 		if i%8 == 0 {
 			w.addClaimTemplate("logs")
 		}
-		if i == writesToMoved {
-			i = math.MaxInt
-		}
 		if w.create(); i%7 == 6 {
 			w.changeAttributesClass()
 		}
-		a.victims = append(a.victims, &victim{workload: w, abortAfter: i})
+		v := &victim{workload: w, abortAfter: i, abortBy: v1alpha1.Moved}
+		if i >= writesToMoved {
+			v.abortAfter, v.abortBy = math.MaxInt, abortable[i-writesToMoved]
+		}
+		a.victims = append(a.victims, v)
 	}
 	for _, v := range a.victims {
 		v.AwaitRunning("db-0")
@@ -169,7 +174,7 @@ func TestMoveEndsCleanlyWhenTheControllerIsKilledAfterEveryWrite(t *testing.T) {
 			t.Errorf("%s was to %s, and is %s", v.Namespace, v.move.Spec.Outcome, v.move.Status.Phase)
 		}
 	}
-	for _, phase := range []v1alpha1.Phase{v1alpha1.Preparing, v1alpha1.Stopping, v1alpha1.Copying, v1alpha1.Switching, v1alpha1.Starting, v1alpha1.Moved} {
+	for _, phase := range abortable {
 		if !slices.ContainsFunc(a.victims, func(v *victim) bool { return v.abortedIn == phase }) {
 			t.Errorf("no move was aborted in %s", phase)
 		}
