@@ -1,6 +1,7 @@
 version: "2"
 run:
   build-tags: [e2e, kernel]
+  allow-serial-runners: true
 issues:
   max-issues-per-linter: 0
   max-same-issues: 0
@@ -11,12 +12,17 @@ formatters:
       local-prefixes: [github.com/platter-csi/platter]
 linters:
   default: standard
-  enable: [bodyclose, copyloopvar, depguard, errorlint, gocognit, intrange, misspell, nolintlint, revive, unconvert, unparam, usestdlibvars]
+  enable: [bodyclose, copyloopvar, depguard, errorlint, gocognit, intrange, lll, misspell, nolintlint, revive, unconvert, unparam, usestdlibvars]
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # controller-gen reads a marker from one line.
+      - {linters: [lll], source: '^\s*// \+kubebuilder:'}
   settings:
     gocognit:
       min-complexity: 25
+    lll:
+      line-length: 120
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -28,10 +34,10 @@ linters:
           deny:
             - {pkg: cloud.google.com/go/compute/apiv1, desc: only pkg/cloud/gce uses the Compute library}
         emulator-stays-out:
-          files: ["**/pkg/**", "**/cmd/**", "!**/pkg/emulator/**", "!**/pkg/sandbox/**", "!**/cmd/platter-sandbox/**", "!$test"]
+          files: ["**/pkg/**", "**/internal/**", "**/cmd/**", "!**/pkg/emulator/**", "!**/internal/sandbox/**", "!**/cmd/platter-sandbox/**", "!$test"]
           deny:
             - {pkg: github.com/platter-csi/platter/pkg/emulator, desc: the product does not know that it is emulated}
-            - {pkg: github.com/platter-csi/platter/pkg/sandbox, desc: the product does not know that it is emulated}
+            - {pkg: github.com/platter-csi/platter/internal/sandbox, desc: the product does not know that it is emulated}
             - {pkg: github.com/platter-csi/platter/test, desc: the product does not import its tests}
         emulator:
           files: ["**/pkg/emulator/**", "!$test"]
@@ -40,13 +46,13 @@ linters:
           deny:
             - {pkg: github.com/platter-csi/platter, desc: the emulator must not share the driver's mistakes}
         below-csi:
-          files: ["**/pkg/cloud/**", "**/pkg/host/**", "**/pkg/placement/**", "**/pkg/filesystem/**", "**/pkg/keyed/**", "!$test"]
+          files: ["**/pkg/cloud/**", "**/internal/host/**", "**/internal/placement/**", "**/internal/filesystem/**", "**/internal/keyed/**", "!$test"]
           list-mode: lax
           allow:
             - github.com/platter-csi/platter/pkg/cloud$
-            - github.com/platter-csi/platter/pkg/filesystem
-            - github.com/platter-csi/platter/pkg/keyed
-            - github.com/platter-csi/platter/pkg/version
+            - github.com/platter-csi/platter/internal/filesystem
+            - github.com/platter-csi/platter/internal/keyed
+            - github.com/platter-csi/platter/internal/version
           deny:
             - {pkg: github.com/platter-csi/platter, desc: imports point down}
             - {pkg: github.com/container-storage-interface, desc: these packages know no CSI}
@@ -54,10 +60,10 @@ linters:
         driver:
           files: ["**/pkg/driver/**", "**/cmd/platter-controller/**", "**/cmd/platter-node/**", "!$test"]
           deny:
-            - {pkg: github.com/platter-csi/platter/pkg/api, desc: imports point down}
-            - {pkg: github.com/platter-csi/platter/pkg/claims, desc: imports point down}
-            - {pkg: github.com/platter-csi/platter/pkg/recovery, desc: imports point down}
-            - {pkg: github.com/platter-csi/platter/pkg/plugin, desc: imports point down}
+            - {pkg: github.com/platter-csi/platter/api, desc: imports point down}
+            - {pkg: github.com/platter-csi/platter/internal/claims, desc: imports point down}
+            - {pkg: github.com/platter-csi/platter/internal/operator, desc: imports point down}
+            - {pkg: github.com/platter-csi/platter/internal/cli, desc: imports point down}
             - {pkg: sigs.k8s.io/controller-runtime, desc: too heavy for the driver}
             - {pkg: k8s.io/client-go/kubernetes, desc: the typed clients are too heavy for the driver}
         node:
@@ -69,19 +75,19 @@ linters:
           files: ["**/pkg/driver/*.go", "**/pkg/driver/controller/**", "**/cmd/platter-controller/**", "!$test"]
           deny:
             - {pkg: github.com/platter-csi/platter/pkg/driver/node, desc: only the node touches devices}
-            - {pkg: github.com/platter-csi/platter/pkg/host, desc: only the node touches devices}
+            - {pkg: github.com/platter-csi/platter/internal/host, desc: only the node touches devices}
         api:
-          files: ["**/pkg/api/**", "!$test"]
+          files: ["**/api/**", "!$test"]
           list-mode: lax
           allow: [github.com/platter-csi/platter/pkg/cloud$]
           deny:
             - {pkg: github.com/platter-csi/platter, desc: imports point down}
         claims:
-          files: ["**/pkg/claims/**", "!$test"]
+          files: ["**/internal/claims/**", "!$test"]
           deny:
-            - {pkg: github.com/platter-csi/platter/pkg/recovery, desc: imports point down}
-            - {pkg: github.com/platter-csi/platter/pkg/plugin, desc: imports point down}
+            - {pkg: github.com/platter-csi/platter/internal/operator, desc: imports point down}
+            - {pkg: github.com/platter-csi/platter/internal/cli, desc: imports point down}
         recovery:
-          files: ["**/pkg/recovery/**", "!$test"]
+          files: ["**/internal/operator/**", "!$test"]
           deny:
-            - {pkg: github.com/platter-csi/platter/pkg/plugin, desc: imports point down}
+            - {pkg: github.com/platter-csi/platter/internal/cli, desc: imports point down}

@@ -10,11 +10,13 @@ ARG VERSION
 WORKDIR /src
 COPY go.mod go.sum ./
 COPY cmd cmd
+COPY api api
+COPY internal internal
 COPY pkg pkg
 # grpcnotrace leaves out gRPC's debug pages, and with them some MiB of memory on every node.
 RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache/go-build \
     CGO_ENABLED=0 GOOS=linux GOARCH=$TARGETARCH go build -tags grpcnotrace -o /out/ \
-    -ldflags "-s -w -X github.com/platter-csi/platter/pkg/version.stamp=$VERSION" \
+    -ldflags "-s -w -X github.com/platter-csi/platter/internal/version.stamp=$VERSION" \
     ./cmd/platter-controller ./cmd/platter-node ./cmd/platter-recovery
 
 FROM $BASE_IMAGE

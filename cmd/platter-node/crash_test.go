@@ -18,8 +18,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/platter-csi/platter/internal/host"
 	"github.com/platter-csi/platter/pkg/emulator"
-	"github.com/platter-csi/platter/pkg/host"
 	"github.com/platter-csi/platter/test/kubelet"
 	"github.com/platter-csi/platter/test/need"
 )

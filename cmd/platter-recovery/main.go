@@ -19,10 +19,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
+	"github.com/platter-csi/platter/internal/operator"
+	"github.com/platter-csi/platter/internal/version"
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/cloud/gce"
-	"github.com/platter-csi/platter/pkg/recovery"
-	"github.com/platter-csi/platter/pkg/version"
 )
 
 const about = `platter-recovery carries out VolumeMoves, and reports pods that are stuck on a
@@ -32,13 +32,13 @@ Example:
   platter-recovery --fail-over --namespaces=db,queue --storage-classes=balanced`
 
 type options struct {
-	recovery.Config
+	operator.Config
 	kubeconfig, cloudConfig, computeEndpoint string
 	version                                  bool
 }
 
 func main() {
-	flags := flag.NewFlagSet(recovery.Name, flag.ExitOnError)
+	flags := flag.NewFlagSet(operator.Name, flag.ExitOnError)
 	o := declare(flags)
 	_ = flags.Parse(os.Args[1:]) // exits on an error
 	if o.version {
@@ -114,7 +114,7 @@ func (o *options) run(ctx context.Context, args []string) (err error) {
 		return err
 	}
 	// A pod is down while a move's requests queue. The API server has its own limits.
-	o.Kube.QPS, o.Kube.UserAgent = -1, recovery.Name+"/"+version.String()
+	o.Kube.QPS, o.Kube.UserAgent = -1, operator.Name+"/"+version.String()
 	config, err := gce.LoadConfig(ctx, o.cloudConfig)
 	if err != nil {
 		return err
@@ -125,5 +125,5 @@ func (o *options) run(ctx context.Context, args []string) (err error) {
 	}
 	defer o.Cloud.Close()
 	slog.Info("starting", "version", version.String(), "project", config.Project, "recreate", o.Policy.Recreate, "failOver", o.Policy.FailOver)
-	return recovery.Run(ctx, o.Config)
+	return operator.Run(ctx, o.Config)
 }

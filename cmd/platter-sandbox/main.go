@@ -12,12 +12,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/platter-csi/platter/internal/sandbox"
+	"github.com/platter-csi/platter/internal/sandbox/demo"
+	"github.com/platter-csi/platter/internal/version"
 	"github.com/platter-csi/platter/pkg/driver/controller/params"
 	"github.com/platter-csi/platter/pkg/emulator"
 	"github.com/platter-csi/platter/pkg/emulator/guest"
-	"github.com/platter-csi/platter/pkg/sandbox"
-	"github.com/platter-csi/platter/pkg/sandbox/demo"
-	"github.com/platter-csi/platter/pkg/version"
 )
 
 // interrupted is the status that shells give a program that Ctrl-C ended.

@@ -19,7 +19,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
-	"github.com/platter-csi/platter/pkg/sandbox"
+	"github.com/platter-csi/platter/internal/sandbox"
 	"github.com/platter-csi/platter/test/need"
 )
 

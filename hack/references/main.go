@@ -9,8 +9,8 @@ import (
 	"os"
 	"strings"
 
+	"github.com/platter-csi/platter/internal/operator"
 	"github.com/platter-csi/platter/pkg/cloud/gce"
-	"github.com/platter-csi/platter/pkg/recovery"
 )
 
 // A page is written by hand, except for what stands between these two lines.
@@ -30,7 +30,7 @@ var pages = []page{
 	{"docs/install.md", roleCommand("platter", gce.Permissions)},
 	{"docs/metrics.md", metricsTable},
 	{"docs/monitoring.md", alertsTable},
-	{"docs/recovery.md", roleCommand("platter_recovery", recovery.Permissions)},
+	{"docs/recovery.md", roleCommand("platter_recovery", operator.Permissions)},
 }
 
 func main() {

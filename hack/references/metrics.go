@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"context"
 	"fmt"
 	"go/ast"
@@ -31,7 +32,7 @@ func metricsTable(context.Context) (string, error) {
 // findMetrics reads the source, because a running program shows only the series that it has counted so far.
 func findMetrics() ([]metric, error) {
 	var metrics []metric
-	err := filepath.WalkDir("pkg", func(path string, _ fs.DirEntry, err error) error {
+	visit := func(path string, _ fs.DirEntry, err error) error {
 		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
 			return err
 		}
@@ -52,7 +53,8 @@ func findMetrics() ([]metric, error) {
 			}
 		}
 		return nil
-	})
+	}
+	err := errors.Join(filepath.WalkDir("pkg", visit), filepath.WalkDir("internal", visit))
 	slices.SortFunc(metrics, func(a, b metric) int { return cmp.Compare(a.name, b.name) })
 	return metrics, err
 }

@@ -18,8 +18,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/platter-csi/platter/internal/version"
 	"github.com/platter-csi/platter/pkg/cloud"
-	"github.com/platter-csi/platter/pkg/version"
 )
 
 // Program is what both driver programs have before they do their own work.

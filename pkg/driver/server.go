@@ -14,7 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc"
 
-	"github.com/platter-csi/platter/pkg/version"
+	"github.com/platter-csi/platter/internal/version"
 )
 
 // maxRequestBytes is far above what the CSI spec's size limits allow a request to hold.

@@ -6,8 +6,8 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/platter-csi/platter/internal/filesystem"
 	"github.com/platter-csi/platter/pkg/cloud"
-	"github.com/platter-csi/platter/pkg/filesystem"
 )
 
 // Keys of the volume context, which is stored in the PersistentVolume.

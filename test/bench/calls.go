@@ -13,7 +13,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/platter-csi/platter/pkg/sandbox"
+	"github.com/platter-csi/platter/internal/sandbox"
 )
 
 // step is one call to time.

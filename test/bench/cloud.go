@@ -11,8 +11,8 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/platter-csi/platter/internal/sandbox"
 	"github.com/platter-csi/platter/pkg/emulator"
-	"github.com/platter-csi/platter/pkg/sandbox"
 )
 
 // writesPerLife are the insert, attach, detach and delete that no driver can do without.

@@ -19,8 +19,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/platter-csi/platter/internal/sandbox"
 	"github.com/platter-csi/platter/pkg/emulator/guest"
-	"github.com/platter-csi/platter/pkg/sandbox"
 	"github.com/platter-csi/platter/test/peer"
 )
 

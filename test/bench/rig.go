@@ -15,8 +15,8 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/google/uuid"
 
+	"github.com/platter-csi/platter/internal/sandbox"
 	"github.com/platter-csi/platter/pkg/emulator"
-	"github.com/platter-csi/platter/pkg/sandbox"
 )
 
 // runLimit ends a run that hangs.

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/platter-csi/platter/pkg/sandbox"
+	"github.com/platter-csi/platter/internal/sandbox"
 )
 
 // scsiID prints what udev's scsi_id does for a persistent disk, from the page that the guest shows in sysfs.

@@ -12,8 +12,8 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sys/unix"
 
+	"github.com/platter-csi/platter/internal/sandbox"
 	"github.com/platter-csi/platter/pkg/emulator/guest"
-	"github.com/platter-csi/platter/pkg/sandbox"
 	"github.com/platter-csi/platter/test/need"
 )
 

@@ -13,10 +13,10 @@ import (
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
 
+	"github.com/platter-csi/platter/internal/sandbox"
 	"github.com/platter-csi/platter/pkg/cloud/gce"
 	"github.com/platter-csi/platter/pkg/emulator"
 	"github.com/platter-csi/platter/pkg/emulator/guest"
-	"github.com/platter-csi/platter/pkg/sandbox"
 	"github.com/platter-csi/platter/test/need"
 )
 

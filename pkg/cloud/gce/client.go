@@ -17,8 +17,8 @@ import (
 	"cloud.google.com/go/compute/apiv1/computepb"
 	"google.golang.org/api/option"
 
+	"github.com/platter-csi/platter/internal/keyed"
 	"github.com/platter-csi/platter/pkg/cloud"
-	"github.com/platter-csi/platter/pkg/keyed"
 )
 
 const (

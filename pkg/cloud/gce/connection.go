@@ -12,8 +12,8 @@ import (
 	"cloud.google.com/go/auth/httptransport"
 	"github.com/googleapis/gax-go/v2/callctx"
 
+	"github.com/platter-csi/platter/internal/version"
 	"github.com/platter-csi/platter/pkg/cloud"
-	"github.com/platter-csi/platter/pkg/version"
 )
 
 type connection struct {

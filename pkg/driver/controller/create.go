@@ -8,11 +8,11 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/platter-csi/platter/internal/placement"
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/cloud/gce"
 	"github.com/platter-csi/platter/pkg/driver"
 	"github.com/platter-csi/platter/pkg/driver/controller/params"
-	"github.com/platter-csi/platter/pkg/placement"
 )
 
 // CreateVolume returns the one disk of the request's name, once it is ready.

@@ -7,12 +7,12 @@ import (
 	"sync"
 	"time"
 
+	"github.com/platter-csi/platter/internal/placement"
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/cloud/gce"
 	"github.com/platter-csi/platter/pkg/driver"
 	"github.com/platter-csi/platter/pkg/driver/controller/cluster"
 	"github.com/platter-csi/platter/pkg/driver/controller/params"
-	"github.com/platter-csi/platter/pkg/placement"
 )
 
 // claimReader reads a request's claim, at most once. It is nil if there is no way to.

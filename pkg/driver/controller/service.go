@@ -9,11 +9,11 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/platter-csi/platter/internal/keyed"
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/cloud/gce"
 	"github.com/platter-csi/platter/pkg/driver/controller/cluster"
 	"github.com/platter-csi/platter/pkg/driver/controller/params"
-	"github.com/platter-csi/platter/pkg/keyed"
 )
 
 // RegionalGate is the feature gate that allows new regional disks.

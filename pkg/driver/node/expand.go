@@ -8,8 +8,8 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/platter-csi/platter/internal/host"
 	"github.com/platter-csi/platter/pkg/driver"
-	"github.com/platter-csi/platter/pkg/host"
 )
 
 // NodeExpandVolume waits for the device to grow, and grows its filesystem if it is mounted for writing.

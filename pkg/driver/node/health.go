@@ -9,10 +9,10 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/platter-csi/platter/internal/filesystem"
+	"github.com/platter-csi/platter/internal/host"
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/driver"
-	"github.com/platter-csi/platter/pkg/filesystem"
-	"github.com/platter-csi/platter/pkg/host"
 )
 
 type healthEntry = csi.VolumeHealth_VolumeHealthEntry

@@ -27,12 +27,12 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/sys/unix"
 
+	"github.com/platter-csi/platter/internal/host"
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/driver"
 	"github.com/platter-csi/platter/pkg/driver/node"
 	"github.com/platter-csi/platter/pkg/emulator"
 	"github.com/platter-csi/platter/pkg/emulator/guest"
-	"github.com/platter-csi/platter/pkg/host"
 	"github.com/platter-csi/platter/test/kubelet"
 	"github.com/platter-csi/platter/test/need"
 )

@@ -7,8 +7,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/platter-csi/platter/pkg/filesystem"
-	"github.com/platter-csi/platter/pkg/host"
+	"github.com/platter-csi/platter/internal/filesystem"
+	"github.com/platter-csi/platter/internal/host"
 )
 
 // metrics looks at the volumes when it is scraped, so that no work is done for nobody.

@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/platter-csi/platter/internal/host"
 	"github.com/platter-csi/platter/pkg/cloud"
-	"github.com/platter-csi/platter/pkg/host"
 )
 
 // failureLifetime outlasts the kubelet's longest pause between retries. It

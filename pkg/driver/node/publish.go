@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/platter-csi/platter/pkg/host"
+	"github.com/platter-csi/platter/internal/host"
 )
 
 // publication is a request to show a volume to one pod.

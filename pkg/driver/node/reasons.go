@@ -9,7 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/platter-csi/platter/pkg/host"
+	"github.com/platter-csi/platter/internal/host"
 )
 
 // outcome is how one kind of trouble shows to the caller and in the metrics.

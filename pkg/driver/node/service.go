@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package node is the CSI node service. It turns requests into calls on pkg/host.
+// Package node is the CSI node service. It turns requests into calls on internal/host.
 package node
 
 import (
@@ -17,10 +17,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/platter-csi/platter/internal/host"
+	"github.com/platter-csi/platter/internal/keyed"
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/driver"
-	"github.com/platter-csi/platter/pkg/host"
-	"github.com/platter-csi/platter/pkg/keyed"
 )
 
 // Config is what a Service needs.

@@ -7,9 +7,9 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/platter-csi/platter/internal/host"
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/driver"
-	"github.com/platter-csi/platter/pkg/host"
 )
 
 // parseLookup leaves a path that no volume can be at for locate to answer with NotFound.

@@ -15,7 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/platter-csi/platter/pkg/claims"
+	"github.com/platter-csi/platter/internal/claims"
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/emulator"
 	"github.com/platter-csi/platter/test/e2e/cluster"

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/platter-csi/platter/pkg/claims"
+	"github.com/platter-csi/platter/internal/claims"
 	"github.com/platter-csi/platter/test/e2e/cluster"
 )
 

@@ -18,7 +18,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/platter-csi/platter/pkg/claims"
+	"github.com/platter-csi/platter/internal/claims"
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/emulator"
 	"github.com/platter-csi/platter/test/e2e/cluster"

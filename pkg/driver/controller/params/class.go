@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/platter-csi/platter/internal/filesystem"
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/driver"
-	"github.com/platter-csi/platter/pkg/filesystem"
 )
 
 // dynamicType leaves the choice between two disk types to the node that needs the disk.

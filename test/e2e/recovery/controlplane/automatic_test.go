@@ -19,9 +19,9 @@ import (
 	volumehelper "k8s.io/component-helpers/storage/volume"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/platter-csi/platter/internal/operator/plan"
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/emulator"
-	"github.com/platter-csi/platter/pkg/recovery/plan"
 	"github.com/platter-csi/platter/test/e2e/cluster"
 )
 

@@ -28,8 +28,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd/api"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/platter-csi/platter/internal/operator"
 	"github.com/platter-csi/platter/pkg/emulator"
-	"github.com/platter-csi/platter/pkg/recovery"
 	"github.com/platter-csi/platter/test/e2e/cluster"
 )
 
@@ -110,9 +110,9 @@ func (k *controller) proxy(next http.Handler, intercept func(write)) string {
 
 func (k *controller) start() {
 	// Otherwise each successor would wait for the lease to run out.
-	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: cluster.Release, Name: recovery.Name}}
+	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: cluster.Release, Name: operator.Name}}
 	cluster.Must(k.t, client.IgnoreNotFound(c.Client.Delete(k.t.Context(), lease)))
-	k.cmd = exec.Command(recovery.Name, k.args...)
+	k.cmd = exec.Command(operator.Name, k.args...)
 	k.cmd.Stderr = k.log
 	cluster.Must(k.t, k.cmd.Start())
 }

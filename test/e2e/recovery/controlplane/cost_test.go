@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/platter-csi/platter/pkg/api/v1alpha1"
+	"github.com/platter-csi/platter/api/v1alpha1"
 	"github.com/platter-csi/platter/pkg/emulator"
 	"github.com/platter-csi/platter/test/e2e/cluster"
 )

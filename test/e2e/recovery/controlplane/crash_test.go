@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	volumehelper "k8s.io/component-helpers/storage/volume"
 
-	"github.com/platter-csi/platter/pkg/api/v1alpha1"
+	"github.com/platter-csi/platter/api/v1alpha1"
 	"github.com/platter-csi/platter/test/e2e/cluster"
 )
 

@@ -19,9 +19,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/platter-csi/platter/pkg/api/v1alpha1"
+	"github.com/platter-csi/platter/api/v1alpha1"
+	"github.com/platter-csi/platter/internal/operator"
 	"github.com/platter-csi/platter/pkg/emulator"
-	"github.com/platter-csi/platter/pkg/recovery"
 	"github.com/platter-csi/platter/test/e2e/cluster"
 )
 
@@ -52,7 +52,7 @@ func TestMain(m *testing.M) {
 }
 
 func setUp(ctx context.Context, dir string) error {
-	gce = emulator.New(emulator.Config{Dir: dir, Permissions: recovery.Permissions})
+	gce = emulator.New(emulator.Config{Dir: dir, Permissions: operator.Permissions})
 	gce.SetFaults(chooseFault)
 	cloudURL = httptest.NewServer(gce).URL
 	err := errors.Join(os.Setenv("GCE_METADATA_HOST", strings.TrimPrefix(cloudURL, "http://")), v1alpha1.AddToScheme(c.Client.Scheme()), install(ctx))

@@ -22,7 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
-	"github.com/platter-csi/platter/pkg/api/v1alpha1"
+	"github.com/platter-csi/platter/api/v1alpha1"
 	"github.com/platter-csi/platter/pkg/emulator"
 	"github.com/platter-csi/platter/test/e2e/cluster"
 )
@@ -343,7 +343,7 @@ func staysInNamespace(t *testing.T) {
 
 // The API server drops what the definition lacks, and a move would then lose part of its journal.
 func TestDefinitionKeepsEveryFieldAndFixesTheDestination(t *testing.T) {
-	stored, err := os.ReadFile("../../../../pkg/api/v1alpha1/testdata/stored.yaml")
+	stored, err := os.ReadFile("../../../../api/v1alpha1/testdata/stored.yaml")
 	cluster.Must(t, err)
 	var want v1alpha1.VolumeMove
 	cluster.Must(t, yaml.UnmarshalStrict(stored, &want))

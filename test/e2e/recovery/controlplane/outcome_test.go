@@ -12,7 +12,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/platter-csi/platter/pkg/api/v1alpha1"
+	"github.com/platter-csi/platter/api/v1alpha1"
 	"github.com/platter-csi/platter/pkg/emulator"
 	"github.com/platter-csi/platter/test/e2e/cluster"
 )

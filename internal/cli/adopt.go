@@ -1,0 +1,130 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/cli-runtime/pkg/printers"
+
+	"github.com/platter-csi/platter/api/v1alpha1"
+	"github.com/platter-csi/platter/internal/claims"
+	"github.com/platter-csi/platter/internal/operator/plan"
+	"github.com/platter-csi/platter/pkg/cloud"
+)
+
+// bindLimit is many times the 15 s in which Kubernetes looks at every claim.
+const bindLimit = 2 * time.Minute
+
+type adoptCommand struct {
+	consent
+	disk string
+}
+
+func newAdoptCommand(o *options) *cobra.Command {
+	c := &adoptCommand{consent: consent{options: o}}
+	cmd := &cobra.Command{
+		Use:   "adopt pvc/NAME",
+		Short: "Give a Lost claim its disk back",
+		Long: `Find the disk of a Lost claim by the tags in its description, and make its
+PersistentVolume again. Needs cloud credentials, but not the recovery controller.`,
+		Example: `  kubectl platter adopt pvc/data-db-0
+
+  # If several disks fit, or the right one has no tags
+  kubectl platter adopt pvc/data-db-0 --disk projects/shop/zones/us-central1-a/disks/restored`,
+		Args:              cobra.RangeArgs(1, 2),
+		ValidArgsFunction: o.completeTarget(claims.KindClaim),
+		RunE:              func(cmd *cobra.Command, args []string) error { return c.run(cmd.Context(), args) },
+	}
+	cmd.Flags().StringVar(&c.disk, "disk", "", "The disk to use: its name, or its ID or link if several zones have that name.")
+	c.addFlags(cmd)
+	return cmd
+}
+
+func (c *adoptCommand) run(ctx context.Context, args []string) error {
+	claim, err := c.target(args, claims.KindClaim)
+	if err != nil {
+		return err
+	}
+	named, err := parseDisk(c.disk)
+	if err != nil {
+		return err
+	}
+	adoption, err := c.plan(ctx, claim, named)
+	if err != nil {
+		return err
+	}
+	if agreed, err := c.propose(ctx, func(p *page) { p.adoption(claim, adoption) }); !agreed {
+		return err
+	}
+	// The question may have been open for long, and another volume may have the disk by now.
+	if adoption, err = c.plan(ctx, claim, adoption.Disk.ID); err != nil {
+		return err
+	}
+	return c.adopt(ctx, claim, adoption)
+}
+
+func parseDisk(text string) (cloud.DiskID, error) {
+	text = tidy(text)
+	if _, path, isLink := strings.Cut(text, "/projects/"); isLink {
+		text = "projects/" + path
+	}
+	switch {
+	case text == "":
+		return cloud.DiskID{}, nil
+	case cloud.ValidName(text):
+		return cloud.DiskID{Project: cloud.Unspecified, Zone: cloud.Unspecified, Name: text}, nil
+	}
+	return cloud.ParseDiskID(text)
+}
+
+func (c *adoptCommand) plan(ctx context.Context, claim claims.Ref, named cloud.DiskID) (plan.Adoption, error) {
+	state, unchecked, err := c.load(ctx)
+	if err != nil {
+		return plan.Adoption{}, err
+	}
+	if len(state.Cloud.Listings) == 0 || state.MovesUnread {
+		return plan.Adoption{}, fmt.Errorf("could not check %s", strings.Join(unchecked, ", nor "))
+	}
+	return plan.Adopt(state, claim.Namespace, claim.Name, named)
+}
+
+func (p *page) adoption(claim claims.Ref, a plan.Adoption) {
+	p.line("Volume %s is made again for claim %s, on disk %s (%s, %d GiB).", a.Volume.Name, claim.Name, a.Disk.ID, a.Disk.Type, a.Disk.SizeGiB)
+	p.line("Its reclaim policy is Retain, since the old one is not known.")
+	for _, doubt := range a.Doubts {
+		p.line("%s", p.paint(yellow, "Warning: "+printers.EscapeTerminal(doubt)+"."))
+	}
+}
+
+func (c *adoptCommand) adopt(ctx context.Context, claim claims.Ref, a plan.Adoption) error {
+	kube, err := c.clientset()
+	if err != nil {
+		return err
+	}
+	// The claim remembers a disk that has no tags to be found by, in case the volume is lost again.
+	claimClient := kube.CoreV1().PersistentVolumeClaims(claim.Namespace)
+	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:%q}}}`, a.Volume.Spec.ClaimRef.UID, v1alpha1.DiskAnnotation, a.Disk.ID)
+	if _, err := claimClient.Patch(ctx, claim.Name, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
+		return err
+	}
+	if _, err := kube.CoreV1().PersistentVolumes().Create(ctx, a.Volume, metav1.CreateOptions{}); err != nil {
+		return err
+	}
+	err = wait.PollUntilContextTimeout(ctx, followInterval, bindLimit, true, func(ctx context.Context) (bool, error) {
+		latest, err := claimClient.Get(ctx, claim.Name, metav1.GetOptions{})
+		return err == nil && latest.Status.Phase == corev1.ClaimBound, err
+	})
+	if err != nil {
+		return fmt.Errorf("volume %s was made, but the claim is not Bound yet; kubectl platter doctor %s says why: %w", a.Volume.Name, claim, err)
+	}
+	c.say("Claim %s is Bound again. To have the disk deleted with it:", claim.Name)
+	c.say(`  kubectl patch pv %s -p '{"spec":{"persistentVolumeReclaimPolicy":"Delete"}}'`, a.Volume.Name)
+	return nil
+}

@@ -1,0 +1,127 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/cli-runtime/pkg/printers"
+
+	"github.com/platter-csi/platter/internal/claims"
+)
+
+var doctorKinds = []claims.Kind{claims.KindPod, claims.KindClaim, claims.KindStatefulSet}
+
+type doctorResult struct {
+	Findings  []claims.Finding `json:"findings"`
+	Unchecked []string         `json:"unchecked"`
+}
+
+func newDoctorCommand(o *options) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "doctor [pod/NAME | pvc/NAME | statefulset/NAME]",
+		Short: "Say why a claim or its pod is stuck, whether the data is safe, and what to do next",
+		Long: `Say why a claim or its pod is stuck, whether the data is safe, and what to do next.
+Without an argument, examine the whole namespace and every storage class. Nothing is changed.
+
+Exits with 1 if there is a problem, 0 if there are at most warnings and notes, and 2 on an error.`,
+		Example: `  # Why is this pod Pending?
+  kubectl platter doctor pod/db-0 -n shop
+
+  # Check the whole cluster from a pipeline
+  kubectl platter doctor -A -o json`,
+		Args:              cobra.MaximumNArgs(2),
+		ValidArgsFunction: o.completeTarget(doctorKinds...),
+		RunE:              func(cmd *cobra.Command, args []string) error { return o.doctor(cmd.Context(), args) },
+	}
+	o.addAllNamespacesFlag(cmd)
+	o.addOutputFlag(cmd)
+	return cmd
+}
+
+func (o *options) doctor(ctx context.Context, args []string) (err error) {
+	var target claims.Ref
+	if len(args) > 0 {
+		target, err = o.target(args, doctorKinds...)
+	} else {
+		target.Namespace, err = o.namespace()
+	}
+	if err != nil {
+		return err
+	}
+	state, unchecked, err := o.load(ctx)
+	if err != nil {
+		return err
+	}
+	if err := checkNamespace(state, target.Namespace); err != nil {
+		return err
+	}
+	findings, err := state.Diagnose(target)
+	if err != nil {
+		return fmt.Errorf("%w; check the name, and -n", err)
+	}
+	for i := range findings {
+		findings[i].Next.Command = o.inThisCluster(findings[i].Next.Command)
+	}
+	result := doctorResult{orEmpty(findings), orEmpty(unchecked)}
+	if err := o.print(result, func(p *page) { p.diagnosis(target, result) }); err != nil {
+		return err
+	}
+	return foundIf(slices.ContainsFunc(findings, func(f claims.Finding) bool { return f.Severity == claims.Problem }))
+}
+
+// checkNamespace keeps a mistyped namespace from passing as a healthy one. "" is all of them.
+func checkNamespace(state *claims.State, namespace string) error {
+	for i := range state.Namespaces {
+		if namespace == "" || state.Namespaces[i].Name == namespace {
+			return nil
+		}
+	}
+	return fmt.Errorf("there is no namespace %q; kubectl get namespaces lists them", namespace)
+}
+
+// inThisCluster repeats the flags that chose the cluster, or a pasted command would change another.
+func (o *options) inThisCluster(command string) string {
+	if !strings.HasPrefix(command, "kubectl ") {
+		return command
+	}
+	for _, flag := range [][2]string{
+		{"kubeconfig", *o.kube.KubeConfig}, {"context", *o.kube.Context}, {"cluster", *o.kube.ClusterName}, {"server", *o.kube.APIServer},
+	} {
+		if flag[1] != "" {
+			command += " --" + flag[0] + " '" + strings.ReplaceAll(flag[1], "'", `'\''`) + "'"
+		}
+	}
+	return command
+}
+
+func (p *page) diagnosis(target claims.Ref, result doctorResult) {
+	colours := map[claims.Severity]colour{claims.Problem: red, claims.Warning: yellow, claims.Note: green}
+	counts := map[claims.Severity]int{}
+	for _, f := range result.Findings {
+		counts[f.Severity]++
+		data := string(f.Data.Safety)
+		if f.Data.Detail != "" {
+			data += ": " + f.Data.Detail
+		}
+		p.line("%s %s (%s)", p.paint(colours[f.Severity], strings.ToUpper(string(f.Severity))), f.Object, f.Code)
+		p.line("%s", printers.EscapeTerminal(fmt.Sprintf("  Cause  %s\n  Data   %s\n  Next   %s\n         %s\n", f.Cause, data, f.Next.Advice, f.Next.Command)))
+	}
+	where := "in all namespaces"
+	if target.Kind != "" {
+		where = "for " + target.String()
+	} else if target.Namespace != "" {
+		where = "in namespace " + target.Namespace
+	}
+	problems := count(counts[claims.Problem], "storage problem")
+	if counts[claims.Problem] == 0 {
+		problems = "No storage problems"
+	}
+	if warnings := counts[claims.Warning]; warnings > 0 {
+		problems += " and " + count(warnings, "warning")
+	}
+	p.line("%s %s.", problems, where)
+	p.notChecked(result.Unchecked)
+}

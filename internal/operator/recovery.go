@@ -1,0 +1,97 @@
+// Package operator is the controller that changes things: it carries out
+// VolumeMoves, makes dead claims again and fails over dead nodes. Package plan
+// decides; this package reads, writes and reports.
+package operator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/events"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/config"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"github.com/platter-csi/platter/api/v1alpha1"
+	"github.com/platter-csi/platter/internal/operator/plan"
+	"github.com/platter-csi/platter/pkg/cloud/gce"
+)
+
+// Name is that of the lease, and the source of events.
+const Name = "platter-recovery"
+
+// Config is what the controller works with.
+type Config struct {
+	Kube       *rest.Config
+	Cloud      *gce.Client
+	DriverName string
+	Policy     plan.Policy
+	// LeaseNamespace holds the leader's lease. Empty means the pod's own namespace.
+	LeaseNamespace string
+	// HTTPEndpoint serves /healthz, and controller-runtime's registry as /metrics. Empty means off.
+	HTTPEndpoint string
+	// Metrics may be nil.
+	Metrics prometheus.Registerer
+}
+
+// env is shared by the three reconcilers.
+type env struct {
+	Config
+	// kube has no cache. Whatever is deleted has first been read through it.
+	kube    client.Client
+	cache   client.Reader
+	events  events.EventRecorder
+	metrics *metrics
+}
+
+// Run works until ctx ends or the leader's lease is lost. The process must then exit.
+func Run(ctx context.Context, c Config) error {
+	mgr, err := newManager(c)
+	if err != nil {
+		return err
+	}
+	kube, err := client.New(c.Kube, client.Options{HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper()})
+	if err != nil {
+		return err
+	}
+	if err := kube.List(ctx, &v1alpha1.VolumeMoveList{}, client.Limit(1)); err != nil {
+		return fmt.Errorf("list VolumeMoves, whose definition and role the chart installs with recovery.enabled: %w", err)
+	}
+	e := &env{Config: c, kube: kube, cache: mgr.GetCache(), events: mgr.GetEventRecorder(Name), metrics: newMetrics(c.Metrics)}
+	if err := errors.Join(addMover(ctx, mgr, e), addRecreator(mgr, e), addFailOver(mgr, e)); err != nil {
+		return err
+	}
+	return mgr.Start(ctx)
+}
+
+func newManager(c Config) (manager.Manager, error) {
+	types := runtime.NewScheme()
+	if err := errors.Join(scheme.AddToScheme(types), v1alpha1.AddToScheme(types)); err != nil {
+		return nil, err
+	}
+	server := metricsserver.Options{BindAddress: "0"}
+	if c.HTTPEndpoint != "" {
+		server.BindAddress = c.HTTPEndpoint
+		server.ExtraHandlers = map[string]http.Handler{"/healthz": http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})}
+	}
+	return manager.New(c.Kube, manager.Options{
+		Scheme:  types,
+		Metrics: server,
+		Cache:   cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
+		// The check is of names across a whole process, and would let Run be called only once.
+		Controller: config.Controller{SkipNameValidation: new(true)},
+
+		LeaderElection:                true,
+		LeaderElectionID:              Name,
+		LeaderElectionNamespace:       c.LeaseNamespace,
+		LeaderElectionReleaseOnCancel: true,
+	})
+}
