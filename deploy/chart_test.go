@@ -2,6 +2,7 @@ package deploy_test
 
 import (
 	"encoding/json"
+	"flag"
 	"fmt"
 	"regexp"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
+	"github.com/platter-csi/platter/internal/provision"
 	"github.com/platter-csi/platter/pkg/cloud"
 )
 
@@ -159,6 +161,23 @@ func TestCapacityTrackingIsAllOnOrAllOff(t *testing.T) {
 		if advertised != want || published != want || allowed != want {
 			t.Errorf("%q: advertised %t, published %t, allowed %t; want all %t", values, advertised, published, allowed, want)
 		}
+	}
+}
+
+func TestRecoveryControllerGetsEveryFlagThatShapesADisk(t *testing.T) {
+	flags := flag.NewFlagSet("", flag.ContinueOnError)
+	new(provision.Defaults).AddFlags(flags)
+	var shared []string
+	flags.VisitAll(func(f *flag.Flag) { shared = append(shared, "--"+f.Name+"=x") })
+	all := render(t, "platter", everything+"  extraArgs: [--v=5, "+strings.Join(shared, ", ")+"]")
+	args := all.container(t, "platter-recovery").Args
+	for _, want := range append(shared, "--extra-labels=cost-centre=4000000,team=db") {
+		if !slices.Contains(args, want) {
+			t.Errorf("%q is not in %q", want, args)
+		}
+	}
+	if slices.Contains(args, "--v=5") {
+		t.Errorf("a flag that only the driver has is in %q", args)
 	}
 }
 

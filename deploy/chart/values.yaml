@@ -46,7 +46,7 @@ controller:
   hostNetwork: false
   # Port of `/metrics` and `/healthz`.
   httpPort: 9808
-  # More [flags](flags.md) for `platter-controller`.
+  # More [flags](flags.md) for `platter-controller`. Those that shape a new disk, such as `--extra-tags`, also reach `platter-recovery`.
   extraArgs: []
   # More environment variables, as in a container.
   extraEnv: []

@@ -22,6 +22,7 @@ import (
 
 	"github.com/platter-csi/platter/api/v1alpha1"
 	"github.com/platter-csi/platter/internal/operator/plan"
+	"github.com/platter-csi/platter/internal/provision"
 	"github.com/platter-csi/platter/pkg/cloud/gce"
 )
 
@@ -34,6 +35,8 @@ type Config struct {
 	Cloud      *gce.Client
 	DriverName string
 	Policy     plan.Policy
+	// Defaults are the driver's, and shape each disk that a move makes.
+	Defaults provision.Defaults
 	// LeaseNamespace holds the leader's lease. Empty means the pod's own namespace.
 	LeaseNamespace string
 	// HTTPEndpoint serves /healthz, and controller-runtime's registry as /metrics. Empty means off.

@@ -12,6 +12,7 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
 
+	"github.com/platter-csi/platter/internal/provision"
 	"github.com/platter-csi/platter/pkg/cloud/gce"
 	"github.com/platter-csi/platter/pkg/driver"
 	"github.com/platter-csi/platter/pkg/driver/controller"
@@ -62,7 +63,7 @@ func registerController(ctx context.Context, server *grpc.Server, program driver
 	if err != nil {
 		return err
 	}
-	csi.RegisterControllerServer(server, controller.New(client, controller.Config{DriverName: program.Name, ClusterName: "kubernetes"}))
+	csi.RegisterControllerServer(server, controller.New(client, controller.Config{DriverName: program.Name, Defaults: provision.Defaults{ClusterName: "kubernetes"}}))
 	return nil
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 
+	"github.com/platter-csi/platter/internal/provision"
 	"github.com/platter-csi/platter/pkg/cloud/gce"
 	"github.com/platter-csi/platter/pkg/driver"
 	"github.com/platter-csi/platter/pkg/driver/controller"
@@ -40,7 +41,7 @@ func (w *world) startProcess() *process {
 	if err != nil {
 		panic(err)
 	}
-	p.ControllerServer = controller.New(client, controller.Config{ClusterName: clusterName})
+	p.ControllerServer = controller.New(client, controller.Config{Defaults: provision.Defaults{ClusterName: clusterName}})
 	p.kill = func() {
 		cancel()
 		client.Close()

@@ -83,3 +83,27 @@ spec:
     matchLabels:
       {{- include "platter.labels" . | nindent 6 }}
 {{- end }}
+
+{{/*
+The flags that shape a new disk. The recovery controller gets them too, also those
+among controller.extraArgs, so that a moved disk is what the driver would have made.
+Takes a component.
+*/}}
+{{- define "platter.diskArgs" -}}
+{{- $values := .root.Values.controller -}}
+- {{ print "--cluster-name=" $values.clusterName | quote }}
+{{- $labels := list }}
+{{- range $key, $value := $values.extraLabels }}
+{{- $labels = append $labels (print $key "=" (include "platter.text" $value)) }}
+{{- end }}
+{{- with $labels }}
+- {{ print "--extra-labels=" (join "," .) | quote }}
+{{- end }}
+{{- if ne .name "controller" }}
+{{- range $values.extraArgs }}
+{{- if regexMatch "^--?(cluster-name|feature-gates|extra-labels|extra-tags|fallback-requisite-zones)=" . }}
+- {{ quote . }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -30,14 +30,7 @@ spec:
             - --driver-name={{ .Values.driverName }}
             - --http-endpoint=:{{ $values.httpPort }}
             - --v={{ .Values.logLevel }}
-            - {{ print "--cluster-name=" $values.clusterName | quote }}
-            {{- $labels := list }}
-            {{- range $key, $value := $values.extraLabels }}
-            {{- $labels = append $labels (print $key "=" (include "platter.text" $value)) }}
-            {{- end }}
-            {{- with $labels }}
-            - {{ print "--extra-labels=" (join "," .) | quote }}
-            {{- end }}
+            {{- include "platter.diskArgs" $component | nindent 12 }}
             {{- with include "platter.cloudArgs" $component }}{{ trim . | nindent 12 }}{{ end }}
             {{- range $values.extraArgs }}
             - {{ quote . }}

@@ -34,6 +34,7 @@ spec:
             - {{ print "--namespaces=" (join "," $values.namespaces) | quote }}
             - {{ print "--storage-classes=" (join "," $values.storageClasses) | quote }}
             - --max-failures={{ include "platter.text" $values.maxFailures }}
+            {{- include "platter.diskArgs" $component | nindent 12 }}
             {{- with include "platter.cloudArgs" $component }}{{ trim . | nindent 12 }}{{ end }}
             {{- range $values.extraArgs }}
             - {{ quote . }}

@@ -9,6 +9,7 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 
+	"github.com/platter-csi/platter/internal/provision"
 	"github.com/platter-csi/platter/pkg/driver"
 	"github.com/platter-csi/platter/pkg/driver/controller"
 	"github.com/platter-csi/platter/pkg/driver/controller/params"
@@ -23,7 +24,7 @@ func TestDiskIsNamedAndTaggedForItsClaim(t *testing.T) {
 		"long cluster": {"production-europe", "production-europe-dyna-" + pvName},
 		"no cluster":   {"", pvName},
 	}, func(r *rig, c struct{ cluster, name string }) {
-		r.restart(controller.Config{ClusterName: c.cluster})
+		r.restart(controller.Config{Defaults: provision.Defaults{ClusterName: c.cluster}})
 		volume := r.create(pvName, claim("data-web-0"), class("csi.storage.k8s.io/pv/name", pvName, "type", ""))
 		r.equal(volume.GetVolumeId(), "projects/sandbox/zones/us-central1-a/disks/"+c.name)
 		r.equal(volume.GetVolumeContext(), values{})
@@ -41,7 +42,7 @@ func TestDiskIsNamedAndTaggedForItsClaim(t *testing.T) {
 
 func TestAnyCSINameGetsItsOwnDisk(t *testing.T) {
 	scenario(t, func(r *rig) {
-		r.restart(controller.Config{ClusterName: "kubernetes"})
+		r.restart(controller.Config{Defaults: provision.Defaults{ClusterName: "kubernetes"}})
 		long := strings.Repeat("x", 127)
 		names := []string{"data", "Data", "da ta", "1", "данные", `a" OR name eq ".*`, "../../instances/x", long + "a", long + "b"}
 		for _, name := range names {
@@ -165,10 +166,10 @@ func TestAccessModesByDiskType(t *testing.T) {
 
 func TestClassParametersReachTheDisk(t *testing.T) {
 	scenario(t, func(r *rig) {
-		r.restart(controller.Config{Extras: params.Extras{
+		r.restart(controller.Config{Defaults: provision.Defaults{Extras: params.Extras{
 			Labels:       must(params.ParseLabels("team=platform,env=prod"))(r),
 			ResourceTags: must(params.ParseResourceTags("123/env/prod,123/owner/platform"))(r),
-		}})
+		}}})
 		options := []option{claim("data.web-0"), sized(100*gib, 0), attributes(values{"iops": "5k", "labels": "tier=gold"}), class(
 			"type", " Hyperdisk-Balanced ", "Provisioned-IOPS-On-Create", "3000", "provisioned-throughput-on-create", "250",
 			"labels", "team=db, claim=${pvc.namespace}-${pvc.name},", "resource-tags", "123/env/test",
@@ -253,7 +254,7 @@ func TestRegionalGateStopsOnlyNewDisks(t *testing.T) {
 	scenario(t, func(r *rig) {
 		old := r.create("old", regional, offered("a b"))
 		r.equal(old.GetVolumeId(), "projects/sandbox/regions/us-central1/disks/old")
-		r.restart(controller.Config{DisableRegional: true})
+		r.restart(controller.Config{Defaults: provision.Defaults{DisableRegional: true}})
 		r.fails(r.tryCreate("new", regional, offered("a b")), codes.InvalidArgument, "GCERegionalPersistentDisk")
 		r.fails(r.tryCreate("new", class("type", "hyperdisk-balanced-high-availability"), offered("a b")), codes.InvalidArgument, "GCERegionalPersistentDisk")
 		r.equal(r.create("old", regional, offered("a b")).GetVolumeId(), old.GetVolumeId())

@@ -18,17 +18,17 @@ import (
 // claimReader reads a request's claim, at most once. It is nil if there is no way to.
 type claimReader func() (cluster.Claim, error)
 
-func (s *Service) claimReader(ctx context.Context, o order) claimReader {
-	if !s.canReadClaim(o) {
+func (s *Service) claimReader(ctx context.Context, r createRequest) claimReader {
+	if !s.canReadClaim(r) {
 		return nil
 	}
 	return sync.OnceValues(func() (cluster.Claim, error) {
-		return s.config.Cluster.Claim(ctx, o.class.Tags.ClaimNamespace, o.class.Tags.ClaimName)
+		return s.config.Cluster.Claim(ctx, r.Tags.ClaimNamespace, r.Tags.ClaimName)
 	})
 }
 
-func (s *Service) canReadClaim(o order) bool {
-	return s.config.Cluster != nil && o.class.Tags.ClaimName != "" && o.class.Tags.ClaimNamespace != ""
+func (s *Service) canReadClaim(r createRequest) bool {
+	return s.config.Cluster != nil && r.Tags.ClaimName != "" && r.Tags.ClaimNamespace != ""
 }
 
 // selectedNode returns the topology labels of the node that the scheduler chose, or nil if it chose none.
@@ -46,34 +46,34 @@ func (s *Service) selectedNode(readClaim claimReader) (map[string]string, error)
 
 // resolveType settles a dynamic class. It prefers the node's labels to the request's
 // first term, which has no disk-type keys if the class's allowedTopologies have none.
-func (s *Service) resolveType(o order, readClaim claimReader) (params.Class, error) {
-	labels := o.firstTerm
-	if readClaim != nil && len(o.class.Types()) > 1 {
+func (s *Service) resolveType(r createRequest, readClaim claimReader) (params.Class, error) {
+	labels := r.firstTerm
+	if readClaim != nil && len(r.Class.Types()) > 1 {
 		node, err := s.selectedNode(readClaim)
 		if err != nil {
-			return o.class, err
+			return r.Class, err
 		}
 		if node != nil {
 			labels = node
 		}
 	}
-	return o.class.Resolve(o.class.TypeFor(labels)), nil
+	return r.Class.Resolve(r.Class.TypeFor(labels)), nil
 }
 
 // widen adds the zones that the provisioner passed over to the requisite ones,
 // unless those come from the class's allowedTopologies.
-func (s *Service) widen(ctx context.Context, o order, readClaim claimReader) ([]string, error) {
-	if len(o.passedOver) == 0 {
-		return o.requisite, nil
+func (s *Service) widen(ctx context.Context, r createRequest, readClaim claimReader) ([]string, error) {
+	if len(r.omitted) == 0 {
+		return r.requisite, nil
 	}
 	claim, err := readClaim()
 	if err != nil {
 		return nil, err
 	}
 	if open, err := s.config.Cluster.AllowsAnyTopology(ctx, claim.Class); !open {
-		return o.requisite, err
+		return r.requisite, err
 	}
-	return slices.Concat(o.requisite, o.passedOver), nil
+	return slices.Concat(r.requisite, r.omitted), nil
 }
 
 // withNodes lists the zones in which a pod could use the class's disks.
@@ -91,45 +91,45 @@ func (s *Service) withNodes(class params.Class) []string {
 
 // place gathers what placement needs. A request does not say whether its first
 // preferred zone is the scheduler's choice or only the sidecar's rotation; the claim does.
-func (s *Service) place(ctx context.Context, o order, sourceZones []string, readClaim claimReader) (_ []string, err error) {
-	r := placement.Request{
-		Name: cmp.Or(o.class.Tags.ClaimName, o.class.Tags.VolumeName), Regional: o.class.Regional, Source: sourceZones,
-		Allowed: o.class.AllowedZones, WithNodes: s.withNodes(o.class), Fallback: s.config.FallbackZones,
+func (s *Service) place(ctx context.Context, r createRequest, sourceZones []string, readClaim claimReader) (_ []string, err error) {
+	offer := placement.Request{
+		Name: cmp.Or(r.Tags.ClaimName, r.Tags.VolumeName), Source: sourceZones,
+		Allowed: r.Class.AllowedZones, WithNodes: s.withNodes(r.Class),
 	}
-	if r.Requisite, err = s.widen(ctx, o, readClaim); err != nil {
+	if offer.Requisite, err = s.widen(ctx, r, readClaim); err != nil {
 		return nil, err
 	}
-	if len(r.Allowed)+len(r.Requisite)+len(r.WithNodes) == 0 {
-		if r.WithNodes, err = s.upZones.get(ctx, s.cloud); err != nil {
+	if len(offer.Allowed)+len(offer.Requisite)+len(offer.WithNodes) == 0 {
+		if offer.WithNodes, err = s.upZones.get(ctx, s.cloud); err != nil {
 			return nil, err
 		}
 	}
 	var preferred string
-	if len(o.preferred) > 0 {
-		preferred = o.preferred[0]
+	if len(r.preferred) > 0 {
+		preferred = r.preferred[0]
 	}
 	if readClaim == nil {
-		if slices.Contains(r.Usable(), preferred) {
-			r.Selected = preferred
+		if slices.Contains(offer.Usable(), preferred) {
+			offer.Selected = preferred
 		}
-		return placement.Choose(r)
+		return s.config.Zones(r.Class, offer)
 	}
-	if zones, ok := sameEitherWay(r, preferred); ok {
+	if zones, ok := s.sameEitherWay(r.Class, offer, preferred); ok {
 		return zones, nil
 	}
 	node, err := s.selectedNode(readClaim)
 	if err != nil {
 		return nil, err
 	}
-	r.Selected = node[driver.ZoneKey]
-	return placement.Choose(r)
+	offer.Selected = node[driver.ZoneKey]
+	return s.config.Zones(r.Class, offer)
 }
 
 // sameEitherWay returns the zones if they do not depend on whether the scheduler chose the preferred one.
-func sameEitherWay(r placement.Request, preferred string) ([]string, bool) {
-	hashed, hashErr := placement.Choose(r)
-	r.Selected = preferred
-	pinned, pinErr := placement.Choose(r)
+func (s *Service) sameEitherWay(class params.Class, offer placement.Request, preferred string) ([]string, bool) {
+	hashed, hashErr := s.config.Zones(class, offer)
+	offer.Selected = preferred
+	pinned, pinErr := s.config.Zones(class, offer)
 	return hashed, preferred != "" && hashErr == nil && pinErr == nil && slices.Equal(hashed, pinned)
 }
 

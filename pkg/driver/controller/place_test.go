@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
 
+	"github.com/platter-csi/platter/internal/provision"
 	"github.com/platter-csi/platter/pkg/driver/controller"
 	"github.com/platter-csi/platter/pkg/emulator"
 )
@@ -49,7 +50,7 @@ func TestClassAndRequestWithNoZoneInCommon(t *testing.T) {
 func TestRegionalDiskInAClusterOfOneZone(t *testing.T) {
 	scenario(t, func(r *rig) {
 		r.fails(r.tryCreate("data", regional), codes.InvalidArgument, "--fallback-requisite-zones")
-		config := controller.Config{FallbackZones: []string{zone("a"), zone("b"), zone("c"), "europe-west1-b"}}
+		config := controller.Config{Defaults: provision.Defaults{FallbackZones: []string{zone("a"), zone("b"), zone("c"), "europe-west1-b"}}}
 		for range 3 {
 			r.restart(config)
 			volume := r.create("data", claim("data-web-0"), regional)

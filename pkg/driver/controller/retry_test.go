@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
 
+	"github.com/platter-csi/platter/internal/provision"
 	"github.com/platter-csi/platter/pkg/driver/controller"
 	"github.com/platter-csi/platter/pkg/emulator"
 )
@@ -39,7 +40,7 @@ func TestNoFinalErrorWhileAnEarlierInsertRuns(t *testing.T) {
 	scenario(t, func(r *rig) {
 		r.cloud.SetLatency(emulator.Latency{Create: 60 * time.Second, Unseen: 50 * time.Second})
 		r.undecided(errorOf(r.CreateVolume(r.within(10*time.Second), request("data", regional, offered("a b")))))
-		r.restart(controller.Config{DisableRegional: true})
+		r.restart(controller.Config{Defaults: provision.Defaults{DisableRegional: true}})
 		r.undecided(errorOf(r.CreateVolume(r.within(10*time.Second), request("data", regional, offered("a")))))
 		r.equal(zonesOf(r.create("data", regional, offered("a"))), "a b")
 	})
@@ -61,7 +62,7 @@ func TestRetryFindsItsDiskAfterTheSourceHasGone(t *testing.T) {
 
 func TestDiskBegunByTheIncumbentIsFinished(t *testing.T) {
 	scenario(t, func(r *rig) {
-		r.restart(controller.Config{ClusterName: "kubernetes"})
+		r.restart(controller.Config{Defaults: provision.Defaults{ClusterName: "kubernetes"}})
 		begun := r.seed(emulator.DiskSpec{
 			Name: pvName, Zone: zone("b"),
 			Description: `{"kubernetes.io/created-for/pv/name":"` + pvName + `","storage.gke.io/created-by":"pd.csi.storage.gke.io"}`,

@@ -10,26 +10,17 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/platter-csi/platter/internal/keyed"
+	"github.com/platter-csi/platter/internal/provision"
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/cloud/gce"
 	"github.com/platter-csi/platter/pkg/driver/controller/cluster"
-	"github.com/platter-csi/platter/pkg/driver/controller/params"
 )
-
-// RegionalGate is the feature gate that allows new regional disks.
-const RegionalGate = "GCERegionalPersistentDisk"
 
 // Config is what an operator chooses. The zero value works.
 type Config struct {
 	// DriverName is recorded in each disk's tags. Empty is the default name.
 	DriverName string
-	// ClusterName begins each disk's name. Empty gives bare names.
-	ClusterName string
-	Extras      params.Extras
-	// FallbackZones supply a regional disk's second zone when a request offers only one.
-	FallbackZones []string
-	// DisableRegional turns RegionalGate off.
-	DisableRegional bool
+	provision.Defaults
 	// Cluster is nil without a Kubernetes API.
 	Cluster *cluster.Cluster
 	// Metrics may be nil.

@@ -9,6 +9,7 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 
+	"github.com/platter-csi/platter/internal/provision"
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/driver/controller"
 	"github.com/platter-csi/platter/pkg/driver/controller/params"
@@ -76,9 +77,9 @@ func TestSnapshotThatOutlivesItsDeadlineIsTakenOnce(t *testing.T) {
 
 func TestSnapshotClassParametersReachTheCloud(t *testing.T) {
 	scenarios(t, map[string]string{"snapshots": "", "images": "golden"}, func(r *rig, family string) {
-		r.restart(controller.Config{Extras: params.Extras{
+		r.restart(controller.Config{Defaults: provision.Defaults{Extras: params.Extras{
 			Labels: params.LabelTemplates{"only": "disks"}, ResourceTags: []cloud.ResourceTag{{Parent: "123", Key: "env", Value: "prod"}},
-		}})
+		}}})
 		parameters := values{
 			"Storage-Locations": " US-Central1 ", "image-family": "golden", "labels": "of=${volumesnapshot.name}",
 			"csi.storage.k8s.io/volumesnapshot/name": "nightly", "csi.storage.k8s.io/volumesnapshot/namespace": "shop",

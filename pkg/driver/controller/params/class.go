@@ -37,6 +37,8 @@ type Class struct {
 
 	pdType, hyperdiskType string
 	preferPD              bool
+	// wasDynamic stays set after Resolve, so that With also drops rates that were meant for the other type.
+	wasDynamic bool
 }
 
 const (
@@ -220,6 +222,9 @@ func (c Class) With(extras Extras, attributes Attributes) Class {
 	c.ResourceTags = extras.tagsUnder(c.ResourceTags)
 	c.IOPS = cmp.Or(attributes.IOPS, c.IOPS)
 	c.ThroughputMiB = cmp.Or(attributes.ThroughputMiB, c.ThroughputMiB)
+	if c.wasDynamic {
+		return c.withoutUnsupported()
+	}
 	return c
 }
 
@@ -251,9 +256,14 @@ func (c Class) Resolve(diskType string) Class {
 	if c.Type != dynamicType {
 		return c
 	}
-	facts := cloud.LookupDiskType(diskType)
-	c.Type = diskType
-	c.Regional = c.Regional || facts.RegionalOnly
+	c.Type, c.wasDynamic = diskType, true
+	c.Regional = c.Regional || cloud.LookupDiskType(diskType).RegionalOnly
+	return c.withoutUnsupported()
+}
+
+// withoutUnsupported drops the parameters that the class's type does not have.
+func (c Class) withoutUnsupported() Class {
+	facts := cloud.LookupDiskType(c.Type)
 	if !facts.IOPS.Settable {
 		c.IOPS = 0
 	}

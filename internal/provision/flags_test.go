@@ -1,4 +1,4 @@
-package main
+package provision_test
 
 import (
 	"flag"
@@ -9,30 +9,31 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
+	"github.com/platter-csi/platter/internal/provision"
 	"github.com/platter-csi/platter/pkg/cloud"
-	"github.com/platter-csi/platter/pkg/driver/controller"
 	"github.com/platter-csi/platter/pkg/driver/controller/params"
 )
 
-func parse(args ...string) (controller.Config, error) {
+func parse(args ...string) (provision.Defaults, error) {
 	flags := flag.NewFlagSet("", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
-	o := addFlags(flags)
+	var defaults provision.Defaults
+	defaults.AddFlags(flags)
 	err := flags.Parse(args)
-	return o.config, err
+	return defaults, err
 }
 
-func TestFlagsBecomeTheConfig(t *testing.T) {
+func TestFlagsBecomeTheDefaults(t *testing.T) {
 	for _, c := range []struct {
 		args []string
-		want controller.Config
+		want provision.Defaults
 	}{
-		{nil, controller.Config{ClusterName: "kubernetes"}},
-		{[]string{"--cluster-name=", "--feature-gates=", "--extra-labels=", "--extra-tags=", "--fallback-requisite-zones="}, controller.Config{}},
+		{nil, provision.Defaults{ClusterName: "kubernetes"}},
+		{[]string{"--cluster-name=", "--feature-gates=", "--extra-labels=", "--extra-tags=", "--fallback-requisite-zones="}, provision.Defaults{}},
 		{[]string{
 			"--cluster-name=Prod ", "--feature-gates=gceRegionalPersistentDisk = False,", "--extra-labels=team=db",
 			"--extra-tags=123/env/prod", "--fallback-requisite-zones=us-east1-c, us-east1-b",
-		}, controller.Config{
+		}, provision.Defaults{
 			ClusterName: "prod", DisableRegional: true, FallbackZones: []string{"us-east1-b", "us-east1-c"},
 			Extras: params.Extras{Labels: params.LabelTemplates{"team": "db"}, ResourceTags: []cloud.ResourceTag{{Parent: "123", Key: "env", Value: "prod"}}},
 		}},

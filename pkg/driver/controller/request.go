@@ -7,6 +7,8 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/platter-csi/platter/internal/placement"
+	"github.com/platter-csi/platter/internal/provision"
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/driver"
 	"github.com/platter-csi/platter/pkg/driver/controller/params"
@@ -15,53 +17,55 @@ import (
 // maxZones bounds the distinct zones of one request, above all that Compute Engine has.
 const maxZones = 256
 
-// order is a CreateVolume request that has passed every check that needs no call.
-type order struct {
-	class  params.Class
-	volume params.Volume
+// createRequest is a CreateVolume request that has passed every check that needs no call.
+type createRequest struct {
+	provision.Request
 	// requisite and preferred hold distinct zones, in the request's order.
 	requisite, preferred []string
-	// passedOver are zones with nodes that requisite may lack by accident. The provisioner offers
+	// omitted are zones with nodes that requisite may lack by accident. The provisioner offers
 	// only nodes that have all the topology keys of one node, and disk-type keys differ between machines.
-	passedOver []string
+	omitted []string
 	// firstTerm describes the selected node, if there is one.
 	firstTerm map[string]string
 }
 
-func (s *Service) parseOrder(req *csi.CreateVolumeRequest) (o order, err error) {
+func (s *Service) parseCreate(req *csi.CreateVolumeRequest) (r createRequest, err error) {
 	if err := checkName(req.GetName()); err != nil {
-		return o, err
+		return r, err
 	}
-	if o.volume.Usage, err = params.ParseUsage(req.GetVolumeCapabilities()); err != nil {
-		return o, err
+	if r.Volume.Usage, err = params.ParseUsage(req.GetVolumeCapabilities()); err != nil {
+		return r, err
 	}
-	if o.class, err = s.parseClass(req.GetParameters(), req.GetMutableParameters()); err != nil {
-		return o, err
+	if r.Class, err = params.ParseClass(req.GetParameters()); err != nil {
+		return r, err
 	}
-	o.class.Tags = s.sign(o.class.Tags)
-	o.class.Tags.VolumeName = cmp.Or(o.class.Tags.VolumeName, req.GetName())
-	o.volume.Size = sizeOf(req.GetCapacityRange())
-	if o.volume.Source, err = parseSource(req.GetVolumeContentSource()); err != nil {
-		return o, err
+	if r.Attributes, err = params.ParseAttributes(req.GetMutableParameters()); err != nil {
+		return r, err
 	}
-	if err := s.parseTopology(&o, req.GetAccessibilityRequirements()); err != nil {
-		return o, err
+	r.Tags = s.sign(r.Class.Tags)
+	r.Tags.VolumeName = cmp.Or(r.Tags.VolumeName, req.GetName())
+	r.Volume.Size = sizeOf(req.GetCapacityRange())
+	if r.Volume.Source, err = parseSource(req.GetVolumeContentSource()); err != nil {
+		return r, err
 	}
-	return o, o.checkPossible()
+	if err := s.parseTopology(&r, req.GetAccessibilityRequirements()); err != nil {
+		return r, err
+	}
+	return r, s.config.Check(r.Request)
 }
 
-func (s *Service) parseTopology(o *order, topology *csi.TopologyRequirement) (err error) {
-	if o.requisite, err = zonesOf(topology.GetRequisite()); err != nil {
+func (s *Service) parseTopology(r *createRequest, topology *csi.TopologyRequirement) (err error) {
+	if r.requisite, err = zonesOf(topology.GetRequisite()); err != nil {
 		return err
 	}
-	if o.preferred, err = zonesOf(topology.GetPreferred()); err != nil {
+	if r.preferred, err = zonesOf(topology.GetPreferred()); err != nil {
 		return err
 	}
-	if len(o.preferred) > 0 {
-		o.firstTerm = topology.GetPreferred()[0].GetSegments()
+	if len(r.preferred) > 0 {
+		r.firstTerm = topology.GetPreferred()[0].GetSegments()
 	}
-	if s.canReadClaim(*o) && slices.ContainsFunc(topology.GetRequisite(), namesDiskType) {
-		o.passedOver = slices.DeleteFunc(s.config.Cluster.NodeZones(), func(zone string) bool { return slices.Contains(o.requisite, zone) })
+	if s.canReadClaim(*r) && slices.ContainsFunc(topology.GetRequisite(), namesDiskType) {
+		r.omitted = slices.DeleteFunc(s.config.Cluster.NodeZones(), func(zone string) bool { return slices.Contains(r.requisite, zone) })
 	}
 	return nil
 }
@@ -75,16 +79,9 @@ func namesDiskType(term *csi.Topology) bool {
 	return false
 }
 
-// checkPossible refuses an order that none of the class's types can fill. No earlier try can have made its disk either.
-func (o order) checkPossible() (first error) {
-	for _, diskType := range o.class.Types() {
-		_, err := o.class.Resolve(diskType).DiskSpec(o.volume)
-		if err == nil {
-			return nil
-		}
-		first = cmp.Or(first, err)
-	}
-	return first
+// candidateZones lists the zones in which the request's disk can be. It is empty if any zone will do.
+func (r createRequest) candidateZones() []string {
+	return placement.Request{Allowed: r.Class.AllowedZones, Requisite: slices.Concat(r.requisite, r.omitted)}.Candidates()
 }
 
 func (s *Service) parseClass(parameters, mutable map[string]string) (params.Class, error) {

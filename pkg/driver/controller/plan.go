@@ -1,0 +1,90 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/platter-csi/platter/pkg/cloud"
+)
+
+// plan says what disk to create. It holds every check whose answer can change between tries. An error
+// counts only if there is no disk yet, so a retry gets its disk even if the source or the nodes have gone.
+func (s *Service) plan(ctx context.Context, r createRequest) (spec cloud.DiskSpec, err error) {
+	var sourceZones []string
+	switch source := r.Volume.Source; {
+	case source.Disk != cloud.DiskID{}:
+		disk, err := s.cloneSource(ctx, source.Disk)
+		if err != nil {
+			return spec, err
+		}
+		if r.Class, err = r.Class.ForClone(disk); err != nil {
+			return spec, err
+		}
+		r.Volume.Source.Disk, r.Volume.SourceGiB, sourceZones = disk.ID, disk.SizeGiB, disk.Zones
+	case source.Snapshot != cloud.SnapshotID{}:
+		snapshot, err := s.restoreSource(ctx, source.Snapshot)
+		if err != nil {
+			return spec, err
+		}
+		r.Volume.SourceGiB = snapshot.SizeGiB
+	}
+	readClaim := s.claimReader(ctx, r)
+	if r.Class, err = s.resolveType(r, readClaim); err != nil {
+		return spec, err
+	}
+	if r.Volume.Zones, err = s.place(ctx, r, sourceZones, readClaim); err != nil {
+		return spec, err
+	}
+	return s.config.Disk(r.Request)
+}
+
+func (s *Service) cloneSource(ctx context.Context, id cloud.DiskID) (cloud.Disk, error) {
+	disk, err := s.cloud.Disk(ctx, id)
+	switch {
+	case err != nil:
+		return disk, fmt.Errorf("read the source volume: %w", err)
+	case disk.Status == cloud.StatusFailed:
+		return disk, cloud.Errorf(cloud.Failed, "the source %s has failed; restore a snapshot instead", disk.ID)
+	case disk.Status != cloud.StatusReady:
+		return disk, cloud.Errorf(cloud.Transient, "the source %s is %s, and can be cloned only once it is ready", disk.ID, disk.Status)
+	}
+	return disk, nil
+}
+
+func (s *Service) restoreSource(ctx context.Context, id cloud.SnapshotID) (cloud.Snapshot, error) {
+	snapshot, err := s.cloud.Snapshot(ctx, id)
+	if err == nil && snapshot.Status != cloud.StatusReady {
+		snapshot, err = s.cloud.AwaitSnapshot(ctx, id)
+	}
+	if err != nil {
+		return snapshot, fmt.Errorf("read the source snapshot: %w", err)
+	}
+	return snapshot, nil
+}
+
+// misfit says why the disk does not satisfy the request, or returns nil.
+func (r createRequest) misfit(disk cloud.Disk) error {
+	offered := func(zone string) bool {
+		return slices.Contains(r.requisite, zone) || slices.Contains(r.omitted, zone)
+	}
+	switch {
+	case !r.Volume.Size.Holds(disk.SizeGiB):
+		return fmt.Errorf("its size of %d GiB is outside the requested range", disk.SizeGiB)
+	case !sameSource(r.Volume.Source, disk.Source):
+		return fmt.Errorf("it was made from another source")
+	case len(r.requisite) > 0 && !slices.ContainsFunc(disk.Zones, offered):
+		return fmt.Errorf("it is in %v, and the request needs one of %v", disk.Zones, r.requisite)
+	}
+	return cmp.Or(r.Class.Misfit(disk), r.Volume.Usage.Unserved(disk.DiskSpec))
+}
+
+// sameSource ignores the project, which a request may give by number or leave unspecified.
+func sameSource(asked, actual cloud.Source) bool {
+	return asked.Snapshot.Kind == actual.Snapshot.Kind && asked.Snapshot.Name == actual.Snapshot.Name && sameDisk(asked.Disk, actual.Disk)
+}
+
+func sameDisk(asked, actual cloud.DiskID) bool {
+	return asked.Name == actual.Name && (asked.Location() == cloud.Unspecified || asked.Location() == actual.Location())
+}
