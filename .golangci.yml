@@ -61,7 +61,7 @@ linters:
           files: ["**/pkg/driver/**", "**/cmd/platter-controller/**", "**/cmd/platter-node/**", "!$test"]
           deny:
             - {pkg: github.com/platter-csi/platter/api, desc: imports point down}
-            - {pkg: github.com/platter-csi/platter/internal/claims, desc: imports point down}
+            - {pkg: github.com/platter-csi/platter/internal/state, desc: imports point down}
             - {pkg: github.com/platter-csi/platter/internal/operator, desc: imports point down}
             - {pkg: github.com/platter-csi/platter/internal/cli, desc: imports point down}
             - {pkg: sigs.k8s.io/controller-runtime, desc: too heavy for the driver}
@@ -82,8 +82,8 @@ linters:
           allow: [github.com/platter-csi/platter/pkg/cloud$]
           deny:
             - {pkg: github.com/platter-csi/platter, desc: imports point down}
-        claims:
-          files: ["**/internal/claims/**", "!$test"]
+        state:
+          files: ["**/internal/{kube,state,scheduling,drain,doctor,inventory}/**", "!$test"]
           deny:
             - {pkg: github.com/platter-csi/platter/internal/operator, desc: imports point down}
             - {pkg: github.com/platter-csi/platter/internal/cli, desc: imports point down}

@@ -14,8 +14,8 @@ import (
 	"k8s.io/cli-runtime/pkg/printers"
 
 	"github.com/platter-csi/platter/api/v1alpha1"
-	"github.com/platter-csi/platter/internal/claims"
-	"github.com/platter-csi/platter/internal/operator/plan"
+	"github.com/platter-csi/platter/internal/kube"
+	"github.com/platter-csi/platter/internal/operator/move/plan"
 	"github.com/platter-csi/platter/pkg/cloud"
 )
 
@@ -39,7 +39,7 @@ PersistentVolume again. Needs cloud credentials, but not the recovery controller
   # If several disks fit, or the right one has no tags
   kubectl platter adopt pvc/data-db-0 --disk projects/shop/zones/us-central1-a/disks/restored`,
 		Args:              cobra.RangeArgs(1, 2),
-		ValidArgsFunction: o.completeTarget(claims.KindClaim),
+		ValidArgsFunction: o.completeTarget(kube.KindClaim),
 		RunE:              func(cmd *cobra.Command, args []string) error { return c.run(cmd.Context(), args) },
 	}
 	cmd.Flags().StringVar(&c.disk, "disk", "", "The disk to use: its name, or its ID or link if several zones have that name.")
@@ -48,7 +48,7 @@ PersistentVolume again. Needs cloud credentials, but not the recovery controller
 }
 
 func (c *adoptCommand) run(ctx context.Context, args []string) error {
-	claim, err := c.target(args, claims.KindClaim)
+	claim, err := c.target(args, kube.KindClaim)
 	if err != nil {
 		return err
 	}
@@ -84,18 +84,18 @@ func parseDisk(text string) (cloud.DiskID, error) {
 	return cloud.ParseDiskID(text)
 }
 
-func (c *adoptCommand) plan(ctx context.Context, claim claims.Ref, named cloud.DiskID) (plan.Adoption, error) {
-	state, unchecked, err := c.load(ctx)
+func (c *adoptCommand) plan(ctx context.Context, claim kube.Ref, named cloud.DiskID) (plan.Adoption, error) {
+	s, unchecked, err := c.load(ctx)
 	if err != nil {
 		return plan.Adoption{}, err
 	}
-	if len(state.Cloud.Listings) == 0 || state.MovesUnread {
+	if len(s.Cloud.Listings) == 0 || s.MovesUnread {
 		return plan.Adoption{}, fmt.Errorf("could not check %s", strings.Join(unchecked, ", nor "))
 	}
-	return plan.Adopt(state, claim.Namespace, claim.Name, named)
+	return plan.Adopt(s, claim.Namespace, claim.Name, named)
 }
 
-func (p *page) adoption(claim claims.Ref, a plan.Adoption) {
+func (p *page) adoption(claim kube.Ref, a plan.Adoption) {
 	p.line("Volume %s is made again for claim %s, on disk %s (%s, %d GiB).", a.Volume.Name, claim.Name, a.Disk.ID, a.Disk.Type, a.Disk.SizeGiB)
 	p.line("Its reclaim policy is Retain, since the old one is not known.")
 	for _, doubt := range a.Doubts {
@@ -103,7 +103,7 @@ func (p *page) adoption(claim claims.Ref, a plan.Adoption) {
 	}
 }
 
-func (c *adoptCommand) adopt(ctx context.Context, claim claims.Ref, a plan.Adoption) error {
+func (c *adoptCommand) adopt(ctx context.Context, claim kube.Ref, a plan.Adoption) error {
 	kube, err := c.clientset()
 	if err != nil {
 		return err

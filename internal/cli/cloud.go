@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/platter-csi/platter/internal/claims"
+	"github.com/platter-csi/platter/internal/state"
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/cloud/gce"
 )
@@ -40,7 +40,7 @@ func (o *options) connectCloud(ctx context.Context, project string) (*gce.Client
 
 // loadCloud lists the disks of projects, of which the first is the
 // driver's. What the cloud does not answer is unchecked, and no error.
-func (o *options) loadCloud(ctx context.Context, projects []string) (disks claims.Cloud, unchecked []string, err error) {
+func (o *options) loadCloud(ctx context.Context, projects []string) (disks state.Cloud, unchecked []string, err error) {
 	disks.Project = projects[0]
 	client, err := o.connectCloud(ctx, disks.Project)
 	if cloud.KindOf(err) == cloud.Denied {
@@ -65,13 +65,13 @@ func (o *options) loadCloud(ctx context.Context, projects []string) (disks claim
 }
 
 // listProjects gives the cloud no longer than --request-timeout, if that is set.
-func (o *options) listProjects(ctx context.Context, client *gce.Client, projects []string) ([]claims.Listing, []error) {
+func (o *options) listProjects(ctx context.Context, client *gce.Client, projects []string) ([]state.Listing, []error) {
 	if config, err := o.restConfig(); err == nil && config.Timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, config.Timeout)
 		defer cancel()
 	}
-	listings, errs := make([]claims.Listing, len(projects)), make([]error, len(projects))
+	listings, errs := make([]state.Listing, len(projects)), make([]error, len(projects))
 	var reads sync.WaitGroup
 	for i, project := range projects {
 		listings[i].Project = project

@@ -12,16 +12,16 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"github.com/platter-csi/platter/internal/claims"
+	"github.com/platter-csi/platter/internal/inventory"
 )
 
 const none = "<none>"
 
 type disksResult struct {
-	Disks      []claims.Entry `json:"disks"`
-	Zones      []claims.Total `json:"zones"`
-	Namespaces []claims.Total `json:"namespaces"`
-	Unchecked  []string       `json:"unchecked"`
+	Disks      []inventory.Entry `json:"disks"`
+	Zones      []inventory.Total `json:"zones"`
+	Namespaces []inventory.Total `json:"namespaces"`
+	Unchecked  []string          `json:"unchecked"`
 }
 
 func newDisksCommand(o *options) *cobra.Command {
@@ -50,27 +50,27 @@ func (o *options) disks(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	state, unchecked, err := o.load(ctx)
+	s, unchecked, err := o.load(ctx)
 	if err != nil {
 		return err
 	}
-	entries := state.Inventory()
+	entries := inventory.List(s)
 	all := len(entries)
-	entries = slices.DeleteFunc(entries, func(e claims.Entry) bool { return namespace != "" && e.Namespace != namespace })
+	entries = slices.DeleteFunc(entries, func(e inventory.Entry) bool { return namespace != "" && e.Namespace != namespace })
 	// A namespace that was deleted can still have disks.
-	if err := checkNamespace(state, namespace); err != nil && len(entries) == 0 {
+	if err := checkNamespace(s, namespace); err != nil && len(entries) == 0 {
 		return err
 	}
-	zones, namespaces := claims.Totals(entries)
+	zones, namespaces := inventory.Totals(entries)
 	result := disksResult{orEmpty(entries), orEmpty(zones), orEmpty(namespaces), orEmpty(unchecked)}
 	err = o.print(result, func(p *page) {
-		p.inventory(result, state.Now)
+		p.inventory(result, s.Now)
 		if others := all - len(entries); others > 0 {
 			p.line("\nNot shown: %s outside namespace %s; add -A.", count(others, "disk"), namespace)
 		}
 		p.notChecked(unchecked)
 	})
-	return cmp.Or(err, foundIf(slices.ContainsFunc(entries, func(e claims.Entry) bool { return e.Use == claims.Leaked || e.Use == claims.Missing })))
+	return cmp.Or(err, foundIf(slices.ContainsFunc(entries, func(e inventory.Entry) bool { return e.Use == inventory.Leaked || e.Use == inventory.Missing })))
 }
 
 func (p *page) inventory(result disksResult, now time.Time) {
@@ -94,7 +94,7 @@ func (p *page) inventory(result disksResult, now time.Time) {
 	p.totals("NAMESPACE", result.Namespaces)
 }
 
-func diskDetail(e claims.Entry) string {
+func diskDetail(e inventory.Entry) string {
 	var parts []string
 	if len(e.Pods) > 0 {
 		parts = append(parts, "pod "+e.Pods[0])
@@ -111,7 +111,7 @@ func diskDetail(e claims.Entry) string {
 	return strings.Join(parts, "; ")
 }
 
-func (p *page) totals(heading string, totals []claims.Total) {
+func (p *page) totals(heading string, totals []inventory.Total) {
 	rows := [][]string{{heading, "DISKS", "SIZE", "UNUSED"}}
 	for _, t := range totals {
 		rows = append(rows, []string{cmp.Or(t.Name, none), strconv.Itoa(t.Disks), gib(t.SizeGiB), gib(t.UnusedGiB)})

@@ -9,13 +9,15 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/printers"
 
-	"github.com/platter-csi/platter/internal/claims"
+	"github.com/platter-csi/platter/internal/doctor"
+	"github.com/platter-csi/platter/internal/kube"
+	"github.com/platter-csi/platter/internal/state"
 )
 
-var doctorKinds = []claims.Kind{claims.KindPod, claims.KindClaim, claims.KindStatefulSet}
+var doctorKinds = []kube.Kind{kube.KindPod, kube.KindClaim, kube.KindStatefulSet}
 
 type doctorResult struct {
-	Findings  []claims.Finding `json:"findings"`
+	Findings  []doctor.Finding `json:"findings"`
 	Unchecked []string         `json:"unchecked"`
 }
 
@@ -42,7 +44,7 @@ Exits with 1 if there is a problem, 0 if there are at most warnings and notes, a
 }
 
 func (o *options) doctor(ctx context.Context, args []string) (err error) {
-	var target claims.Ref
+	var target kube.Ref
 	if len(args) > 0 {
 		target, err = o.target(args, doctorKinds...)
 	} else {
@@ -51,14 +53,14 @@ func (o *options) doctor(ctx context.Context, args []string) (err error) {
 	if err != nil {
 		return err
 	}
-	state, unchecked, err := o.load(ctx)
+	s, unchecked, err := o.load(ctx)
 	if err != nil {
 		return err
 	}
-	if err := checkNamespace(state, target.Namespace); err != nil {
+	if err := checkNamespace(s, target.Namespace); err != nil {
 		return err
 	}
-	findings, err := state.Diagnose(target)
+	findings, err := doctor.Diagnose(s, target)
 	if err != nil {
 		return fmt.Errorf("%w; check the name, and -n", err)
 	}
@@ -69,13 +71,13 @@ func (o *options) doctor(ctx context.Context, args []string) (err error) {
 	if err := o.print(result, func(p *page) { p.diagnosis(target, result) }); err != nil {
 		return err
 	}
-	return foundIf(slices.ContainsFunc(findings, func(f claims.Finding) bool { return f.Severity == claims.Problem }))
+	return foundIf(slices.ContainsFunc(findings, func(f doctor.Finding) bool { return f.Severity == doctor.Problem }))
 }
 
 // checkNamespace keeps a mistyped namespace from passing as a healthy one. "" is all of them.
-func checkNamespace(state *claims.State, namespace string) error {
-	for i := range state.Namespaces {
-		if namespace == "" || state.Namespaces[i].Name == namespace {
+func checkNamespace(s *state.State, namespace string) error {
+	for i := range s.Namespaces {
+		if namespace == "" || s.Namespaces[i].Name == namespace {
 			return nil
 		}
 	}
@@ -97,9 +99,9 @@ func (o *options) inThisCluster(command string) string {
 	return command
 }
 
-func (p *page) diagnosis(target claims.Ref, result doctorResult) {
-	colours := map[claims.Severity]colour{claims.Problem: red, claims.Warning: yellow, claims.Note: green}
-	counts := map[claims.Severity]int{}
+func (p *page) diagnosis(target kube.Ref, result doctorResult) {
+	colours := map[doctor.Severity]colour{doctor.Problem: red, doctor.Warning: yellow, doctor.Note: green}
+	counts := map[doctor.Severity]int{}
 	for _, f := range result.Findings {
 		counts[f.Severity]++
 		data := string(f.Data.Safety)
@@ -115,11 +117,11 @@ func (p *page) diagnosis(target claims.Ref, result doctorResult) {
 	} else if target.Namespace != "" {
 		where = "in namespace " + target.Namespace
 	}
-	problems := count(counts[claims.Problem], "storage problem")
-	if counts[claims.Problem] == 0 {
+	problems := count(counts[doctor.Problem], "storage problem")
+	if counts[doctor.Problem] == 0 {
 		problems = "No storage problems"
 	}
-	if warnings := counts[claims.Warning]; warnings > 0 {
+	if warnings := counts[doctor.Warning]; warnings > 0 {
 		problems += " and " + count(warnings, "warning")
 	}
 	p.line("%s %s.", problems, where)

@@ -11,7 +11,9 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/platter-csi/platter/internal/claims"
+	"github.com/platter-csi/platter/internal/drain"
+	"github.com/platter-csi/platter/internal/kube"
+	"github.com/platter-csi/platter/internal/state"
 )
 
 type drainCheck struct {
@@ -21,7 +23,7 @@ type drainCheck struct {
 }
 
 type drainResult struct {
-	claims.DrainReport
+	drain.Report
 	Unchecked []string `json:"unchecked"`
 }
 
@@ -90,20 +92,20 @@ func (c *drainCheck) run(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("--selector: %w", err)
 	}
-	state, unchecked, err := c.load(ctx)
+	s, unchecked, err := c.load(ctx)
 	if err != nil {
 		return err
 	}
-	scenario, err := c.scenario(state, selector)
+	scenario, err := c.scenario(s, selector)
 	if err != nil {
 		return err
 	}
-	result := drainResult{state.Drain(scenario), orEmpty(unchecked)}
+	result := drainResult{drain.Simulate(s, scenario), orEmpty(unchecked)}
 	if namespace := *c.kube.Namespace; namespace != "" && !c.allNamespaces {
-		if err := checkNamespace(state, namespace); err != nil {
+		if err := checkNamespace(s, namespace); err != nil {
 			return err
 		}
-		result.Pods = slices.DeleteFunc(result.Pods, func(o claims.Outcome) bool { return o.Namespace != namespace })
+		result.Pods = slices.DeleteFunc(result.Pods, func(o drain.Outcome) bool { return o.Namespace != namespace })
 	}
 	if err := c.print(result, func(p *page) { p.drain(result) }); err != nil {
 		return err
@@ -112,23 +114,23 @@ func (c *drainCheck) run(ctx context.Context) error {
 }
 
 // scenario refuses names that match nothing: a typing error would pass as a safe drain.
-func (c *drainCheck) scenario(state *claims.State, selector labels.Selector) (claims.Scenario, error) {
-	scenario := claims.Scenario{Nodes: c.nodes, Zone: c.zone, MovableClasses: c.movableClasses}
+func (c *drainCheck) scenario(s *state.State, selector labels.Selector) (drain.Scenario, error) {
+	scenario := drain.Scenario{Nodes: c.nodes, Zone: c.zone, MovableClasses: c.movableClasses}
 	var zones []string
-	for i := range state.Nodes {
-		node := &state.Nodes[i]
-		zones = append(zones, claims.NodeZone(node))
+	for i := range s.Nodes {
+		node := &s.Nodes[i]
+		zones = append(zones, kube.NodeZone(node))
 		if c.selector != "" && selector.Matches(labels.Set(node.Labels)) {
 			scenario.Nodes = append(scenario.Nodes, node.Name)
 		}
 	}
 	for _, name := range c.nodes {
-		if state.Node(name) == nil {
+		if s.Node(name) == nil {
 			return scenario, fmt.Errorf("there is no node %.80q; kubectl get nodes lists them", name)
 		}
 	}
 	for _, name := range c.movableClasses {
-		if !state.HasClass(name) {
+		if !s.HasClass(name) {
 			return scenario, fmt.Errorf("there is no storage class %.80q; kubectl get storageclasses lists them", name)
 		}
 	}
@@ -146,7 +148,7 @@ func (c *drainCheck) scenario(state *claims.State, selector labels.Selector) (cl
 func (p *page) drain(result drainResult) {
 	rows := [][]string{{"NAMESPACE", "POD", "VERDICT", "DETAIL"}}
 	moves := [][]string{{"NAMESPACE", "CLAIM", "FROM", "TO", "DATA"}}
-	counts := map[claims.Verdict]int{}
+	counts := map[drain.Verdict]int{}
 	for _, o := range result.Pods {
 		counts[o.Verdict]++
 		rows = append(rows, []string{o.Namespace, o.Pod, string(o.Verdict), detail(o)})
@@ -168,7 +170,7 @@ func (p *page) drain(result drainResult) {
 	if len(result.RemovedNodes) > 0 {
 		subject = "Without " + count(len(result.RemovedNodes), "node")
 	}
-	p.line("%s: %s", subject, p.drainSummary(result.DrainReport, counts))
+	p.line("%s: %s", subject, p.drainSummary(result.Report, counts))
 	for _, n := range result.NewNodes {
 		p.line("Add %s like %s in %s.", count(n.Count, "node"), n.Like, cmp.Or(n.Zone, "the cluster"))
 	}
@@ -178,9 +180,9 @@ func (p *page) drain(result drainResult) {
 	p.notChecked(result.Unchecked)
 }
 
-func (p *page) drainSummary(report claims.DrainReport, counts map[claims.Verdict]int) string {
+func (p *page) drainSummary(report drain.Report, counts map[drain.Verdict]int) string {
 	var parts []string
-	for _, verdict := range []claims.Verdict{claims.Fits, claims.NeedsNode, claims.Stranded, claims.Unknown} {
+	for _, verdict := range []drain.Verdict{drain.Fits, drain.NeedsNode, drain.Stranded, drain.Unknown} {
 		if counts[verdict] > 0 {
 			parts = append(parts, fmt.Sprintf("%d %s", counts[verdict], verdict))
 		}
@@ -195,12 +197,12 @@ func (p *page) drainSummary(report claims.DrainReport, counts map[claims.Verdict
 	}
 }
 
-func detail(o claims.Outcome) string {
+func detail(o drain.Outcome) string {
 	var parts []string
 	switch o.Verdict {
-	case claims.Fits:
+	case drain.Fits:
 		parts = append(parts, "for example on "+o.Node)
-	case claims.NeedsNode:
+	case drain.NeedsNode:
 		parts = append(parts, "needs a new node in "+cmp.Or(o.Zone, "the cluster"))
 	}
 	if len(o.Moves) > 0 {

@@ -11,8 +11,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/platter-csi/platter/api/v1alpha1"
-	"github.com/platter-csi/platter/internal/claims"
-	"github.com/platter-csi/platter/internal/operator/plan"
+	"github.com/platter-csi/platter/internal/drain"
+	"github.com/platter-csi/platter/internal/operator/move/plan"
+	"github.com/platter-csi/platter/internal/state"
 )
 
 type evacuateCommand struct {
@@ -54,11 +55,11 @@ func (c *evacuateCommand) run(ctx context.Context) error {
 	if c.zone = tidy(c.zone); c.zone == "" {
 		return errors.New("name the zone to leave, with --zone")
 	}
-	state, unchecked, err := c.load(ctx)
+	s, unchecked, err := c.load(ctx)
 	if err != nil {
 		return err
 	}
-	e, err := c.plan(state)
+	e, err := c.plan(s)
 	if err != nil {
 		return err
 	}
@@ -79,25 +80,25 @@ func (c *evacuateCommand) run(ctx context.Context) error {
 	return foundIf(e.leftOver > 0)
 }
 
-func (c *evacuateCommand) plan(state *claims.State) (e evacuation, err error) {
+func (c *evacuateCommand) plan(s *state.State) (e evacuation, err error) {
 	namespace := ""
 	if !c.allNamespaces && *c.kube.Namespace != "" {
 		namespace = *c.kube.Namespace
-		if err := checkNamespace(state, namespace); err != nil {
+		if err := checkNamespace(s, namespace); err != nil {
 			return e, err
 		}
 	}
-	if !plan.KnownZone(state, c.zone) {
+	if !drain.KnownZone(s, c.zone) {
 		return e, fmt.Errorf("the cluster has no node and no volume in zone %.80q; kubectl platter disks shows where its disks are", c.zone)
 	}
-	for _, o := range plan.Evacuation(state, namespace, c.zone) {
+	for _, o := range drain.Evacuation(s, namespace, c.zone) {
 		names := make([]string, len(o.Moves))
 		for i, m := range o.Moves {
 			names[i] = m.Claim
 		}
 		slices.Sort(names) // a StatefulSet lists a pod's volumes in no fixed order
 		action := "needs no move: its volumes can be used from " + o.Zone
-		if move, err := c.moveFor(state, o, names); err != nil {
+		if move, err := c.moveFor(s, o, names); err != nil {
 			action = "STAYS: " + err.Error()
 			e.leftOver++
 		} else if move != nil {
@@ -106,7 +107,7 @@ func (c *evacuateCommand) plan(state *claims.State) (e evacuation, err error) {
 		}
 		e.rows = append(e.rows, []string{o.Namespace, o.Pod, cmp.Or(strings.Join(names, ","), "-"), action})
 	}
-	for _, claim := range plan.IdleClaims(state, namespace, c.zone) {
+	for _, claim := range drain.IdleClaims(s, namespace, c.zone) {
 		e.rows = append(e.rows, []string{claim.Namespace, "-", claim.Name, "STAYS: no pod tells where it is needed; use kubectl platter move"})
 		e.leftOver++
 	}
@@ -114,11 +115,11 @@ func (c *evacuateCommand) plan(state *claims.State) (e evacuation, err error) {
 }
 
 // moveFor returns the move that the pod needs, which may be none, or says why it cannot leave the zone.
-func (c *evacuateCommand) moveFor(state *claims.State, o claims.Outcome, names []string) (*v1alpha1.VolumeMove, error) {
-	switch owners := plan.Owners(state, o.Namespace, names); {
-	case slices.ContainsFunc(o.Moves, func(m claims.Move) bool { return m.LeavesData }):
+func (c *evacuateCommand) moveFor(s *state.State, o drain.Outcome, names []string) (*v1alpha1.VolumeMove, error) {
+	switch owners := plan.Owners(s, o.Namespace, names); {
+	case slices.ContainsFunc(o.Moves, func(m drain.Move) bool { return m.LeavesData }):
 		return nil, errors.New("it has a volume that is no Compute Engine disk")
-	case o.Verdict != claims.Fits && (o.Verdict != claims.Unknown || len(names) == 0):
+	case o.Verdict != drain.Fits && (o.Verdict != drain.Unknown || len(names) == 0):
 		return nil, errors.New(detail(o))
 	case len(owners) > 0 && !c.ownersPaused:
 		return nil, errors.New(strings.Join(owners, "; ") + "; then give --owners-paused")
@@ -126,7 +127,7 @@ func (c *evacuateCommand) moveFor(state *claims.State, o claims.Outcome, names [
 		return nil, nil
 	}
 	move := newMove(o.Namespace, v1alpha1.VolumeMoveSpec{Claims: names, ToZone: o.Moves[0].ToZone, OwnersPaused: c.ownersPaused})
-	return move, plan.Screen(state, move)
+	return move, plan.Screen(s, move)
 }
 
 // runMoves begins each move only when the pod of the one before is back. One that is refused has stopped nothing.

@@ -17,7 +17,7 @@ import (
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/platter-csi/platter/api/v1alpha1"
-	"github.com/platter-csi/platter/internal/claims"
+	"github.com/platter-csi/platter/internal/state"
 )
 
 // clientset returns clients that speak protobuf, which is several times quicker to read than JSON.
@@ -33,13 +33,13 @@ func (o *options) clientset() (*kubernetes.Clientset, error) {
 
 // load reads the cluster and as much of the cloud as it can. Each string of
 // unchecked names something that could not be read, and why.
-func (o *options) load(ctx context.Context) (state *claims.State, unchecked []string, err error) {
+func (o *options) load(ctx context.Context) (s *state.State, unchecked []string, err error) {
 	kube, err := o.clientset()
 	if err != nil {
 		return nil, nil, err
 	}
-	objects := claims.Objects{Now: time.Now(), DriverName: o.driverName}
-	var disks claims.Cloud
+	objects := state.Objects{Now: time.Now(), DriverName: o.driverName}
+	var disks state.Cloud
 	var uncheckedDisks, uncheckedKinds []string
 	core, storage := kube.CoreV1(), kube.StorageV1()
 	err = together(ctx,
@@ -63,12 +63,12 @@ func (o *options) load(ctx context.Context) (state *claims.State, unchecked []st
 	if err != nil {
 		return nil, nil, err
 	}
-	return claims.NewState(objects, disks), append(uncheckedDisks, uncheckedKinds...), nil
+	return state.New(objects, disks), append(uncheckedDisks, uncheckedKinds...), nil
 }
 
 // loadVolumes reads the nodes, the volumes and their disks. The cloud's list is the longest, so it starts from
 // a short first page of each of the others. That is soon enough: every page of a list shows the moment of its first.
-func (o *options) loadVolumes(ctx context.Context, core typedcorev1.CoreV1Interface, objects *claims.Objects) (disks claims.Cloud, unchecked []string, err error) {
+func (o *options) loadVolumes(ctx context.Context, core typedcorev1.CoreV1Interface, objects *state.Objects) (disks state.Cloud, unchecked []string, err error) {
 	listNodes, firstNodes := withPreview(core.Nodes().List)
 	listVolumes, firstVolumes := withPreview(core.PersistentVolumes().List)
 	var guessed []string
@@ -80,7 +80,7 @@ func (o *options) loadVolumes(ctx context.Context, core typedcorev1.CoreV1Interf
 			if ctx.Err() != nil {
 				return ctx.Err()
 			}
-			if guessed, _ = claims.Projects(nodes.Items, volumes.Items, o.project); guessed != nil {
+			if guessed, _ = state.Projects(nodes.Items, volumes.Items, o.project); guessed != nil {
 				disks, unchecked, err = o.loadCloud(ctx, guessed)
 			}
 			return err
@@ -89,9 +89,9 @@ func (o *options) loadVolumes(ctx context.Context, core typedcorev1.CoreV1Interf
 	if err != nil {
 		return disks, nil, err
 	}
-	switch projects, err := claims.Projects(objects.Nodes, objects.Volumes, o.project); {
+	switch projects, err := state.Projects(objects.Nodes, objects.Volumes, o.project); {
 	case err != nil:
-		return claims.Cloud{}, []string{fmt.Sprintf("the disks in the cloud (%v; give --project)", err)}, nil
+		return state.Cloud{}, []string{fmt.Sprintf("the disks in the cloud (%v; give --project)", err)}, nil
 	case !slices.Equal(projects, guessed):
 		return o.loadCloud(ctx, projects)
 	}
@@ -112,7 +112,7 @@ type driverClass struct {
 }
 
 // loadOptional reads the kinds that a cluster need not serve, and that the commands can do without.
-func (o *options) loadOptional(ctx context.Context, objects *claims.Objects) (unchecked []string, err error) {
+func (o *options) loadOptional(ctx context.Context, objects *state.Objects) (unchecked []string, err error) {
 	client, err := o.dynamicClient()
 	if err != nil {
 		return nil, err
@@ -121,13 +121,13 @@ func (o *options) loadOptional(ctx context.Context, objects *claims.Objects) (un
 		objects.MovesUnread = true
 		unchecked = append(unchecked, fmt.Sprintf("whether a move holds a claim or disk (%v)", err))
 	}
-	loadClasses := func(resource schema.GroupVersionResource, into *[]claims.DriverClass) {
+	loadClasses := func(resource schema.GroupVersionResource, into *[]state.DriverClass) {
 		classes, err := listOptional[driverClass](ctx, client, resource)
 		if err != nil {
 			unchecked = append(unchecked, fmt.Sprintf("the parameters of %s (%v)", resource.Resource, err))
 		}
 		for _, c := range classes {
-			*into = append(*into, claims.DriverClass{Name: c.Name, Driver: cmp.Or(c.Driver, c.DriverName), Parameters: c.Parameters})
+			*into = append(*into, state.DriverClass{Name: c.Name, Driver: cmp.Or(c.Driver, c.DriverName), Parameters: c.Parameters})
 		}
 	}
 	loadClasses(attributesClasses, &objects.AttributesClasses)

@@ -11,8 +11,8 @@ import (
 	"k8s.io/cli-runtime/pkg/printers"
 
 	"github.com/platter-csi/platter/api/v1alpha1"
-	"github.com/platter-csi/platter/internal/claims"
-	"github.com/platter-csi/platter/internal/operator/plan"
+	"github.com/platter-csi/platter/internal/kube"
+	"github.com/platter-csi/platter/internal/operator/move/plan"
 )
 
 const ownersPausedUsage = "Say that the operators which own the pod or its claims have been paused."
@@ -38,7 +38,7 @@ for the last snapshot and the restore; no other does. The old disk is kept until
   kubectl platter move pvc/data-db-0 --to-class hyperdisk
   kubectl platter move finish pvc/data-db-0`,
 		Args:              cobra.RangeArgs(1, 2),
-		ValidArgsFunction: o.completeTarget(claims.KindClaim),
+		ValidArgsFunction: o.completeTarget(kube.KindClaim),
 		RunE:              func(cmd *cobra.Command, args []string) error { return c.run(cmd.Context(), args) },
 	}
 	flags := cmd.Flags()
@@ -54,7 +54,7 @@ for the last snapshot and the restore; no other does. The old disk is kept until
 }
 
 func (c *moveCommand) run(ctx context.Context, args []string) error {
-	claim, err := c.target(args, claims.KindClaim)
+	claim, err := c.target(args, kube.KindClaim)
 	if err != nil {
 		return err
 	}
@@ -85,7 +85,7 @@ func (c *moveCommand) run(ctx context.Context, args []string) error {
 
 // preview plans the move as the controller will, if the user may read the cluster.
 func (c *moveCommand) preview(ctx context.Context, move *v1alpha1.VolumeMove) (func(*page), error) {
-	state, unchecked, err := c.load(ctx)
+	s, unchecked, err := c.load(ctx)
 	if apierrors.IsForbidden(err) {
 		return func(p *page) {
 			p.line("Claim %s moves to %s. Its pod stops meanwhile, and in a change of zone its other disks go along.",
@@ -95,12 +95,12 @@ func (c *moveCommand) preview(ctx context.Context, move *v1alpha1.VolumeMove) (f
 	} else if err != nil {
 		return nil, err
 	}
-	planned, err := plan.Move(state, move)
+	planned, err := plan.Move(s, move)
 	if err != nil {
 		return nil, err
 	}
 	return func(p *page) {
-		p.movePlan(planned, plan.Owners(state, move.Namespace, plan.ClaimsOf(planned)))
+		p.movePlan(planned, plan.Owners(s, move.Namespace, plan.ClaimsOf(planned)))
 		p.notChecked(unchecked)
 	}, nil
 }

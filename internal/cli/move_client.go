@@ -20,7 +20,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/platter-csi/platter/api/v1alpha1"
-	"github.com/platter-csi/platter/internal/claims"
+	"github.com/platter-csi/platter/internal/kube"
 )
 
 const (
@@ -85,7 +85,7 @@ func (c moveClient) find(ctx context.Context, args []string) (*v1alpha1.VolumeMo
 	name := strings.TrimPrefix(tidy(strings.Join(args, "/")), "volumemove/")
 	matches := func(m v1alpha1.VolumeMove) bool { return m.Name == name }
 	if strings.Contains(name, "/") {
-		claim, err := c.target(args, claims.KindClaim)
+		claim, err := c.target(args, kube.KindClaim)
 		if err != nil {
 			return nil, err
 		}

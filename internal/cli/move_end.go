@@ -12,7 +12,7 @@ import (
 	"k8s.io/cli-runtime/pkg/printers"
 
 	"github.com/platter-csi/platter/api/v1alpha1"
-	"github.com/platter-csi/platter/internal/claims"
+	"github.com/platter-csi/platter/internal/kube"
 )
 
 // openMove is the move that a subcommand of move was pointed at.
@@ -25,7 +25,7 @@ type openMove struct {
 // onOpenMove completes a subcommand of move.
 func onOpenMove(o *options, cmd *cobra.Command, run func(openMove, context.Context) error) *cobra.Command {
 	c := &consent{options: o}
-	cmd.Args, cmd.ValidArgsFunction = cobra.RangeArgs(1, 2), o.completeTarget(claims.KindClaim)
+	cmd.Args, cmd.ValidArgsFunction = cobra.RangeArgs(1, 2), o.completeTarget(kube.KindClaim)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		m := openMove{consent: c}
 		namespace, err := o.namespace()

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/metadata"
 
-	"github.com/platter-csi/platter/internal/claims"
+	"github.com/platter-csi/platter/internal/kube"
 )
 
 var (
@@ -23,28 +23,28 @@ var (
 )
 
 // targetKinds has, for each kind that a command can be pointed at, the names that kubectl has for it.
-var targetKinds = map[claims.Kind]struct {
+var targetKinds = map[kube.Kind]struct {
 	resource schema.GroupVersionResource
 	names    []string
 }{
-	claims.KindPod: {
+	kube.KindPod: {
 		schema.GroupVersionResource{Version: "v1", Resource: "pods"},
 		[]string{"pod", "pods", "po"},
 	},
-	claims.KindClaim: {
+	kube.KindClaim: {
 		schema.GroupVersionResource{Version: "v1", Resource: "persistentvolumeclaims"},
 		[]string{"pvc", "persistentvolumeclaim", "persistentvolumeclaims"},
 	},
-	claims.KindStatefulSet: {
+	kube.KindStatefulSet: {
 		schema.GroupVersionResource{Group: "apps", Version: "v1", Resource: "statefulsets"},
 		[]string{"statefulset", "statefulsets", "sts", "statefulset.apps", "statefulsets.apps"},
 	},
 }
 
 // target reads KIND/NAME or KIND NAME, for one of the given kinds, in the namespace in force.
-func (o *options) target(args []string, kinds ...claims.Kind) (claims.Ref, error) {
+func (o *options) target(args []string, kinds ...kube.Kind) (kube.Ref, error) {
 	if o.allNamespaces {
-		return claims.Ref{}, errors.New("an object cannot be looked up by name in all namespaces; give -n instead of -A")
+		return kube.Ref{}, errors.New("an object cannot be looked up by name in all namespaces; give -n instead of -A")
 	}
 	text := strings.Join(args, "/")
 	kindName, name, _ := strings.Cut(strings.ToLower(text), "/")
@@ -53,15 +53,15 @@ func (o *options) target(args []string, kinds ...claims.Kind) (claims.Ref, error
 	for _, kind := range kinds {
 		if slices.Contains(targetKinds[kind].names, kindName) && name != "" && !strings.Contains(name, "/") {
 			namespace, err := o.namespace()
-			return claims.Ref{Kind: kind, Namespace: namespace, Name: name}, err
+			return kube.Ref{Kind: kind, Namespace: namespace, Name: name}, err
 		}
 		forms = append(forms, string(kind)+"/NAME")
 	}
-	return claims.Ref{}, fmt.Errorf("%.80q is not of the form %s", text, strings.Join(forms, " or "))
+	return kube.Ref{}, fmt.Errorf("%.80q is not of the form %s", text, strings.Join(forms, " or "))
 }
 
 // completeTarget offers the kinds, and after the slash the names.
-func (o *options) completeTarget(kinds ...claims.Kind) cobra.CompletionFunc {
+func (o *options) completeTarget(kinds ...kube.Kind) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 		if len(args) > 0 {
 			return nil, cobra.ShellCompDirectiveNoFileComp
@@ -88,7 +88,7 @@ func (o *options) completeNames(resource schema.GroupVersionResource) cobra.Comp
 
 func (o *options) completeZones(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 	return o.complete(cmd, nodes, "", typed, func(node metav1.Object) string {
-		return claims.NodeZone(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: node.GetLabels()}})
+		return kube.NodeZone(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: node.GetLabels()}})
 	})
 }
 

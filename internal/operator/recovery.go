@@ -1,6 +1,4 @@
-// Package operator is the controller that changes things: it carries out
-// VolumeMoves, makes dead claims again and fails over dead nodes. Package plan
-// decides; this package reads, writes and reports.
+// Package operator runs the reconcilers of the recovery controller under one manager.
 package operator
 
 import (
@@ -13,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
@@ -21,7 +18,10 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/platter-csi/platter/api/v1alpha1"
-	"github.com/platter-csi/platter/internal/operator/plan"
+	"github.com/platter-csi/platter/internal/operator/failover"
+	"github.com/platter-csi/platter/internal/operator/move"
+	"github.com/platter-csi/platter/internal/operator/reconciler"
+	"github.com/platter-csi/platter/internal/operator/recreate"
 	"github.com/platter-csi/platter/internal/provision"
 	"github.com/platter-csi/platter/pkg/cloud/gce"
 )
@@ -34,8 +34,8 @@ type Config struct {
 	Kube       *rest.Config
 	Cloud      *gce.Client
 	DriverName string
-	Policy     plan.Policy
-	// Defaults are the driver's, and shape each disk that a move makes.
+	Policy     reconciler.Policy
+	// Defaults are the driver's, so that a moved disk is what the driver would have made.
 	Defaults provision.Defaults
 	// LeaseNamespace holds the leader's lease. Empty means the pod's own namespace.
 	LeaseNamespace string
@@ -43,16 +43,6 @@ type Config struct {
 	HTTPEndpoint string
 	// Metrics may be nil.
 	Metrics prometheus.Registerer
-}
-
-// env is shared by the three reconcilers.
-type env struct {
-	Config
-	// kube has no cache. Whatever is deleted has first been read through it.
-	kube    client.Client
-	cache   client.Reader
-	events  events.EventRecorder
-	metrics *metrics
 }
 
 // Run works until ctx ends or the leader's lease is lost. The process must then exit.
@@ -68,8 +58,16 @@ func Run(ctx context.Context, c Config) error {
 	if err := kube.List(ctx, &v1alpha1.VolumeMoveList{}, client.Limit(1)); err != nil {
 		return fmt.Errorf("list VolumeMoves, whose definition and role the chart installs with recovery.enabled: %w", err)
 	}
-	e := &env{Config: c, kube: kube, cache: mgr.GetCache(), events: mgr.GetEventRecorder(Name), metrics: newMetrics(c.Metrics)}
-	if err := errors.Join(addMover(ctx, mgr, e), addRecreator(mgr, e), addFailOver(mgr, e)); err != nil {
+	e := &reconciler.Env{
+		Cloud: c.Cloud, DriverName: c.DriverName, Policy: c.Policy, Defaults: c.Defaults,
+		Kube: kube, Cache: mgr.GetCache(), Events: mgr.GetEventRecorder(Name), Metrics: reconciler.NewMetrics(c.Metrics),
+	}
+	err = errors.Join(
+		move.New(e).SetupWithManager(ctx, mgr),
+		recreate.New(e).SetupWithManager(mgr),
+		failover.New(e).SetupWithManager(mgr),
+	)
+	if err != nil {
 		return err
 	}
 	return mgr.Start(ctx)

@@ -15,7 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/platter-csi/platter/internal/claims"
+	"github.com/platter-csi/platter/internal/inventory"
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/emulator"
 	"github.com/platter-csi/platter/test/e2e/cluster"
@@ -41,24 +41,24 @@ func TestDisksOfTwoClustersWithTheDefaultName(t *testing.T) {
 	p.Create(pending, cluster.Pod("db", "used"))
 	p.Delete(released.claim)
 	p.Await(released.volume, "to be released", func() bool { return released.volume.Status.Phase == corev1.VolumeReleased })
-	want := map[string]claims.Use{used.disk.Name: claims.InUse, idle.disk.Name: claims.Idle, released.disk.Name: claims.Released}
+	want := map[string]inventory.Use{used.disk.Name: inventory.InUse, idle.disk.Name: inventory.Idle, released.disk.Name: inventory.Released}
 	for _, disk := range []struct {
 		volume, cluster string
-		use             claims.Use
+		use             inventory.Use
 	}{
-		{"pvc-ours", string(system.UID), claims.Leaked},
-		{"pvc-" + string(pending.UID), string(system.UID), claims.Idle},
-		{"pvc-theirs", "another-uid", claims.OtherCluster},
-		{"pvc-incumbent", "", claims.OwnerUnknown},
+		{"pvc-ours", string(system.UID), inventory.Leaked},
+		{"pvc-" + string(pending.UID), string(system.UID), inventory.Idle},
+		{"pvc-theirs", "another-uid", inventory.OtherCluster},
+		{"pvc-incumbent", "", inventory.OwnerUnknown},
 	} {
 		name := cloud.DiskName("kubernetes", disk.volume)
 		addOldDisk(t, name, cloud.Tags{VolumeName: disk.volume, ClaimName: "data", ClaimNamespace: p.Namespace, ClusterID: disk.cluster})
 		want[name] = disk.use
 	}
 
-	r, got := report(t, "disks", "-A"), map[string]claims.Use{}
+	r, got := report(t, "disks", "-A"), map[string]inventory.Use{}
 	for _, e := range r.Disks {
-		if e.Use != claims.Missing { // volumes of earlier tests may linger
+		if e.Use != inventory.Missing { // volumes of earlier tests may linger
 			got[e.Name] = e.Use
 		}
 	}

@@ -15,7 +15,7 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/platter-csi/platter/internal/claims"
+	"github.com/platter-csi/platter/internal/doctor"
 	"github.com/platter-csi/platter/pkg/emulator"
 	"github.com/platter-csi/platter/test/e2e/cluster"
 )
@@ -53,17 +53,17 @@ func (p *patient) scheduled(pod *corev1.Pod) {
 }
 
 // finding checks that doctor has just this to say of the target, or of the namespace if there is none.
-func (p *patient) finding(code claims.Code, data claims.Safety, target ...string) claims.Finding {
+func (p *patient) finding(code doctor.Code, data doctor.Safety, target ...string) doctor.Finding {
 	p.t.Helper()
 	r := report(p.t, "doctor", append(target, "-n", p.Namespace)...)
-	if len(r.Findings) != 1 || r.Findings[0].Code != code || r.Findings[0].Data.Safety != data || (r.code == 1) != (r.Findings[0].Severity == claims.Problem) {
+	if len(r.Findings) != 1 || r.Findings[0].Code != code || r.Findings[0].Data.Safety != data || (r.code == 1) != (r.Findings[0].Severity == doctor.Problem) {
 		p.t.Fatalf("want only %s with data %s; doctor exited with %d and said:\n%s", code, data, r.code, r.stdout)
 	}
 	return r.Findings[0]
 }
 
 // follow runs the command that a finding gives, as pasted into a shell.
-func (p *patient) follow(f claims.Finding) {
+func (p *patient) follow(f doctor.Finding) {
 	p.t.Helper()
 	if r := run(p.t, exec.Command("sh", "-c", f.Next.Command)); r.code != 0 {
 		p.t.Fatalf("%s failed: %s", f.Next.Command, r.stderr)
@@ -85,11 +85,11 @@ func TestLostClaim(t *testing.T) {
 	p.Update(v.volume, func() { v.volume.Finalizers = nil })
 	p.Await(v.claim, "to be Lost", func() bool { return v.claim.Status.Phase == corev1.ClaimLost })
 	p.stuck(cluster.Pod("db", "data"), "bound to non-existent persistentvolume")
-	p.finding(claims.ClaimLost, claims.Safe, "pod/db")
+	p.finding(doctor.ClaimLost, doctor.Safe, "pod/db")
 
 	c.Cloud.SetLocation(cluster.ZoneA, emulator.Unreachable)
 	defer c.Cloud.SetLocation(cluster.ZoneA, emulator.Up)
-	p.finding(claims.ClaimLost, claims.Unverified, "pvc/data")
+	p.finding(doctor.ClaimLost, doctor.Unverified, "pvc/data")
 }
 
 func TestMissingClaimGetsItsOldVolumeBack(t *testing.T) {
@@ -99,7 +99,7 @@ func TestMissingClaimGetsItsOldVolumeBack(t *testing.T) {
 	p.Await(v.volume, "to be released", func() bool { return v.volume.Status.Phase == corev1.VolumeReleased })
 	pod := cluster.Pod("db", "data")
 	p.stuck(pod, "not found")
-	p.follow(p.finding(claims.ClaimMissing, claims.Safe))
+	p.follow(p.finding(doctor.ClaimMissing, doctor.Safe))
 	p.Create(cluster.Claim("data", "disks", "10Gi"))
 	if got := p.AwaitBound("data"); got.Name != v.volume.Name {
 		t.Errorf("the new claim got %s, want its old volume", got.Name)
@@ -116,11 +116,11 @@ func TestTerminatingClaim(t *testing.T) {
 	p.Create(holder)
 	p.scheduled(holder)
 	cluster.Must(t, c.Client.Delete(t.Context(), v.claim))
-	p.finding(claims.ClaimTerminating, claims.AtRisk)
+	p.finding(doctor.ClaimTerminating, doctor.AtRisk)
 	// Pinned to the other zone, or a scheduler that has yet to see the deletion would place it.
 	p.stuck(cluster.OnNode("b", cluster.Pod("db", "data")), "")
-	p.follow(p.finding(claims.ClaimTerminating, claims.AtRisk, "pod/db"))
-	p.finding(claims.ClaimTerminating, claims.Safe, "pod/db")
+	p.follow(p.finding(doctor.ClaimTerminating, doctor.AtRisk, "pod/db"))
+	p.finding(doctor.ClaimTerminating, doctor.Safe, "pod/db")
 }
 
 func TestVolumeDeletedUnderItsClaim(t *testing.T) {
@@ -129,7 +129,7 @@ func TestVolumeDeletedUnderItsClaim(t *testing.T) {
 	v.volume.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
 	bind(t, p.Scope, v)
 	cluster.Must(t, c.Client.Delete(t.Context(), v.volume))
-	p.follow(p.finding(claims.VolumeTerminating, claims.Safe))
+	p.follow(p.finding(doctor.VolumeTerminating, doctor.Safe))
 	if p.Get(v.volume); v.volume.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain {
 		t.Error("the advice did not make the disk outlive its claim")
 	}
@@ -153,7 +153,7 @@ func TestDiskGone(t *testing.T) {
 	bind(t, p.Scope, v)
 	p.healthy()
 	cluster.Must(t, c.Cloud.DeleteDisk(v.diskID()))
-	p.finding(claims.DiskGone, claims.Lost)
+	p.finding(doctor.DiskGone, doctor.Lost)
 
 	c.Cloud.SetLocation(cluster.ZoneA, emulator.Unreachable)
 	defer c.Cloud.SetLocation(cluster.ZoneA, emulator.Up)
@@ -167,7 +167,7 @@ func TestZoneWithoutNode(t *testing.T) {
 	p.data(cluster.ZoneC)
 	pod := cluster.Pod("db", "data")
 	p.stuck(pod, "node affinity")
-	p.finding(claims.NoNodeFits, claims.Safe)
+	p.finding(doctor.NoNodeFits, doctor.Safe)
 	p.Create(node("c", cluster.ZoneC))
 	p.scheduled(pod)
 	p.healthy()
@@ -184,7 +184,7 @@ func TestLackOfCPUIsNoStorageProblem(t *testing.T) {
 	p.scheduled(hog)
 	// The scheduler's message blames the volume too, for the node in the other zone.
 	p.stuck(pod, "Insufficient cpu")
-	if f := p.finding(claims.NotStorage, claims.Unaffected); f.Severity != claims.Note {
+	if f := p.finding(doctor.NotStorage, doctor.Unaffected); f.Severity != doctor.Note {
 		t.Errorf("it is called a %s", f.Severity)
 	}
 }
@@ -194,14 +194,14 @@ func TestAttachLimit(t *testing.T) {
 	p.Create(attachLimit("a", 1))
 	bind(t, p.Scope, storage(p.Namespace, "data", cluster.ZoneA), storage(p.Namespace, "logs", cluster.ZoneA))
 	p.stuck(cluster.Pod("db", "data", "logs"), "max volume count")
-	p.finding(claims.AttachLimit, claims.Safe)
+	p.finding(doctor.AttachLimit, doctor.Safe)
 }
 
 func TestClaimsInDifferentZones(t *testing.T) {
 	p := newPatient(t)
 	bind(t, p.Scope, storage(p.Namespace, "data", cluster.ZoneA), storage(p.Namespace, "logs", cluster.ZoneB))
 	p.stuck(cluster.Pod("db", "data", "logs"), "node affinity")
-	p.finding(claims.SplitZones, claims.Safe)
+	p.finding(doctor.SplitZones, doctor.Safe)
 }
 
 func TestPodScheduledWhereItsDiskCannotAttach(t *testing.T) {
@@ -214,8 +214,8 @@ func TestPodScheduledWhereItsDiskCannotAttach(t *testing.T) {
 	p.Create(wrongType, wrongZone)
 	p.scheduled(wrongType)
 	p.scheduled(wrongZone)
-	p.finding(claims.DiskTypeRefused, claims.Safe, "pod/type")
-	p.finding(claims.WrongZone, claims.Safe, "pod/zone")
+	p.finding(doctor.DiskTypeRefused, doctor.Safe, "pod/type")
+	p.finding(doctor.WrongZone, doctor.Safe, "pod/zone")
 }
 
 func TestDiskHeldOutsideTheCluster(t *testing.T) {
@@ -226,7 +226,7 @@ func TestDiskHeldOutsideTheCluster(t *testing.T) {
 	defer func() { cluster.Must(t, c.Cloud.DeleteInstance(machine)) }()
 	cluster.Must(t, c.Cloud.AttachDisk(v.diskID(), machine, "borrowed"))
 	p.Create(cluster.Pod("db", "data"))
-	p.finding(claims.HeldByStranger, claims.Safe)
+	p.finding(doctor.HeldByStranger, doctor.Safe)
 }
 
 func TestClaimsThatCannotBind(t *testing.T) {
@@ -234,12 +234,12 @@ func TestClaimsThatCannotBind(t *testing.T) {
 	unnamed, orphan := cluster.Claim("unnamed", "", "1Gi"), cluster.Claim("orphan", "disks", "1Gi")
 	unnamed.Spec.StorageClassName, orphan.Spec.VolumeName = nil, "absent"
 	p.Create(unnamed, orphan, cluster.Claim("empty", "", "1Gi"), cluster.Claim("mistyped", "discs", "1Gi"))
-	p.finding(claims.ClassMissing, claims.Unaffected, "pvc/mistyped")
-	p.finding(claims.VolumeUnavailable, claims.Unaffected, "pvc/orphan")
+	p.finding(doctor.ClassMissing, doctor.Unaffected, "pvc/mistyped")
+	p.finding(doctor.VolumeUnavailable, doctor.Unaffected, "pvc/orphan")
 
-	p.follow(p.finding(claims.NoDefaultClass, claims.Unaffected, "pvc/unnamed"))
+	p.follow(p.finding(doctor.NoDefaultClass, doctor.Unaffected, "pvc/unnamed"))
 	p.Await(unnamed, "to get the default class", func() bool { return unnamed.Spec.StorageClassName != nil })
-	p.follow(p.finding(claims.EmptyClass, claims.Unaffected, "pvc/empty"))
+	p.follow(p.finding(doctor.EmptyClass, doctor.Unaffected, "pvc/empty"))
 }
 
 func TestSeveralDefaultsNamesTheOneThatKubernetesPicks(t *testing.T) {
@@ -249,7 +249,7 @@ func TestSeveralDefaultsNamesTheOneThatKubernetesPicks(t *testing.T) {
 		class.Annotations = map[string]string{"storageclass.kubernetes.io/is-default-class": "true"}
 		p.Create(class)
 	}
-	f := p.finding(claims.SeveralDefaults, claims.Unaffected)
+	f := p.finding(doctor.SeveralDefaults, doctor.Unaffected)
 	// The API server learns of classes through a cache, so it can lag.
 	cluster.Await(t, "a claim to get "+f.Object.Name, func() error {
 		claim := cluster.Claim("data", "", "1Gi")
@@ -267,13 +267,13 @@ func TestClassFindings(t *testing.T) {
 	mistyped, immediate := cluster.Class("mistyped", map[string]string{"typ": "pd-ssd"}), cluster.Class("immediate", nil)
 	immediate.VolumeBindingMode = nil
 	turbo := &storagev1.VolumeAttributesClass{ObjectMeta: metav1.ObjectMeta{Name: "turbo"}, DriverName: cluster.DriverName, Parameters: map[string]string{"iops": "many"}}
-	for object, code := range map[client.Object]claims.Code{
-		mistyped: claims.BadParameters, turbo: claims.BadParameters, immediate: claims.ImmediateBinding,
-		cluster.Class("narrow", map[string]string{"allowed-zones": cluster.ZoneA}): claims.ZonesHidden,
-		cluster.Class("slip", map[string]string{"type": "pd-sdd"}):                 claims.UnknownDiskType,
+	for object, code := range map[client.Object]doctor.Code{
+		mistyped: doctor.BadParameters, turbo: doctor.BadParameters, immediate: doctor.ImmediateBinding,
+		cluster.Class("narrow", map[string]string{"allowed-zones": cluster.ZoneA}): doctor.ZonesHidden,
+		cluster.Class("slip", map[string]string{"type": "pd-sdd"}):                 doctor.UnknownDiskType,
 	} {
 		p.Create(object)
-		p.follow(p.finding(code, claims.Unaffected))
+		p.follow(p.finding(code, doctor.Unaffected))
 		p.Delete(object)
 	}
 }
@@ -283,6 +283,6 @@ func TestReplicasInOneZone(t *testing.T) {
 	bind(t, p.Scope, storage(p.Namespace, "data-db-0", cluster.ZoneA), storage(p.Namespace, "data-db-1", cluster.ZoneA))
 	set := cluster.StatefulSet("db", "disks", 2)
 	p.Create(set)
-	p.finding(claims.ReplicasShareZone, claims.Unaffected, "statefulset/db")
+	p.finding(doctor.ReplicasShareZone, doctor.Unaffected, "statefulset/db")
 	p.Delete(set)
 }

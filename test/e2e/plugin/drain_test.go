@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/platter-csi/platter/internal/claims"
+	"github.com/platter-csi/platter/internal/drain"
 	"github.com/platter-csi/platter/test/e2e/cluster"
 )
 
@@ -57,7 +57,7 @@ func TestSpreadWaitsForDeletionOfDrainedNode(t *testing.T) {
 	successor := pod.DeepCopy()
 	peer.Spec.NodeName, pod.Spec.NodeName = "b", "a"
 	p.Create(peer, pod)
-	if r := report(t, "drain-check", "--node", "a"); r.Pods[0].Verdict != claims.Fits || !strings.Contains(r.Pods[0].Reason, "deleted") {
+	if r := report(t, "drain-check", "--node", "a"); r.Pods[0].Verdict != drain.Fits || !strings.Contains(r.Pods[0].Reason, "deleted") {
 		t.Fatalf("want the pod to fit once the node is deleted:\n%s", r.stdout)
 	}
 	p.Update(p.a, func() { p.a.Spec.Unschedulable = true })
@@ -73,12 +73,12 @@ func TestListedMovesLetThePodRun(t *testing.T) {
 	pod := cluster.Pod("db", "data", "cache")
 	p.Create(pod)
 	p.scheduled(pod)
-	if r := report(t, "drain-check", "--zone", cluster.ZoneA, "--movable-class", "disks"); r.Pods[0].Verdict != claims.Stranded {
+	if r := report(t, "drain-check", "--zone", cluster.ZoneA, "--movable-class", "disks"); r.Pods[0].Verdict != drain.Stranded {
 		t.Errorf("the local volume should still strand the pod:\n%s", r.stdout)
 	}
 	r := report(t, "drain-check", "--zone", cluster.ZoneA, "--movable-class", "disks,local")
 	o := r.Pods[0]
-	if o.Verdict != claims.Fits || len(o.Moves) != 2 || o.Moves[0].LeavesData || !o.Moves[1].LeavesData || r.code != 1 {
+	if o.Verdict != drain.Fits || len(o.Moves) != 2 || o.Moves[0].LeavesData || !o.Moves[1].LeavesData || r.code != 1 {
 		t.Fatalf("want the disk to move and the cache to stay behind; drain-check exited with %d and said:\n%s", r.code, r.stdout)
 	}
 	bind(t, p.Scope, storage(p.Namespace, "moved", o.Moves[0].ToZone), storage(p.Namespace, "empty", o.Moves[1].ToZone).local(o.Node))

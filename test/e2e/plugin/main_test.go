@@ -18,7 +18,9 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/platter-csi/platter/internal/claims"
+	"github.com/platter-csi/platter/internal/doctor"
+	"github.com/platter-csi/platter/internal/drain"
+	"github.com/platter-csi/platter/internal/inventory"
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/emulator"
 	"github.com/platter-csi/platter/test/e2e/cluster"
@@ -36,10 +38,10 @@ type result struct {
 	code           int
 	cpu            time.Duration
 
-	claims.DrainReport
-	Findings  []claims.Finding
-	Disks     []claims.Entry
-	Zones     []claims.Total
+	drain.Report
+	Findings  []doctor.Finding
+	Disks     []inventory.Entry
+	Zones     []inventory.Total
 	Unchecked []string
 }
 

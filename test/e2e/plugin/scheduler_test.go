@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/platter-csi/platter/internal/claims"
+	"github.com/platter-csi/platter/internal/drain"
 	"github.com/platter-csi/platter/test/e2e/cluster"
 )
 
@@ -42,7 +42,7 @@ func TestDrainCheckAgreesWithScheduler(t *testing.T) {
 		})
 	}
 	t.Logf("verdicts compared: %v", tally)
-	for _, verdict := range []claims.Verdict{claims.Fits, claims.Fits + moved, claims.NeedsNode, claims.Stranded} {
+	for _, verdict := range []drain.Verdict{drain.Fits, drain.Fits + moved, drain.NeedsNode, drain.Stranded} {
 		if tally[string(verdict)] == 0 {
 			t.Errorf("no generated pod was %s, so that verdict is untested", verdict)
 		}
@@ -137,14 +137,14 @@ func (w *world) catchUp() {
 // checkPending holds drain-check without a target to the pods that never found a node, and then drops those.
 func (w *world) checkPending(tally map[string]int) {
 	pending := w.unplaced()
-	verdicts := map[string]claims.Verdict{}
+	verdicts := map[string]drain.Verdict{}
 	for _, o := range report(w.t, "drain-check").Pods {
 		verdicts[o.Pod] = o.Verdict
 	}
 	for _, pod := range pending {
 		if verdict := verdicts[pod.Name]; len(pod.Spec.Volumes) > 0 {
 			tally["pending"]++
-			if verdict != claims.NeedsNode && verdict != claims.Stranded {
+			if verdict != drain.NeedsNode && verdict != drain.Stranded {
 				w.t.Errorf("the scheduler leaves %s Pending, but its verdict is %q", pod.Name, verdict)
 			}
 		}
@@ -181,7 +181,7 @@ func (w *world) checkVerdicts(r result, displaced []*corev1.Pod, tally map[strin
 	nodes := w.placed()
 	said, did := 0, 0
 	for _, o := range r.Pods {
-		fits, placed := o.Verdict == claims.Fits, nodes[o.Pod] != ""
+		fits, placed := o.Verdict == drain.Fits, nodes[o.Pod] != ""
 		if fits {
 			said++
 		}
@@ -189,7 +189,7 @@ func (w *world) checkVerdicts(r result, displaced []*corev1.Pod, tally map[strin
 			did++
 		}
 		switch {
-		case o.Verdict == claims.Unknown || (fits != placed && !o.Contested):
+		case o.Verdict == drain.Unknown || (fits != placed && !o.Contested):
 			w.t.Errorf("%s is %s, but the scheduler put it on %q", o.Pod, o.Verdict, nodes[o.Pod])
 		case o.Contested && fits == placed:
 			tally["contested, same"]++
@@ -236,7 +236,7 @@ func (w *world) checkScaleUp(r result) {
 	w.schedule(w.unplaced())
 	nodes := w.placed()
 	for _, o := range r.Pods {
-		if !o.Contested && (o.Verdict == claims.Stranded) != (nodes[o.Pod] == "") {
+		if !o.Contested && (o.Verdict == drain.Stranded) != (nodes[o.Pod] == "") {
 			w.t.Errorf("%s is %s, but after the scale-up it is on %q", o.Pod, o.Verdict, nodes[o.Pod])
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/platter-csi/platter/internal/claims"
+	"github.com/platter-csi/platter/internal/kube"
 	"github.com/platter-csi/platter/pkg/emulator"
 	"github.com/platter-csi/platter/test/e2e/cluster"
 )
@@ -49,7 +49,7 @@ func BenchmarkMove(b *testing.B) {
 func stopNode(b *testing.B, s *cluster.Scope) time.Time {
 	c.Node(cluster.NodeA2).Stop(b)
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: cluster.NodeA2}}
-	s.Await(node, "to be NotReady", func() bool { return !claims.NodeReady(node) })
+	s.Await(node, "to be NotReady", func() bool { return !kube.NodeReady(node) })
 	return time.Now()
 }
 

@@ -19,7 +19,8 @@ import (
 	volumehelper "k8s.io/component-helpers/storage/volume"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/platter-csi/platter/internal/operator/plan"
+	"github.com/platter-csi/platter/internal/operator/failover"
+	"github.com/platter-csi/platter/internal/operator/recreate"
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/emulator"
 	"github.com/platter-csi/platter/test/e2e/cluster"
@@ -101,7 +102,7 @@ func recreatesOneAtATime(t *testing.T) {
 	w.provide(w.awaitNewClaim("data-db-1"))
 	w.AwaitRunning("db-1")
 	w.Await(w.set, "to lose its mark", func() bool {
-		marked := w.set.Annotations[plan.RecreatingAnnotation] != ""
+		marked := w.set.Annotations[recreate.RecreatingAnnotation] != ""
 		w.set.Annotations = nil
 		return !marked
 	})
@@ -225,7 +226,7 @@ func failsOver(t *testing.T) {
 	wantInService := func(why string) {
 		t.Helper()
 		awaitNodeEvent(t, node, why)
-		if w.Get(node); plan.TaintOf(node) != nil {
+		if w.Get(node); failover.TaintOf(node) != nil {
 			t.Fatalf("the node was marked, though %s", why)
 		}
 	}
@@ -234,12 +235,12 @@ func failsOver(t *testing.T) {
 	cluster.Must(t, gce.StopInstance(instance))
 	wantInService("the cloud does not say")
 	heal()
-	w.Await(node, "to be out of service", func() bool { return plan.TaintOf(node) != nil })
+	w.Await(node, "to be out of service", func() bool { return failover.TaintOf(node) != nil })
 	first := pod.UID
 	w.Await(pod, "to be replaced", func() bool { return pod.UID != first })
 	cluster.Must(t, gce.StartInstance(instance))
 	w.Await(node, "to be back in service", func() bool {
-		marked := plan.TaintOf(node) != nil
+		marked := failover.TaintOf(node) != nil
 		node.Spec.Taints = nil
 		return !marked
 	})

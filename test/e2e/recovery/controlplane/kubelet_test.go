@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/platter-csi/platter/internal/claims"
+	"github.com/platter-csi/platter/internal/kube"
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/emulator"
 	"github.com/platter-csi/platter/test/e2e/cluster"
@@ -55,7 +55,7 @@ func (k kubelets) start(ctx context.Context, w *workload, pod *corev1.Pod, insta
 	if k.mounts[pod.UID] == nil {
 		k.mounts[pod.UID] = map[string]string{}
 	}
-	for _, name := range claims.ClaimNames(pod) {
+	for _, name := range kube.ClaimNames(pod) {
 		if k.mounts[pod.UID][name] != "" {
 			continue
 		}
@@ -81,7 +81,7 @@ func diskFor(ctx context.Context, namespace, name string) (cloud.DiskID, error) 
 		return cloud.DiskID{}, errors.New("the claim cannot be used")
 	}
 	err = c.Client.Get(ctx, client.ObjectKey{Name: claim.Spec.VolumeName}, &volume)
-	id, _ := claims.DiskID(&volume)
+	id, _ := kube.DiskID(&volume)
 	id.Project = emulator.DefaultProject
 	return id, err
 }

@@ -1,0 +1,64 @@
+package plan_test
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/platter-csi/platter/internal/drain"
+	"github.com/platter-csi/platter/internal/operator/move/plan"
+	"github.com/platter-csi/platter/internal/operator/operatortest"
+	"github.com/platter-csi/platter/internal/operator/reconciler"
+	"github.com/platter-csi/platter/internal/operator/recreate"
+	"github.com/platter-csi/platter/pkg/cloud"
+)
+
+func BenchmarkLargeCluster(b *testing.B) {
+	run := func(name string, damage func(*operatortest.World), work func(*operatortest.World) error) {
+		b.Run(name, func(b *testing.B) {
+			w := operatortest.LargeWorld()
+			damage(w)
+			for b.Loop() {
+				if err := work(w); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+	run("move", func(*operatortest.World) {}, func(w *operatortest.World) error {
+		_, err := plan.Move(w.State(), operatortest.Request(operatortest.Data0, operatortest.ZoneB, ""))
+		return err
+	})
+	run("evacuate", func(*operatortest.World) {}, func(w *operatortest.World) error {
+		s := w.State()
+		for _, o := range drain.Evacuation(s, "", operatortest.ZoneA) {
+			plan.Owners(s, operatortest.Shop, []string{o.Moves[0].Claim})
+			if err := plan.Screen(s, operatortest.Request(o.Moves[0].Claim, o.Moves[0].ToZone, "")); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	run("adopt", func(w *operatortest.World) { w.RemoveVolume(operatortest.Data0) }, func(w *operatortest.World) error {
+		_, err := plan.Adopt(w.State(), operatortest.Shop, operatortest.Data0, cloud.DiskID{})
+		return err
+	})
+	survey := func(want int) func(*operatortest.World) error {
+		return func(w *operatortest.World) error {
+			stuck := recreate.Recreations(w.State(), operatortest.Policy(), nil)
+			if len(stuck) != want || slices.ContainsFunc(stuck, func(p recreate.StuckPod) bool { return p.Verdict != reconciler.TooMany }) {
+				return fmt.Errorf("%d pods are stuck, want %d, all as too many", len(stuck), want)
+			}
+			return nil
+		}
+	}
+	run("survey", func(*operatortest.World) {}, survey(0))
+	run("survey of lost disks", func(w *operatortest.World) {
+		w.Disks = nil
+		for i := range w.Pods {
+			w.Pods[i].Status.Phase = corev1.PodPending
+		}
+	}, survey(3334))
+}

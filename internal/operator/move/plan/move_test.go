@@ -1,0 +1,319 @@
+package plan_test
+
+import (
+	stdcmp "cmp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	volumehelper "k8s.io/component-helpers/storage/volume"
+
+	"github.com/platter-csi/platter/api/v1alpha1"
+	"github.com/platter-csi/platter/internal/operator/move/plan"
+	"github.com/platter-csi/platter/internal/operator/operatortest"
+	"github.com/platter-csi/platter/pkg/cloud"
+	"github.com/platter-csi/platter/pkg/driver"
+)
+
+func mustMove(t *testing.T, w *operatortest.World, move *v1alpha1.VolumeMove) *v1alpha1.VolumeMove {
+	t.Helper()
+	planned, err := plan.Move(w.State(), move)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return planned
+}
+
+func mustCopy(t *testing.T, w *operatortest.World, move *v1alpha1.VolumeMove) plan.Copy {
+	t.Helper()
+	c, err := plan.CopyOf(w.State(), mustMove(t, w, move).Status.Volumes[0], &w.Volumes[0], w.Disks[0])
+	if err != nil {
+		t.Fatal(err)
+	}
+	return c
+}
+
+func twoReplicas() *operatortest.World { return operatortest.NewWorld(2) }
+
+func TestEachSafetyAloneRefusesAMove(t *testing.T) {
+	operatortest.RunDamages(t, twoReplicas, func(w *operatortest.World) error {
+		_, err := plan.Move(w.State(), operatortest.Request(operatortest.Data0, operatortest.ZoneB, ""))
+		return err
+	}, []operatortest.Damage{
+		{"claim is in another namespace", "has no claim", func(w *operatortest.World) { w.Claims[0].Namespace = "other" }},
+		{"claim names a volume that is another's", "not bound", func(w *operatortest.World) { w.Volumes[0].Spec.ClaimRef.UID = "other" }},
+		{"claim is terminating", "being deleted", func(w *operatortest.World) { w.Claims[0].DeletionTimestamp = &metav1.Time{} }},
+		{"claim is growing", "being resized", func(w *operatortest.World) { w.Claims[0].Spec.Resources.Requests = operatortest.Size("30Gi") }},
+		{"claim is being modified", "modified", func(w *operatortest.World) { w.Claims[0].Status.ModifyVolumeStatus = &corev1.ModifyVolumeStatus{} }},
+		{"claim is ephemeral", "ends with its pod", func(w *operatortest.World) {
+			w.Claims[0].OwnerReferences = operatortest.OwnedBy("v1", "Pod", "db-0", "db-0")
+		}},
+		{"claim has two pods", "stops only one", func(w *operatortest.World) { w.Pods[1].Spec.Volumes = w.Pods[0].Spec.Volumes }},
+		{"volume is held", "held by move shop/first", func(w *operatortest.World) { w.Volumes[0].Annotations[v1alpha1.HeldByAnnotation] = "shop/first" }},
+		{"volume is terminating", "being deleted", func(w *operatortest.World) { w.Volumes[0].DeletionTimestamp = &metav1.Time{} }},
+		{"volume is no disk", "not a single Compute Engine disk", func(w *operatortest.World) { w.Volumes[0].Spec.CSI.VolumeHandle = "share" }},
+		{"disk is gone", "is gone", func(w *operatortest.World) { w.RemoveDisk(operatortest.Data0) }},
+		{"disk has a second volume", "same disk", (*operatortest.World).ShareDisk},
+		{"disk is used outside the cluster", "no node of this cluster", func(w *operatortest.World) {
+			w.Disks[0].Users = []cloud.InstanceID{{Zone: operatortest.ZoneA, Name: "vm"}}
+		}},
+		{"template is larger", "grow the claim first", func(w *operatortest.World) { w.Template().Resources.Requests = operatortest.Size("21Gi") }},
+		{"template is raw block", "another volumeMode", func(w *operatortest.World) { w.Template().VolumeMode = new(corev1.PersistentVolumeBlock) }},
+		{"template has another access mode", "other accessModes", func(w *operatortest.World) { w.Template().AccessModes[0] = corev1.ReadWriteOncePod }},
+		{"class forbids the zone", "allows only", func(w *operatortest.World) { w.Classes[0].Parameters["zones"] = operatortest.ZoneA }},
+		{"topology forbids the zone", "allows only", func(w *operatortest.World) {
+			w.Classes[0].AllowedTopologies = []corev1.TopologySelectorTerm{{MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: driver.ZoneKey, Values: []string{operatortest.ZoneA}}}}}
+		}},
+		{"node is cordoned", "no node in", func(w *operatortest.World) { w.Nodes[0].Spec.Unschedulable = true }},
+		{"node refuses the type", "can attach", func(w *operatortest.World) { w.Nodes[0].Labels[corev1.LabelInstanceTypeStable] = "c4-standard-8" }},
+		{"node is tainted", "could not run", func(w *operatortest.World) {
+			w.Nodes[0].Spec.Taints = []corev1.Taint{{Key: "gpu", Effect: corev1.TaintEffectNoSchedule}}
+		}},
+		{"node is too small", "could not run", func(w *operatortest.World) {
+			w.Nodes[0].Status.Allocatable[corev1.ResourceCPU] = resource.MustParse("1")
+			w.Pods[0].Spec.Containers[0].Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("2")}
+		}},
+		{"pod has a local volume too", "could not run", func(w *operatortest.World) { w.AddTemplate("scratch"); w.Volumes[2].Spec.CSI.VolumeHandle = "local" }},
+		{"stranded pod keeps its ephemeral volume", "could not run", func(w *operatortest.World) { w.AddEphemeral(); w.Strand(0) }},
+
+		{"evicted pod gets a new ephemeral volume", "", (*operatortest.World).AddEphemeral},
+		{"class is gone", "", func(w *operatortest.World) { w.Classes = nil }},
+		{"pod is stranded", "", func(w *operatortest.World) { w.Strand(0); w.Nodes = w.Nodes[:1] }},
+		{"cloud is not read", "", func(w *operatortest.World) { w.NoCloud = true }},
+		{"claim has grown past its template", "", func(w *operatortest.World) { w.Template().Resources.Requests = operatortest.Size("1Gi") }},
+	})
+}
+
+func TestAClaimWhoseFilesystemHasYetToGrowCanBeMoved(t *testing.T) {
+	w := twoReplicas()
+	w.Claims[0].Spec.Resources.Requests, w.Volumes[0].Spec.Capacity, w.Disks[0].SizeGiB = operatortest.Size("30Gi"), operatortest.Size("30Gi"), 30
+	if got := mustCopy(t, w, operatortest.Request(operatortest.Data0, operatortest.ZoneB, "")); got.Disk.SizeGiB != 30 {
+		t.Errorf("the copy has %d GiB", got.Disk.SizeGiB)
+	}
+}
+
+func TestImpossibleDestinationsAreRefused(t *testing.T) {
+	w := operatortest.NewWorld(1)
+	w.AddClass("typo", "typ", "pd-ssd")
+	w.AddClass("slip", "type", "pd-sdd")
+	w.AddClass("huge", "type", "hyperdisk-throughput")
+	w.AddClass("files").Provisioner = "filestore.csi.storage.gke.io"
+	for want, move := range map[string]*v1alpha1.VolumeMove{
+		"nothing to move":      operatortest.Request(operatortest.Data0, operatortest.ZoneA, "balanced"),
+		"is not a zone":        operatortest.Request(operatortest.Data0, "b", ""),
+		"outside us-central1":  operatortest.Request(operatortest.Data0, "europe-west1-b", ""),
+		"no storage class":     operatortest.Request(operatortest.Data0, "", "absent"),
+		"class typo":           operatortest.Request(operatortest.Data0, "", "typo"),
+		`"pd-sdd" is none of`:  operatortest.Request(operatortest.Data0, "", "slip"),
+		"at least 2048 GiB":    operatortest.Request(operatortest.Data0, "", "huge"),
+		"belongs to filestore": operatortest.Request(operatortest.Data0, "", "files"),
+	} {
+		if _, err := plan.Move(w.State(), move); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%+v: got %v, want %q", move.Spec, err, want)
+		}
+	}
+}
+
+func TestAPodsDisksChangeZoneTogetherButKeepTheirClass(t *testing.T) {
+	for _, withPod := range []bool{true, false} {
+		w := operatortest.NewWorld(2)
+		w.AddTemplate("logs")
+		w.AddClass("ssd", "type", "pd-ssd")
+		if !withPod {
+			w.Pods = nil
+		}
+		var got []string
+		for _, v := range mustMove(t, w, operatortest.Request(operatortest.Data0, operatortest.ZoneB, "ssd")).Status.Volumes {
+			got = append(got, v.Claim.Name+" "+v.Target.Disk.Zone+" "+v.Target.Type)
+		}
+		if want := []string{"data-db-0 us-central1-b pd-ssd", "logs-db-0 us-central1-b pd-balanced"}; !slices.Equal(got, want) {
+			t.Errorf("with a pod %t: got %q", withPod, got)
+		}
+		if got := plan.ClaimsOf(mustMove(t, w, operatortest.Request(operatortest.Data0, "", "ssd"))); len(got) != 1 {
+			t.Errorf("a change of class took %q", got)
+		}
+	}
+}
+
+func TestAChangeOfZoneKeepsWhatTheDiskHasWhateverItsClassSaysNow(t *testing.T) {
+	const key = "projects/p/locations/us-central1/keyRings/r/cryptoKeys/k"
+	w := operatortest.NewWorld(1)
+	disk := &w.Disks[0]
+	disk.Type, disk.Performance, disk.KMSKey = "hyperdisk-balanced", cloud.Performance{IOPS: 9000, ThroughputMiB: 300}, key+"/cryptoKeyVersions/3"
+	disk.SnapshotSchedules, disk.Labels = []string{"daily"}, cloud.Labels{"team": "db", "volume-publish-status-gke-io": "provisioned"}
+	w.Volumes[0].Spec.MountOptions, w.Volumes[0].Spec.CSI.FSType = []string{"noatime"}, "xfs"
+	c := mustCopy(t, w, operatortest.Request(operatortest.Data0, operatortest.ZoneB, ""))
+	want := cloud.DiskSpec{
+		Zones: []string{operatortest.ZoneB}, Type: disk.Type, SizeGiB: 20, Performance: disk.Performance, AccessMode: cloud.ReadWriteSingle, KMSKey: key,
+		SnapshotSchedules: []string{"daily"}, Labels: cloud.Labels{"team": "db"}, Source: c.Disk.Source,
+		Tags: cloud.Tags{ClaimNamespace: operatortest.Shop, ClaimName: operatortest.Data0, VolumeName: c.Volume.Name, CreatedBy: cloud.DefaultDriverName, ClusterID: "this-cluster"},
+	}
+	if diff := cmp.Diff(want, c.Disk); diff != "" {
+		t.Error(diff)
+	}
+	spec := c.Volume.Spec
+	if spec.CSI.VolumeHandle != "projects/prod/zones/us-central1-b/disks/k8s-dynamic-"+c.Volume.Name || spec.CSI.FSType != "xfs" || len(spec.MountOptions) != 1 ||
+		spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain || spec.ClaimRef.Name != operatortest.Data0 || spec.ClaimRef.UID != "" {
+		t.Errorf("got %v", c.Volume)
+	}
+}
+
+func TestAChangeOfClassNeitherDropsEncryptionNorChangesTheFilesystem(t *testing.T) {
+	w := operatortest.NewWorld(1)
+	w.Disks[0].KMSKey = "projects/p/locations/us-central1/keyRings/r/cryptoKeys/k"
+	w.AddClass("regional", "type", "pd-ssd", "replication-type", "regional-pd", "availability-class", "regional-hard-failover", "fstype", "btrfs")
+	c := mustCopy(t, w, operatortest.Request(operatortest.Data0, "", "regional"))
+	if c.Disk.KMSKey != w.Disks[0].KMSKey || !slices.Equal(c.Disk.Zones, []string{operatortest.ZoneA, operatortest.ZoneB}) || len(c.Volume.Spec.NodeAffinity.Required.NodeSelectorTerms) != 2 {
+		t.Errorf("got %+v", c.Disk)
+	}
+	if diff := cmp.Diff(map[string]string{"force-attach": "true", "has-content": "true"}, c.Volume.Spec.CSI.VolumeAttributes); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestTheCopyOfADiskThatWasNeverUsedMayBeFormatted(t *testing.T) {
+	w := operatortest.NewWorld(1)
+	w.Disks[0].LastAttached = time.Time{}
+	if attributes := mustCopy(t, w, operatortest.Request(operatortest.Data0, operatortest.ZoneB, "")).Volume.Spec.CSI.VolumeAttributes; len(attributes) > 0 {
+		t.Errorf("got %v", attributes)
+	}
+}
+
+func TestTheBinderWouldGiveAStatefulSetsClaimTheReservedVolume(t *testing.T) {
+	gold := new("gold")
+	for name, change := range map[string]func(*operatortest.World){
+		"as made":                           func(*operatortest.World) {},
+		"claim has an attributes class":     func(w *operatortest.World) { w.Volumes[0].Spec.VolumeAttributesClassName = gold },
+		"template has an attributes class":  func(w *operatortest.World) { w.Template().VolumeAttributesClassName = gold },
+		"template names an earlier class":   func(w *operatortest.World) { w.Template().StorageClassName = new("earlier") },
+		"old volume is deleted in the move": func(*operatortest.World) {},
+	} {
+		w := operatortest.NewWorld(1)
+		change(w)
+		move := operatortest.Request(operatortest.Data0, operatortest.ZoneB, "")
+		forward := mustCopy(t, w, move).Volume
+		if strings.HasPrefix(name, "old volume") {
+			w.Volumes[0].DeletionTimestamp = &metav1.Time{}
+		}
+		standIn, err := plan.StandIn(w.State(), move, &w.Volumes[0])
+		back, err2 := plan.Reserve(w.State(), stdcmp.Or(standIn, &w.Volumes[0]), operatortest.Shop, operatortest.Data0)
+		if err != nil || err2 != nil {
+			t.Fatal(name, err, err2)
+		}
+		claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: operatortest.Shop, Name: operatortest.Data0, UID: "new"}, Spec: *w.Template()}
+		for _, volume := range []*corev1.PersistentVolume{forward, back} {
+			if found, _ := volumehelper.FindMatchingVolume(claim, []*corev1.PersistentVolume{volume}, nil, nil, true, true); found == nil {
+				t.Errorf("%s: volume %s is passed over", name, volume.Name)
+			}
+		}
+	}
+}
+
+func TestASnapshotIsReusedOnlyIfNoWriteCanHaveFollowedIt(t *testing.T) {
+	w := operatortest.NewWorld(1)
+	v, disk := mustMove(t, w, operatortest.Request(operatortest.Data0, operatortest.ZoneB, "")).Status.Volumes[0], w.Disks[0]
+	attached, usedAgain := disk, disk
+	attached.Users, usedAgain.LastAttached = []cloud.InstanceID{{}}, disk.LastAttached.Add(time.Millisecond)
+	names := map[string]bool{}
+	for _, d := range []cloud.Disk{disk, disk, attached, usedAgain} {
+		names[plan.SnapshotOf(v, d).Name] = cloud.ValidName(plan.SnapshotOf(v, d).Name)
+	}
+	if len(names) != 3 || !names[plan.SnapshotOf(v, disk).Name] {
+		t.Errorf("got %v, want three legal names", names)
+	}
+}
+
+func TestAJournalReachesOnlyItsOwnData(t *testing.T) {
+	for name, forge := range map[string]func(*v1alpha1.MovedVolume, *corev1.PersistentVolume){
+		"": func(*v1alpha1.MovedVolume, *corev1.PersistentVolume) {},
+		"foreign volume": func(_ *v1alpha1.MovedVolume, source *corev1.PersistentVolume) {
+			source.Spec.ClaimRef.Namespace = "other"
+		},
+		"unclaimed volume": func(_ *v1alpha1.MovedVolume, source *corev1.PersistentVolume) { source.Spec.ClaimRef = nil },
+		"another's claim":  func(_ *v1alpha1.MovedVolume, source *corev1.PersistentVolume) { source.Spec.ClaimRef.Name = "other" },
+		"foreign target":   func(v *v1alpha1.MovedVolume, _ *corev1.PersistentVolume) { v.Target.Volume = "pvc-other" },
+		"foreign disk":     func(v *v1alpha1.MovedVolume, _ *corev1.PersistentVolume) { v.Target.Disk.Name = "other" },
+		"foreign snapshot": func(v *v1alpha1.MovedVolume, _ *corev1.PersistentVolume) { v.Snapshots = []string{"backup"} },
+		"snapshot by a path": func(v *v1alpha1.MovedVolume, _ *corev1.PersistentVolume) {
+			v.Snapshots = []string{v.Target.Volume + "-/../backup"}
+		},
+	} {
+		w := operatortest.NewWorld(1)
+		move := mustMove(t, w, operatortest.Request(operatortest.Data0, operatortest.ZoneB, ""))
+		forge(&move.Status.Volumes[0], &w.Volumes[0])
+		if err := plan.CheckJournal(move, move.Status.Volumes[0], &w.Volumes[0]); (err == nil) != (name == "") {
+			t.Errorf("%q: got %v", name, err)
+		}
+	}
+}
+
+func TestEachSafetyAloneKeepsThePodRunning(t *testing.T) {
+	move := mustMove(t, twoReplicas(), operatortest.Request("data-db-1", operatortest.ZoneB, ""))
+	otherMove := func(phase v1alpha1.Phase, workload string) func(*operatortest.World) {
+		return func(w *operatortest.World) {
+			w.Moves = []v1alpha1.VolumeMove{{
+				ObjectMeta: metav1.ObjectMeta{Namespace: operatortest.Shop, Name: "first"},
+				Status: v1alpha1.VolumeMoveStatus{
+					Phase: phase, Replica: v1alpha1.Replica{Pod: "db-0", Workload: workload}, Volumes: []v1alpha1.MovedVolume{{Claim: v1alpha1.SavedClaim{Name: operatortest.Data0}}},
+				},
+			}}
+		}
+	}
+	operator := operatortest.OwnedBy("postgresql.cnpg.io/v1", "Cluster", "pg", "pg")
+	operatortest.RunDamages(t, twoReplicas, func(w *operatortest.World) error { return plan.MayStop(w.State(), move) }, []operatortest.Damage{
+		{"operator owns the pod", "Cluster pg, which owns pod db-1", func(w *operatortest.World) { w.Pods[1].OwnerReferences = operator }},
+		{"operator owns the claim", "owns claim data-db-1", func(w *operatortest.World) { w.Claims[1].OwnerReferences = operator }},
+		{"operator owns the set", "owns StatefulSet db", func(w *operatortest.World) { w.StatefulSets[0].OwnerReferences = operator }},
+		{"Argo CD syncs the claim", "Argo CD", func(w *operatortest.World) { w.Claims[1].Annotations["argocd.argoproj.io/tracking-id"] = "shop" }},
+		{"nothing owns the pod", "save the manifest", func(w *operatortest.World) { w.Pods[1].OwnerReferences = nil }},
+		{"claim has a foreign finalizer", "backup.example.com/purge", func(w *operatortest.World) { w.Claims[1].Finalizers = []string{"backup.example.com/purge"} }},
+		{"another replica is being moved", "one at a time", otherMove(v1alpha1.Starting, "StatefulSet/db")},
+		{"a stranded replica has yet to start", "one at a time", func(w *operatortest.World) { otherMove(v1alpha1.Moved, "StatefulSet/db")(w); w.Strand(0) }},
+		{"set would not start it again", "until db-0 is ready", func(w *operatortest.World) {
+			w.Strand(0)
+			w.StatefulSets[0].Spec.PodManagementPolicy = appsv1.OrderedReadyPodManagement
+		}},
+
+		{"another replica has been moved", "", otherMove(v1alpha1.Moved, "StatefulSet/db")},
+		{"another workload is being moved", "", otherMove(v1alpha1.Copying, "StatefulSet/queue")},
+		{"pod is down already", "", func(w *operatortest.World) { otherMove(v1alpha1.Starting, "StatefulSet/db")(w); w.Strand(1) }},
+		{"Deployment owns the pod", "", func(w *operatortest.World) {
+			w.Pods[1].OwnerReferences = operatortest.OwnedBy("apps/v1", "ReplicaSet", "web", "web")
+		}},
+	})
+}
+
+func TestAClassQuotaRefusesAMoveWhoseClaimCouldNotBeMade(t *testing.T) {
+	w := operatortest.NewWorld(1)
+	w.AddClass("ssd", "type", "pd-ssd")
+	move := mustMove(t, w, operatortest.Request(operatortest.Data0, "", "ssd"))
+	const name = "ssd.storageclass.storage.k8s.io/requests.storage"
+	for used, refused := range map[string]bool{"10Gi": false, "11Gi": true} {
+		quota := corev1.ResourceQuota{
+			Spec:   corev1.ResourceQuotaSpec{Hard: corev1.ResourceList{name: resource.MustParse("30Gi")}},
+			Status: corev1.ResourceQuotaStatus{Used: corev1.ResourceList{name: resource.MustParse(used)}},
+		}
+		if err := plan.CheckQuotas([]corev1.ResourceQuota{quota}, move); (err != nil) != refused {
+			t.Errorf("with %s used: got %v", used, err)
+		}
+	}
+}
+
+func TestScreeningFindsWhatAMovesOwnClaimsForbid(t *testing.T) {
+	operatortest.RunDamages(t, twoReplicas, func(w *operatortest.World) error {
+		return plan.Screen(w.State(), operatortest.Request(operatortest.Data0, operatortest.ZoneB, ""))
+	}, []operatortest.Damage{
+		{"volume is held", "held by move shop/first", func(w *operatortest.World) { w.Volumes[0].Annotations[v1alpha1.HeldByAnnotation] = "shop/first" }},
+		{"class forbids the zone", "allows only", func(w *operatortest.World) { w.Classes[0].Parameters["zones"] = operatortest.ZoneA }},
+		{"claim is growing", "being resized", func(w *operatortest.World) { w.Claims[0].Spec.Resources.Requests = operatortest.Size("30Gi") }},
+		{"template is larger", "grow the claim first", func(w *operatortest.World) { w.Template().Resources.Requests = operatortest.Size("21Gi") }},
+
+		{"nothing tells the disk's type", "", func(w *operatortest.World) { w.Classes, w.NoCloud = nil, true }},
+	})
+}

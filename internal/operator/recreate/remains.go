@@ -1,0 +1,82 @@
+package recreate
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/types"
+	volumehelper "k8s.io/component-helpers/storage/volume"
+
+	"github.com/platter-csi/platter/internal/kube"
+	"github.com/platter-csi/platter/internal/state"
+	"github.com/platter-csi/platter/pkg/cloud"
+)
+
+// remains has, for each claim, the volumes and a disk of this cluster that bear its name.
+type remains struct {
+	volumes map[types.NamespacedName][]*corev1.PersistentVolume
+	disks   map[types.NamespacedName]*cloud.Disk
+}
+
+func indexRemains(s *state.State) remains {
+	r := remains{map[types.NamespacedName][]*corev1.PersistentVolume{}, map[types.NamespacedName]*cloud.Disk{}}
+	for i := range s.Volumes {
+		if ref := s.Volumes[i].Spec.ClaimRef; ref != nil {
+			key := types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name}
+			r.volumes[key] = append(r.volumes[key], &s.Volumes[i])
+		}
+	}
+	for _, listing := range s.Cloud.Listings {
+		for i := range listing.Disks {
+			if tags := &listing.Disks[i].Tags; !tags.OtherCluster(s.ClusterID()) {
+				r.disks[types.NamespacedName{Namespace: tags.ClaimNamespace, Name: tags.ClaimName}] = &listing.Disks[i]
+			}
+		}
+	}
+	return r
+}
+
+// of looks for the data of a claim, which need not exist. class may be nil.
+func (r remains) of(s *state.State, key types.NamespacedName, class *storagev1.StorageClass) (where string, presence state.Presence) {
+	claim, volumes := s.Claim(key.Namespace, key.Name), r.volumes[key]
+	if claim != nil && s.Volume(claim.Spec.VolumeName) != nil {
+		volumes = append([]*corev1.PersistentVolume{s.Volume(claim.Spec.VolumeName)}, volumes...)
+	}
+	for _, volume := range volumes {
+		if presence := presenceOf(s, volume); presence != state.Gone {
+			return "volume " + volume.Name, presence
+		}
+	}
+	if disk := r.disks[key]; disk != nil {
+		return "disk " + disk.ID.String(), state.Present
+	}
+	return unbound(s, claim, class)
+}
+
+// presenceOf takes a volume that is no Compute Engine disk to have its data for as long as it exists.
+func presenceOf(s *state.State, volume *corev1.PersistentVolume) state.Presence {
+	id, ok := kube.DiskID(volume)
+	if !ok {
+		return state.Present
+	}
+	_, presence := s.Disk(id)
+	return presence
+}
+
+// unbound looks for the disk of a claim, which may be nil, that no volume leads to. Finding
+// none proves something only if the driver made the disk, or the class is one of local volumes.
+func unbound(s *state.State, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) (string, state.Presence) {
+	disks, complete := s.DisksMadeFor("")
+	certain := class != nil && s.Serves(class)
+	if claim != nil {
+		disks, certain = s.DisksOfLost(claim)
+		certain = certain || s.BoundVolume(claim) != nil
+	}
+	local := class != nil && class.Provisioner == volumehelper.NotSupportedProvisioner
+	switch {
+	case len(disks) > 0:
+		return "disk " + disks[0].ID.String(), state.Present
+	case complete && (certain || local):
+		return "", state.Gone
+	}
+	return "", state.Unchecked
+}
