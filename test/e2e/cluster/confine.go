@@ -32,6 +32,7 @@ type paths struct {
 func (p paths) programs() string { return filepath.Join(p.Repository, "bin", "e2e") }
 func (p paths) logs() string     { return filepath.Join(p.State, "logs") }
 func (p paths) images() string   { return filepath.Join(p.memory(), "images.tar") }
+func (p paths) shared() string   { return filepath.Join(p.memory(), "shared") }
 
 // memory is a tmpfs that only the cluster sees, so what is in it goes with the cluster.
 func (p paths) memory() string { return filepath.Join(p.State, "memory") }
@@ -148,11 +149,12 @@ func enter(ctx context.Context) (p paths, err error) {
 		mount -t tmpfs tmpfs /run
 		mkdir "$1" "$2"
 		mount -t tmpfs tmpfs "$1"
+		mkdir -m 777 "$5"
 		ip link set lo up
 		ip link add br0 address 02:00:00:00:00:01 type bridge
 		ip link set br0 up
 		ip addr add "$3/24" dev br0
 		ip addr add "$4/32" dev br0`,
-		"sh", p.memory(), p.logs(), hostAddress, serviceAddress)
+		"sh", p.memory(), p.logs(), hostAddress, serviceAddress, p.shared())
 	return p, err
 }

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"runtime"
 	"testing/fstest"
 )
@@ -19,7 +20,13 @@ import (
 // WorkloadImage has this machine's shell and tools.
 const WorkloadImage = "localhost/workload:e2e"
 
-const searchPath = "/opt/hooks:/opt/platter:/opt/sidecars:/usr/sbin:/usr/bin"
+const searchPath = "/platter/hooks:/platter/programs:/platter/sidecars:/platter/workloads:/usr/sbin:/usr/bin"
+
+// PostgreSQL does not run as root, nor as a user without a name.
+const (
+	users  = "root:x:0:0::/:/bin/sh\npostgres:x:999:999::/tmp:/bin/sh\n"
+	groups = "root:x:0:\npostgres:x:999:\n"
+)
 
 // entrypoints has a program for each image localhost/NAME:e2e. The images hold
 // next to nothing: every container gets the programs through read-only mounts,
@@ -70,7 +77,12 @@ func writeImages(path string) error {
 }
 
 func rootFilesystem() ([]byte, error) {
-	files := fstest.MapFS{"tmp": {Mode: fs.ModeDir | fs.ModeSticky | 0o777}}
+	files := fstest.MapFS{
+		"tmp":        {Mode: fs.ModeDir | fs.ModeSticky | 0o777},
+		"etc":        {Mode: fs.ModeDir | 0o755},
+		"etc/passwd": {Mode: 0o644, Data: []byte(users)},
+		"etc/group":  {Mode: 0o644, Data: []byte(groups)},
+	}
 	for _, name := range []string{"bin", "sbin", "lib", "lib64"} {
 		files[name] = &fstest.MapFile{Mode: fs.ModeSymlink | 0o777, Data: []byte("usr/" + name)}
 	}
@@ -106,9 +118,18 @@ func (n *Node) baseSpec(ctx context.Context) ([]byte, error) {
 	process := spec["process"].(map[string]any)
 	process["env"] = []string{"GCE_METADATA_HOST=" + n.metadataHost}
 	delete(process, "rlimits")
-	mounts := map[string]string{"/usr": "/usr", "/opt/hooks": n.HookDir(), "/opt/platter": n.c.paths.programs(), "/opt/sidecars": n.c.paths.Sidecars}
-	for destination, source := range mounts {
-		mount := map[string]any{"destination": destination, "source": source, "type": "bind", "options": []string{"bind", "ro"}}
+	p := n.c.paths
+	for _, m := range []struct{ destination, source, access string }{
+		{"/usr", "/usr", "ro"},
+		{"/platter/hooks", n.HookDir(), "ro"},
+		{"/platter/programs", p.programs(), "ro"},
+		{"/platter/sidecars", p.Sidecars, "ro"},
+		{"/platter/workloads", filepath.Join(p.Repository, "test", "e2e", "postgres", "bin"), "ro"},
+		{"/platter/shared", p.shared(), "rw"},
+	} {
+		mount := map[string]any{
+			"destination": m.destination, "source": m.source, "type": "bind", "options": []string{"bind", m.access},
+		}
 		spec["mounts"] = append(spec["mounts"].([]any), mount)
 	}
 	return json.Marshal(spec)

@@ -186,6 +186,9 @@ func (s *Scope) TryExec(pod, script string) (string, error) {
 	return output(s.t.Context(), "kubectl", "exec", "--namespace", s.Namespace, pod, "--", "sh", "-ec", script)
 }
 
+// SharedDir is a folder that every container has at /platter/shared. No fault touches it.
+func (s *Scope) SharedDir() string { return s.c.paths.shared() }
+
 // get does not use the test's context, so that clean-ups can call it.
 func (s *Scope) get(object client.Object) error {
 	return s.c.Client.Get(context.Background(), s.key(object), object)
