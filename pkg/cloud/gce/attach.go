@@ -65,7 +65,7 @@ func (c *Client) attach(ctx context.Context, req AttachRequest) (cloud.Attachmen
 		return cloud.Attachment{}, failure
 	}
 	if failure == nil {
-		alone := beside(func() (bool, error) { return c.runsAlone(ctx, req, op) })
+		alone := async(func() (bool, error) { return c.runsAlone(ctx, req, op) })
 		finished, err := c.await(ctx, op)
 		if err != nil {
 			return cloud.Attachment{}, err
@@ -102,7 +102,7 @@ func (c *Client) runsAlone(ctx context.Context, req AttachRequest, own *computep
 
 // settledInstance reads the instance after the operations that could move the disk have ended.
 func (c *Client) settledInstance(ctx context.Context, req AttachRequest) (cloud.Instance, error) {
-	_, settleErr := c.settle(ctx, scopeOfInstance(req.Instance), couldMove(req.Disk, req.Instance))
+	_, settleErr := c.awaitRunning(ctx, scopeOfInstance(req.Instance), couldMove(req.Disk, req.Instance))
 	instance, err := c.Instance(ctx, req.Instance)
 	if settleErr != nil && !notFound(err) {
 		return instance, settleErr

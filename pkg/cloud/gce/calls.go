@@ -110,8 +110,8 @@ func (s *signal) fire() {
 	}
 }
 
-// beside starts work and returns a function that waits for its result.
-func beside[T any](work func() (T, error)) func() (T, error) {
+// async starts work and returns a function that waits for its result.
+func async[T any](work func() (T, error)) func() (T, error) {
 	var result T
 	var err error
 	done := make(chan struct{})

@@ -22,7 +22,7 @@ func converge[R any](ctx context.Context, c *Client, where scope, earlier func(*
 		}
 		return decide(resource)
 	}
-	settled := beside(func() (bool, error) { return c.settle(ctx, where, earlier) })
+	settled := async(func() (bool, error) { return c.awaitRunning(ctx, where, earlier) })
 	w, err := look()
 	if notFound(err) {
 		return err
@@ -54,7 +54,7 @@ func explainRefusal(refusal, now error) error {
 	case errors.Is(now, errNoChange), notFound(now):
 		return now // someone else has just done the same, or removed the resource
 	case notFound(refusal):
-		return stillOpen(refusal) // whatever was missing, it was not the resource
+		return asRetryable(refusal) // whatever was missing, it was not the resource
 	}
 	return refusal
 }

@@ -45,7 +45,7 @@ func (c *Client) EnsureDisk(ctx context.Context, req DiskRequest) (cloud.Disk, e
 		return cloud.Disk{}, cloud.Errorf(cloud.Invalid, "%.80q and %.80q must be legal disk names", req.Name, req.FormerName)
 	}
 	planning, cancel := context.WithCancel(ctx)
-	plan := beside(func() (cloud.DiskSpec, error) { return req.Plan(planning) })
+	plan := async(func() (cloud.DiskSpec, error) { return req.Plan(planning) })
 	defer func() {
 		cancel()
 		_, _ = plan()
@@ -85,7 +85,7 @@ func (c *Client) create(ctx context.Context, req DiskRequest, plan func() (cloud
 		return cloud.Disk{}, failure
 	}
 	own := func(other *computepb.Operation) bool { return other.GetName() == op.GetName() }
-	rivals := beside(func() (bool, error) { return c.awaitInserts(ctx, req, own) })
+	rivals := async(func() (bool, error) { return c.awaitInserts(ctx, req, own) })
 	if failure == nil {
 		finished, err := c.await(ctx, op)
 		if err != nil {
@@ -147,7 +147,7 @@ func (c *Client) soleDisk(ctx context.Context, req DiskRequest) (cloud.Disk, err
 		switch disk, err = c.awaitDisk(ctx, disk); {
 		case notFound(err):
 		case err != nil:
-			return cloud.Disk{}, stillOpen(err)
+			return cloud.Disk{}, asRetryable(err)
 		case kept == nil && disk.Status == cloud.StatusReady:
 			kept = &disk
 		case disk.Status != cloud.StatusReady && disk.Status != cloud.StatusFailed:
@@ -156,7 +156,7 @@ func (c *Client) soleDisk(ctx context.Context, req DiskRequest) (cloud.Disk, err
 			return cloud.Disk{}, cloud.Errorf(cloud.Transient, "disk %s has failed or has a twin, but may hold data; delete the one that is not needed", disk.ID)
 		default:
 			if err := c.discardDisk(ctx, disk); err != nil {
-				return cloud.Disk{}, stillOpen(err)
+				return cloud.Disk{}, asRetryable(err)
 			}
 		}
 	}

@@ -33,7 +33,7 @@ func TestRetryElsewhereFindsTheDiskBegunBeforeARestart(t *testing.T) {
 func TestTwoLiveControllersAgreeOnOneDisk(t *testing.T) {
 	for lag := time.Millisecond; lag < 5*time.Second; lag *= 3 {
 		emulated(t, func(t *testing.T, r rig) {
-			first := beside(func() (cloud.Disk, error) { return r.EnsureDisk(t.Context(), request("data", specIn(zoneB))) })
+			first := async(func() (cloud.Disk, error) { return r.EnsureDisk(t.Context(), request("data", specIn(zoneB))) })
 			time.Sleep(lag)
 			second := must(r.restarted().EnsureDisk(t.Context(), request("data", specIn(zoneA))))(t)
 			if first := must(first())(t); first.ID != second.ID {
@@ -177,7 +177,7 @@ func TestWorkGoesOnWhenFiltersAreOverBudget(t *testing.T) {
 			}
 			return emulator.Fault{}
 		})
-		first := beside(func() (cloud.Disk, error) { return r.EnsureDisk(t.Context(), request("data", specIn(zoneA))) })
+		first := async(func() (cloud.Disk, error) { return r.EnsureDisk(t.Context(), request("data", specIn(zoneA))) })
 		time.Sleep(10 * time.Millisecond)
 		second := must(r.restarted().EnsureDisk(t.Context(), request("data", specIn(zoneB))))(t)
 		if first := must(first())(t); first.ID != second.ID {
@@ -197,7 +197,7 @@ func TestLateCleanUpSparesTheDiskThatTookTheName(t *testing.T) {
 		failed := must(r.cloud.AddDisk(emulator.DiskSpec{Name: req.Name, Description: req.Tags.Description()}))(t)
 		check(t, r.cloud.SetDiskStatus(failed, "FAILED"))
 		r.cloud.FailNext("disks.delete", 1, emulator.Fault{Delay: 20 * time.Second})
-		late := beside(func() (cloud.Disk, error) { return r.EnsureDisk(t.Context(), req) })
+		late := async(func() (cloud.Disk, error) { return r.EnsureDisk(t.Context(), req) })
 		time.Sleep(2 * time.Second)
 		good := must(r.restarted().EnsureDisk(t.Context(), req))(t)
 		if got := must(late())(t); got.UID != good.UID {

@@ -39,7 +39,7 @@ func (c *Client) discardDisk(ctx context.Context, disk cloud.Disk) error {
 func (c *Client) remove(ctx context.Context, deletion write, where scope, busyWith func(*computepb.Operation) bool) error {
 	err := c.do(ctx, deletion)
 	if causeOf(err) == notReady {
-		if _, err = c.settle(ctx, where, busyWith); err == nil {
+		if _, err = c.awaitRunning(ctx, where, busyWith); err == nil {
 			err = c.do(ctx, deletion)
 		}
 	}
@@ -132,7 +132,7 @@ func (c *Client) ModifyDisk(ctx context.Context, id cloud.DiskID, want cloud.Per
 	})
 	if err != nil && want != (cloud.Performance{}) {
 		// The rates have changed, and a final error would say that nothing has.
-		return stillOpen(err)
+		return asRetryable(err)
 	}
 	return err
 }

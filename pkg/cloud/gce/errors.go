@@ -127,9 +127,9 @@ func operationError(op *computepb.Operation) error {
 	return nil
 }
 
-// stillOpen turns a failure to find out into one that callers retry. A final
+// asRetryable turns a failure to find out into one that callers retry. A final
 // error would make a sidecar forget work that may be running.
-func stillOpen(err error) error {
+func asRetryable(err error) error {
 	if err == nil || !final(err) {
 		return err
 	}

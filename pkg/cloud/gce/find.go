@@ -15,7 +15,7 @@ import (
 func (c *Client) findDisks(ctx context.Context, req DiskRequest) ([]cloud.Disk, error) {
 	list, err := c.disksNamed(ctx, c.project, req.Zones, req.Name, req.FormerName)
 	if err != nil {
-		return nil, stillOpen(err)
+		return nil, asRetryable(err)
 	}
 	if err := list.complete(req.Zones, c.region); err != nil {
 		return nil, err
@@ -59,13 +59,13 @@ func (c *Client) awaitInserts(ctx context.Context, req DiskRequest, known func(*
 	list, err := c.insertsByName.get(ctx, c.project, req.Name, req.FormerName)
 	if causeOf(err) == filtersSpent {
 		// This passes over finished inserts, so only their disks can show them.
-		return true, stillOpen(c.inEachScope(ctx, c.project, req.Zones, func(ctx context.Context, where scope) error {
-			_, err := c.settle(ctx, where, rival)
+		return true, asRetryable(c.inEachScope(ctx, c.project, req.Zones, func(ctx context.Context, where scope) error {
+			_, err := c.awaitRunning(ctx, where, rival)
 			return err
 		}))
 	}
 	if err != nil {
-		return false, stillOpen(err)
+		return false, asRetryable(err)
 	}
 	if err := list.complete(req.Zones, c.region); err != nil {
 		return false, err

@@ -44,7 +44,7 @@ func (c *Client) ListDisks(ctx context.Context, limit int, token string) ([]clou
 		return advance(ctx, c, at, limit, every, listerOf)
 	}
 	// The zones of the last list are tried while the present ones are read, and count only if they are the same.
-	present := beside(func() (cursor, error) { return c.startOfRegion(ctx) })
+	present := async(func() (cursor, error) { return c.startOfRegion(ctx) })
 	if last := c.lastStart.Load(); last != nil {
 		disks, next, err := advance(ctx, c, maps.Clone(*last), limit, every, listerOf)
 		if start, startErr := present(); startErr == nil && maps.Equal(start, *last) {

@@ -58,7 +58,7 @@ func (c *Client) start(ctx context.Context, w write) (*computepb.Operation, erro
 		return op, err
 	})
 	if maybeSent {
-		return op, stillOpen(err)
+		return op, asRetryable(err)
 	}
 	return op, err
 }
@@ -107,7 +107,7 @@ func (c *Client) await(ctx context.Context, op *computepb.Operation) (*computepb
 	for {
 		latest, err := retry(ctx, c, func() (*computepb.Operation, error) { return c.wait(ctx, where, op.GetName()) })
 		if err != nil || done(latest) {
-			return latest, stillOpen(err)
+			return latest, asRetryable(err)
 		}
 		// The service may end a wait early, even at once.
 		if err := pause.sleep(ctx); err != nil {
@@ -130,11 +130,11 @@ func (c *Client) awaitAll(ctx context.Context, listed []*computepb.Operation, ma
 	return found, nil
 }
 
-// settle waits for the operations that match and are running now, and reports whether there were any.
-func (c *Client) settle(ctx context.Context, where scope, match func(*computepb.Operation) bool) (bool, error) {
+// awaitRunning waits for the operations that match and are running now, and reports whether there were any.
+func (c *Client) awaitRunning(ctx context.Context, where scope, match func(*computepb.Operation) bool) (bool, error) {
 	pending, err := c.pendingNow.get(ctx, where)
 	if err != nil {
-		return false, stillOpen(err)
+		return false, asRetryable(err)
 	}
 	return c.awaitAll(ctx, pending, match)
 }

@@ -19,7 +19,7 @@ func (c *Client) EnsureSnapshot(ctx context.Context, id cloud.SnapshotID, spec c
 		}
 	}
 	if err != nil {
-		return cloud.Snapshot{}, stillOpen(err)
+		return cloud.Snapshot{}, asRetryable(err)
 	}
 	if !c.matches(spec.Disk, snapshot.Disk) {
 		return cloud.Snapshot{}, cloud.Errorf(cloud.Mismatch, "%s exists already, and was not taken from %s", id, spec.Disk)
@@ -38,7 +38,7 @@ func (c *Client) discardSnapshot(ctx context.Context, snapshot cloud.Snapshot, f
 	id, byNumber := snapshot.ID, snapshot.ID
 	byNumber.Name = strconv.FormatUint(snapshot.UID, 10)
 	if err := c.remove(ctx, c.deleteSnapshot(byNumber), scope{project: id.Project}, onSnapshot(id)); err != nil {
-		return stillOpen(err)
+		return asRetryable(err)
 	}
 	return cmp.Or(failure, cloud.Errorf(cloud.Failed, "%s failed as it was made, and was removed", id))
 }
@@ -57,7 +57,7 @@ func (c *Client) takeSnapshot(ctx context.Context, id cloud.SnapshotID, spec clo
 	}
 	running, stop := context.WithCancel(ctx)
 	defer stop()
-	finished := beside(func() (*computepb.Operation, error) {
+	finished := async(func() (*computepb.Operation, error) {
 		defer stop()
 		return c.await(running, op)
 	})
@@ -79,7 +79,7 @@ func (c *Client) afterInsert(ctx context.Context, id cloud.SnapshotID, failure e
 	ours := ran && err == nil && cloud.KindOf(failure) != cloud.Mismatch
 	if notFound(err) && failure != nil {
 		// An insert that is still queued has no snapshot to show yet.
-		if _, err := c.settle(ctx, scope{project: id.Project}, onSnapshot(id)); err != nil {
+		if _, err := c.awaitRunning(ctx, scope{project: id.Project}, onSnapshot(id)); err != nil {
 			return snapshot, err
 		}
 		if snapshot, err = c.Snapshot(ctx, id); notFound(err) && cloud.KindOf(failure) != cloud.Mismatch {
@@ -89,12 +89,12 @@ func (c *Client) afterInsert(ctx context.Context, id cloud.SnapshotID, failure e
 	if ours && snapshot.Status == cloud.StatusFailed {
 		return snapshot, c.discardSnapshot(ctx, snapshot, failure)
 	}
-	return snapshot, stillOpen(err)
+	return snapshot, asRetryable(err)
 }
 
 // AwaitSnapshot returns once the snapshot can be restored.
 func (c *Client) AwaitSnapshot(ctx context.Context, id cloud.SnapshotID) (cloud.Snapshot, error) {
-	if _, err := c.settle(ctx, scope{project: id.Project}, onSnapshot(id)); err != nil {
+	if _, err := c.awaitRunning(ctx, scope{project: id.Project}, onSnapshot(id)); err != nil {
 		return cloud.Snapshot{}, err
 	}
 	snapshot, err := c.Snapshot(ctx, id)
@@ -115,7 +115,7 @@ func (c *Client) followSnapshot(ctx context.Context, snapshot cloud.Snapshot, re
 			snapshot, err = c.Snapshot(ctx, snapshot.ID)
 		}
 		if err != nil {
-			return snapshot, stillOpen(err)
+			return snapshot, asRetryable(err)
 		}
 	}
 	return snapshot, nil
