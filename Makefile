@@ -16,7 +16,8 @@ build: ## The programs, into bin/
 dist: ## Release archives, into dist/
 	hack/dist
 
-generate: ## Render deploy/manifests and the reference pages
+generate: ## Write the deep copies, the CRDs, deploy/manifests and the reference pages
+	hack/api
 	hack/manifests
 	go run ./hack/references
 	go test ./pkg/driver/controller/params -update

@@ -1,220 +1,154 @@
 package v1alpha1
 
 import (
-	"encoding/json"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-
-	"github.com/platter-csi/platter/pkg/cloud"
 )
 
-// VolumeMove copies the disks of one pod's claims to another zone or storage
-// class, and binds the claims to the copies.
+// VolumeMove puts the PVCs of a replica on other disks, under the same names. The new disks are
+// copies in another zone or StorageClass, restored snapshots, or disks that exist already.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:printcolumn:name=Claims,type=string,JSONPath=`.status.claims`
+// +kubebuilder:printcolumn:name=Zone,type=string,JSONPath=`.spec.toZone`
+// +kubebuilder:printcolumn:name=Class,type=string,JSONPath=`.spec.toClass`
+// +kubebuilder:printcolumn:name=Phase,type=string,JSONPath=`.status.phase`
+// +kubebuilder:printcolumn:name=Reason,type=string,JSONPath=`.status.reason`
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name=Message,type=string,JSONPath=`.status.message`,priority=1
 type VolumeMove struct {
 	metav1.TypeMeta   `json:",inline"`
-	metav1.ObjectMeta `json:"metadata,omitzero"`
+	metav1.ObjectMeta `json:"metadata,omitempty,omitzero"`
 
-	Spec   VolumeMoveSpec   `json:"spec"`
-	Status VolumeMoveStatus `json:"status,omitzero"`
+	Spec VolumeMoveSpec `json:"spec"`
+	// +kubebuilder:default={"observedGeneration":-1}
+	Status VolumeMoveStatus `json:"status,omitempty,omitzero"`
 }
 
 // VolumeMoveList is a page of moves.
+//
+// +kubebuilder:object:root=true
 type VolumeMoveList struct {
 	metav1.TypeMeta `json:",inline"`
-	metav1.ListMeta `json:"metadata,omitzero"`
+	metav1.ListMeta `json:"metadata,omitempty,omitzero"`
 
 	Items []VolumeMove `json:"items"`
 }
 
-// VolumeMoveSpec is the request. It reaches data only by the names of claims in the move's own namespace.
+// VolumeMoveSpec is the request. It changes only PVCs of the move's own namespace.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.toZone) || has(self.toClass) || has(self.sources)",message="say where to, with toZone, toClass or sources"
+// +kubebuilder:validation:XValidation:rule="has(self.toZone) == has(oldSelf.toZone) && has(self.toClass) == has(oldSelf.toClass) && has(self.sources) == has(oldSelf.sources)",message="cannot be changed; abort this move and create another"
+// +kubebuilder:validation:XValidation:rule="!has(self.sources) || size(self.sources) == size(self.claims)",message="sources needs one entry for each of the claims"
 type VolumeMoveSpec struct {
-	// Claims belong to one pod. Its other claims follow if they could not be used from ToZone.
-	Claims []string `json:"claims"`
-	ToZone string   `json:"toZone,omitempty"`
-	// ToClass applies to Claims alone.
-	ToClass string `json:"toClass,omitempty"`
+	// Claims names PVCs of one pod. The pod's other disks go along. With sources they may belong to several
+	// pods, which then stop together.
+	// +listType=set
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=256
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="cannot be changed; abort this move and create another"
+	Claims []Name `json:"claims"`
+	// ToZone is the zone to move to, in the disks' region.
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="cannot be changed; abort this move and create another"
+	ToZone Name `json:"toZone,omitempty"`
+	// ToClass is the StorageClass to move to. It applies only to the PVCs in claims.
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="cannot be changed; abort this move and create another"
+	ToClass Name `json:"toClass,omitempty"`
+	// Sources gives each PVC other data than it has now: a backup to restore, or a PV to adopt.
+	// +listType=map
+	// +listMapKey=claim
+	// +kubebuilder:validation:MaxItems=256
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="cannot be changed; abort this move and create another"
+	Sources []Source `json:"sources,omitempty"`
 
-	// OwnersPaused says that the operators which own the pod or its claims have been paused.
-	OwnersPaused bool    `json:"ownersPaused,omitempty"`
-	Outcome      Outcome `json:"outcome,omitempty"`
-	// DiscardWrites lets an abort go ahead after a new disk has been attached.
+	// OwnersPaused says that the operators which own the pod or its PVCs have been paused.
+	OwnersPaused bool `json:"ownersPaused,omitempty"`
+	// Outcome ends the move. Finish gives up the old disks once the phase is Moved, and Abort returns to them.
+	// An outcome that is declined is not tried again until it has been removed and set anew.
+	Outcome Outcome `json:"outcome,omitempty"`
+	// DiscardWrites lets an abort go ahead although the pod has run on the new disks.
 	DiscardWrites bool `json:"discardWrites,omitempty"`
+	// AcceptStaleCopy lets the move go on from the snapshot that was taken while the pod ran. It counts only
+	// if it is set while the reason is StaleCopyOffered.
+	AcceptStaleCopy bool `json:"acceptStaleCopy,omitempty"`
+	// TTLSecondsAfterFinished has the object deleted this long after the move has ended. Leave it out if a
+	// GitOps tool would create the object again.
+	// +kubebuilder:validation:Minimum=0
+	TTLSecondsAfterFinished *int32 `json:"ttlSecondsAfterFinished,omitempty"`
+}
+
+// Source is where the new data of one PVC comes from.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.backupUID) != has(self.persistentVolume)",message="name either backupUID or persistentVolume"
+type Source struct {
+	// Claim is one of spec.claims. The PVC need not exist.
+	Claim Name `json:"claim"`
+	// BackupUID is the UID of the backup to restore, which may be of another namespace. Unlike a name, it is
+	// known only to those who may read the backup.
+	BackupUID Name `json:"backupUID,omitempty"`
+	// SourceClaim is the PVC in the backup, if it has another name than claim.
+	SourceClaim Name `json:"sourceClaim,omitempty"`
+	// PersistentVolume is adopted. Its claimRef must name the PVC, and its adopted-by annotation this move.
+	PersistentVolume Name `json:"persistentVolume,omitempty"`
 }
 
 // Outcome is how a move should end. Until there is one, both disks are kept.
+//
+// +kubebuilder:validation:Enum=Finish;Abort
 type Outcome string
 
 const (
 	// Finish gives up the old disks, once the move has reached Moved.
 	Finish Outcome = "Finish"
-	// Abort returns the claims to the old disks.
+	// Abort returns the PVCs to the old disks.
 	Abort Outcome = "Abort"
 )
 
-// VolumeMoveStatus is the journal. It is a subresource, so the right to edit a move does not reach it.
-type VolumeMoveStatus struct {
-	// ObservedGeneration is that of the spec which Reason and Message answer.
-	ObservedGeneration int64       `json:"observedGeneration,omitempty"`
-	Phase              Phase       `json:"phase,omitempty"`
-	PhaseSince         metav1.Time `json:"phaseSince,omitzero"`
-	// Reason is set while the phase cannot end, and Message then says why.
-	Reason  Reason `json:"reason,omitempty"`
-	Message string `json:"message,omitempty"`
-
-	// Replica is zero if no pod used the claims.
-	Replica Replica       `json:"replica,omitzero"`
-	Volumes []MovedVolume `json:"volumes,omitempty"`
+// Adopts reports whether the new disks exist already.
+func (s *VolumeMoveSpec) Adopts() bool {
+	return len(s.Sources) > 0 && s.Sources[0].PersistentVolume != ""
 }
 
-// Phase is the step that a move is at. It is written before the step's first change.
-type Phase string
+// Restores reports whether the new disks are made from snapshots that exist already.
+func (s *VolumeMoveSpec) Restores() bool { return len(s.Sources) > 0 && !s.Adopts() }
 
-// The way forward. A move that has not been planned yet has no phase.
-const (
-	// Preparing protects the old volumes and takes a first snapshot, while the pod runs.
-	Preparing Phase = "Preparing"
-	// Stopping evicts the pod, deletes the claims under a finalizer and awaits the detach.
-	Stopping Phase = "Stopping"
-	// Copying takes the last snapshot and makes the new disks and volumes.
-	Copying Phase = "Copying"
-	// Switching makes the claims again, on the new volumes.
-	Switching Phase = "Switching"
-	// Starting awaits the pod.
-	Starting Phase = "Starting"
-	// Moved awaits an Outcome.
-	Moved Phase = "Moved"
-	// Finishing removes the old disks and the snapshots.
-	Finishing Phase = "Finishing"
-	// Finished is final: the claims are on the new disks.
-	Finished Phase = "Finished"
-)
-
-// The way back.
-const (
-	// Reverting stops the pod if the claims have left the old volumes.
-	Reverting Phase = "Reverting"
-	// Restoring makes the claims again, on the old volumes.
-	Restoring Phase = "Restoring"
-	// Aborting removes the new disks and the snapshots.
-	Aborting Phase = "Aborting"
-	// Aborted is final: the claims are on the old disks.
-	Aborted Phase = "Aborted"
-	// Refused is final: the move could not be planned, and changed nothing.
-	Refused Phase = "Refused"
-)
-
-// Final reports whether the move is over and holds nothing.
-func (p Phase) Final() bool { return p == Finished || p == Aborted || p == Refused }
-
-// Switched reports whether the claims have been bound to the new volumes, and the move can still end either way.
-func (p Phase) Switched() bool { return p == Starting || p == Moved }
-
-// Disruptive reports whether the pod may be down, and its claims terminating or missing.
-func (p Phase) Disruptive() bool {
-	return slices.Contains([]Phase{Stopping, Copying, Switching, Starting, Reverting, Restoring}, p)
-}
-
-// Reason says what keeps a move in its phase.
-type Reason string
-
-const (
-	// Waiting passes without anyone's help.
-	Waiting Reason = "Waiting"
-	// Retrying follows a failed call.
-	Retrying Reason = "Retrying"
-	// Blocked needs someone to do what the message says.
-	Blocked Reason = "Blocked"
-	// PauseOwners needs OwnersPaused.
-	PauseOwners Reason = "PauseOwners"
-	// WouldLoseWrites answers an Abort that lacks DiscardWrites. The move goes on.
-	WouldLoseWrites Reason = "WouldLoseWrites"
-)
-
-// Replica is the pod that the move stops.
-type Replica struct {
-	Pod string `json:"pod"`
-	// Workload is the pod's controller as KIND/NAME, if it has one.
-	Workload string `json:"workload,omitempty"`
-	// Ready pods have to be ready again before the move counts as Moved.
-	Ready bool `json:"ready,omitempty"`
-}
-
-// MovedVolume is the journal of one claim.
-type MovedVolume struct {
-	Claim SavedClaim `json:"claim"`
-	// ReclaimPolicy is what the old volume had before the move set Retain.
-	ReclaimPolicy corev1.PersistentVolumeReclaimPolicy `json:"reclaimPolicy"`
-	Source        Location                             `json:"source"`
-	// SourceDiskUID tells the old disk from a later one of the same name.
-	SourceDiskUID string   `json:"sourceDiskUID"`
-	Target        Location `json:"target"`
-	// Snapshots are named here before they are asked for. They are in the disks' project.
-	Snapshots []string `json:"snapshots,omitempty"`
-}
-
-// SavedClaim is what it takes to make a claim again.
-type SavedClaim struct {
-	Name string `json:"name"`
-	// UID is that of the claim with which the move began.
-	UID             types.UID                           `json:"uid"`
-	Labels          map[string]string                   `json:"labels,omitempty"`
-	Annotations     map[string]string                   `json:"annotations,omitempty"`
-	OwnerReferences []metav1.OwnerReference             `json:"ownerReferences,omitempty"`
-	AccessModes     []corev1.PersistentVolumeAccessMode `json:"accessModes"`
-	// RequestBytes is the claim's storage request.
-	RequestBytes int64 `json:"requestBytes"`
-	// LimitBytes is its storage limit, if it has one.
-	LimitBytes      int64  `json:"limitBytes,omitempty"`
-	AttributesClass string `json:"attributesClass,omitempty"`
-}
-
-// Location is one end of a move.
-type Location struct {
-	// Volume is the PersistentVolume's name.
-	Volume string   `json:"volume"`
-	Disk   Disk     `json:"disk"`
-	Zones  []string `json:"zones"`
-	Class  string   `json:"class,omitempty"`
-	// Type is the disk's type.
-	Type string `json:"type"`
-}
-
-// Disks lists the old and new disks of a move that is not over. Some have no
-// volume, or a released one, and yet are not leaked.
-func (m *VolumeMove) Disks() []cloud.DiskID {
-	var disks []cloud.DiskID
-	for _, v := range m.heldVolumes() {
-		disks = append(disks, v.Source.Disk.DiskID, v.Target.Disk.DiskID)
+// SourceOf returns the source of a PVC, which is zero if it has none.
+func (s *VolumeMoveSpec) SourceOf(claim string) Source {
+	if i := slices.IndexFunc(s.Sources, func(source Source) bool { return source.Claim == claim }); i >= 0 {
+		return s.Sources[i]
 	}
-	return disks
+	return Source{}
 }
 
-// Holds reports whether the move is not over and has this claim of its namespace.
+// Key is NAMESPACE/NAME, as annotations give a move.
+func (m *VolumeMove) Key() string { return m.Namespace + "/" + m.Name }
+
+// ClaimNames lists the PVCs in the journal. It is empty until the move has been planned.
+func (m *VolumeMove) ClaimNames() []string {
+	var names []string
+	for _, v := range m.Status.Volumes {
+		names = append(names, v.Claim.Name)
+	}
+	return names
+}
+
+// Holds reports whether the move has not ended and has this PVC of its namespace.
 func (m *VolumeMove) Holds(claim string) bool {
-	return slices.ContainsFunc(m.heldVolumes(), func(v MovedVolume) bool { return v.Claim.Name == claim })
+	return !m.Status.Phase.Final() &&
+		slices.ContainsFunc(m.Status.Volumes, func(v MovedVolume) bool { return v.Claim.Name == claim })
 }
 
-func (m *VolumeMove) heldVolumes() []MovedVolume {
+// Disks lists the CSI volume IDs of the old and new disks of a move that has
+// not ended. Some have no PV, or a Released one, and yet are not leaked.
+func (m *VolumeMove) Disks() []string {
 	if m.Status.Phase.Final() {
 		return nil
 	}
-	return m.Status.Volumes
-}
-
-// Disk is stored as its CSI volume ID.
-type Disk struct{ cloud.DiskID }
-
-// MarshalJSON implements json.Marshaler.
-func (d Disk) MarshalJSON() ([]byte, error) { return json.Marshal(d.String()) }
-
-// UnmarshalJSON reads a malformed ID as the zero Disk, which no step accepts.
-// An error would make one bad object fail every list of moves.
-func (d *Disk) UnmarshalJSON(data []byte) error {
-	var text string
-	err := json.Unmarshal(data, &text)
-	d.DiskID, _ = cloud.ParseDiskID(text)
-	return err
+	var disks []string
+	for _, v := range m.Status.Volumes {
+		disks = append(disks, v.Source.Disk, v.Target.Disk)
+	}
+	return slices.DeleteFunc(disks, func(id string) bool { return id == "" })
 }

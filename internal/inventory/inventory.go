@@ -217,7 +217,8 @@ func (s inventory) withoutVolume(disk *cloud.Disk, claim *corev1.PersistentVolum
 // markMoves keeps a move's disks from looking like waste.
 func (s inventory) markMoves(entries map[string]Entry) {
 	for i := range s.Moves {
-		for _, id := range s.Moves[i].Disks() {
+		for _, text := range s.Moves[i].Disks() {
+			id, _ := cloud.ParseDiskID(text) // a malformed one matches no disk
 			disks, _ := s.DisksMatching(id)
 			if len(disks) == 1 {
 				id = disks[0].ID

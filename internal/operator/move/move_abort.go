@@ -50,7 +50,7 @@ func (p *pass) checkUnwritten(ctx context.Context) error {
 		if !l.offered() || p.move.Spec.DiscardWrites {
 			continue
 		}
-		disk, err := p.Cloud.Disk(ctx, l.Target.Disk.DiskID)
+		disk, err := p.Cloud.Disk(ctx, plan.ID(l.Target.Disk))
 		if err != nil && cloud.KindOf(err) != cloud.NotFound {
 			return err
 		}
@@ -163,7 +163,7 @@ func (p *pass) discardTarget(ctx context.Context, l leg, evenIfWritten bool) err
 	if l.target != nil && l.target.Status.Phase == corev1.VolumeBound {
 		return plan.Wait(v1alpha1.Waiting, "volume %s has yet to be released", l.target.Name)
 	}
-	switch disk, err := p.Cloud.Disk(ctx, l.Target.Disk.DiskID); {
+	switch disk, err := p.Cloud.Disk(ctx, plan.ID(l.Target.Disk)); {
 	case cloud.KindOf(err) == cloud.NotFound:
 	case err != nil:
 		return err

@@ -123,7 +123,7 @@ func (p *pass) copyDisk(ctx context.Context, s *state.State, l leg, source cloud
 		return plan.Wait(v1alpha1.Blocked, "%v", err)
 	}
 	request := gce.DiskRequest{
-		Name: l.Target.Disk.Name, Tags: wanted.Disk.Tags, Zones: l.Target.Zones,
+		Name: plan.ID(l.Target.Disk).Name, Tags: wanted.Disk.Tags, Zones: l.Target.Zones,
 		Plan: func(context.Context) (cloud.DiskSpec, error) { return wanted.Disk, nil },
 	}
 	disk, err := p.Cloud.EnsureDisk(ctx, request)
@@ -133,7 +133,7 @@ func (p *pass) copyDisk(ctx context.Context, s *state.State, l leg, source cloud
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("make disk %s: %w", l.Target.Disk.Name, err)
+		return fmt.Errorf("make disk %s: %w", plan.ID(l.Target.Disk).Name, err)
 	}
 	return nil
 }
@@ -181,7 +181,7 @@ func (p *pass) makeVolumes(ctx context.Context, s *state.State) (current bool, e
 		return false, err
 	}
 	for i, l := range p.legs {
-		disk, err := p.Cloud.Disk(ctx, l.Target.Disk.DiskID)
+		disk, err := p.Cloud.Disk(ctx, plan.ID(l.Target.Disk))
 		if err != nil && cloud.KindOf(err) != cloud.NotFound {
 			return false, err
 		}

@@ -147,7 +147,7 @@ func (p *pass) awaitDetach(ctx context.Context, from func(leg) end) error {
 		attachment := &attachments.Items[i]
 		for _, l := range p.legs {
 			if plan.Attaches(attachment, from(l).Volume) {
-				return plan.Wait(v1alpha1.Waiting, "disk %s has yet to be detached from node %s", from(l).Disk.Name, attachment.Spec.NodeName)
+				return plan.Wait(v1alpha1.Waiting, "disk %s has yet to be detached from node %s", plan.ID(from(l).Disk).Name, attachment.Spec.NodeName)
 			}
 		}
 	}

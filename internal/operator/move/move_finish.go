@@ -23,7 +23,7 @@ func (p *pass) checkSwitched(ctx context.Context) error {
 		return err
 	}
 	for _, l := range p.legs {
-		_, err := p.Cloud.Disk(ctx, l.Target.Disk.DiskID)
+		_, err := p.Cloud.Disk(ctx, plan.ID(l.Target.Disk))
 		if err != nil && cloud.KindOf(err) != cloud.NotFound {
 			return err
 		}

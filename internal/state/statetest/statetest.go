@@ -271,7 +271,7 @@ func (w *World) AddMove(phase v1alpha1.Phase, claim string, from, to cloud.DiskI
 		ObjectMeta: metav1.ObjectMeta{Name: "to-b", Namespace: Namespace},
 		Status: v1alpha1.VolumeMoveStatus{Phase: phase, Volumes: []v1alpha1.MovedVolume{{
 			Claim:  v1alpha1.SavedClaim{Name: claim},
-			Source: v1alpha1.Location{Disk: v1alpha1.Disk{DiskID: from}}, Target: v1alpha1.Location{Disk: v1alpha1.Disk{DiskID: to}},
+			Source: v1alpha1.Location{Disk: from.String()}, Target: v1alpha1.Location{Disk: to.String()},
 		}}},
 	})
 }

@@ -46,7 +46,7 @@ func Adopt(s *state.State, namespace, name string, named cloud.DiskID) (Adoption
 		case switchedTo(move, claim, disk.ID):
 			// The move cannot be finished until the claim has this volume back, and an abort would lose the writes.
 			metav1.SetMetaDataAnnotation(&volume.ObjectMeta, v1alpha1.HeldByAnnotation, move.Namespace+"/"+move.Name)
-		case slices.ContainsFunc(move.Disks(), disk.ID.Same):
+		case slices.Contains(move.Disks(), disk.ID.String()):
 			return Adoption{}, fmt.Errorf("disk %s is held by move %s/%s; finish or abort that first", disk.ID.Name, move.Namespace, move.Name)
 		}
 	}
@@ -56,7 +56,7 @@ func Adopt(s *state.State, namespace, name string, named cloud.DiskID) (Adoption
 // switchedTo reports whether the move has put the claim on this disk.
 func switchedTo(move *v1alpha1.VolumeMove, claim *corev1.PersistentVolumeClaim, disk cloud.DiskID) bool {
 	return move.Namespace == claim.Namespace && move.Status.Phase.Switched() && slices.ContainsFunc(move.Status.Volumes, func(v v1alpha1.MovedVolume) bool {
-		return v.Claim.Name == claim.Name && v.Target.Volume == claim.Spec.VolumeName && v.Target.Disk.Same(disk)
+		return v.Claim.Name == claim.Name && v.Target.Volume == claim.Spec.VolumeName && ID(v.Target.Disk).Same(disk)
 	})
 }
 
@@ -110,7 +110,7 @@ func checkFree(s *state.State, disk cloud.Disk) error {
 }
 
 func adoptedVolume(s *state.State, claim *corev1.PersistentVolumeClaim, disk cloud.Disk) *corev1.PersistentVolume {
-	at := v1alpha1.Location{Volume: claim.Spec.VolumeName, Disk: v1alpha1.Disk{DiskID: disk.ID}, Class: volumehelper.GetPersistentVolumeClaimClass(claim)}
+	at := v1alpha1.Location{Volume: claim.Spec.VolumeName, Disk: disk.ID.String(), Class: volumehelper.GetPersistentVolumeClaimClass(claim)}
 	class, _ := diskClass(s, at.Class) // the class may have gone with the volume
 	context := driver.VolumeContext{ForceAttach: class.ForceAttach && disk.ID.Regional(), HasContent: disk.EverAttached() || !disk.Source.Blank()}
 	volume := volumeFor(at, class, disk.DiskSpec, s.DriverName, context)

@@ -28,7 +28,7 @@ func movedTo(phase v1alpha1.Phase, namespace string) func(*operatortest.World) {
 		move := operatortest.Request(operatortest.Data0, operatortest.ZoneA, "")
 		move.Namespace, move.Status.Phase = namespace, phase
 		move.Status.Volumes = []v1alpha1.MovedVolume{{
-			Claim: v1alpha1.SavedClaim{Name: operatortest.Data0}, Target: v1alpha1.Location{Volume: "pvc-" + operatortest.Data0, Disk: v1alpha1.Disk{DiskID: w.Disks[0].ID}},
+			Claim: v1alpha1.SavedClaim{Name: operatortest.Data0}, Target: v1alpha1.Location{Volume: "pvc-" + operatortest.Data0, Disk: w.Disks[0].ID.String()},
 		}}
 		w.Moves = []v1alpha1.VolumeMove{*move}
 	}
@@ -49,7 +49,7 @@ func TestEachSafetyAloneRefusesAnAdoption(t *testing.T) {
 		{"disk is used outside the cluster", "no node of this cluster", func(w *operatortest.World) { w.Disks[0].Users = []cloud.InstanceID{{Name: "vm"}} }},
 		{"disk has failed", "FAILED", func(w *operatortest.World) { w.Disks[0].Status = cloud.StatusFailed }},
 		{"disk is held by a move", "held by move", func(w *operatortest.World) {
-			w.Moves = []v1alpha1.VolumeMove{{Status: v1alpha1.VolumeMoveStatus{Volumes: []v1alpha1.MovedVolume{{Source: v1alpha1.Location{Disk: v1alpha1.Disk{DiskID: w.Disks[0].ID}}}}}}}
+			w.Moves = []v1alpha1.VolumeMove{{Status: v1alpha1.VolumeMoveStatus{Volumes: []v1alpha1.MovedVolume{{Source: v1alpha1.Location{Disk: w.Disks[0].ID.String()}}}}}}
 		}},
 		{"disk is the one that a move left the claim on", "", movedTo(v1alpha1.Moved, operatortest.Shop)},
 		{"that move is going back", "held by move", movedTo(v1alpha1.Reverting, operatortest.Shop)},

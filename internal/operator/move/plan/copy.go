@@ -166,7 +166,7 @@ func volumeFor(at v1alpha1.Location, class params.Class, disk cloud.DiskSpec, dr
 			Capacity: storage(disk.SizeGiB * cloud.GiB), StorageClassName: at.Class, PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRetain,
 			NodeAffinity: &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: terms}},
 			PersistentVolumeSource: corev1.PersistentVolumeSource{
-				CSI: &corev1.CSIPersistentVolumeSource{Driver: driverName, VolumeHandle: at.Disk.String(), VolumeAttributes: context.Attributes()},
+				CSI: &corev1.CSIPersistentVolumeSource{Driver: driverName, VolumeHandle: at.Disk, VolumeAttributes: context.Attributes()},
 			},
 		},
 	}

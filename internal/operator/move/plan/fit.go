@@ -58,7 +58,7 @@ func afterMove(s *state.State, pod *corev1.Pod, move *v1alpha1.VolumeMove, copie
 	made := state.Listing{Project: "moved"}
 	for i, v := range move.Status.Volumes {
 		// The copy takes the old volume's place, in a project of its own that is fully known.
-		id := v.Target.Disk.DiskID
+		id := ID(v.Target.Disk)
 		id.Project = made.Project
 		made.Disks = append(made.Disks, cloud.Disk{ID: id, DiskSpec: copies[i].Disk})
 		volume := &objects.Volumes[slices.IndexFunc(s.Volumes, func(pv corev1.PersistentVolume) bool { return pv.Name == v.Source.Volume })]

@@ -53,7 +53,7 @@ func RestoreClaim(namespace string, saved v1alpha1.SavedClaim, end v1alpha1.Loca
 			Resources: corev1.VolumeResourceRequirements{Requests: storage(saved.RequestBytes)},
 		},
 	}
-	metav1.SetMetaDataAnnotation(&claim.ObjectMeta, v1alpha1.DiskAnnotation, end.Disk.String())
+	metav1.SetMetaDataAnnotation(&claim.ObjectMeta, v1alpha1.DiskAnnotation, end.Disk)
 	if saved.LimitBytes > 0 {
 		claim.Spec.Resources.Limits = storage(saved.LimitBytes)
 	}
@@ -92,7 +92,7 @@ func StandIn(s *state.State, move *v1alpha1.VolumeMove, source *corev1.Persisten
 
 // targetDiskName keeps the cluster's prefix, if the old disk has one.
 func targetDiskName(source v1alpha1.Location, volume string) string {
-	if prefix, ok := strings.CutSuffix(source.Disk.Name, source.Volume); ok && cloud.ValidName(prefix+volume) {
+	if prefix, ok := strings.CutSuffix(ID(source.Disk).Name, source.Volume); ok && cloud.ValidName(prefix+volume) {
 		return prefix + volume
 	}
 	return volume
@@ -112,14 +112,14 @@ func SnapshotOf(v v1alpha1.MovedVolume, disk cloud.Disk) cloud.SnapshotID {
 
 // SnapshotNamed completes a name from the journal.
 func SnapshotNamed(v v1alpha1.MovedVolume, name string) cloud.SnapshotID {
-	return cloud.SnapshotID{Project: v.Target.Disk.Project, Kind: cloud.Snapshots, Name: name}
+	return cloud.SnapshotID{Project: ID(v.Target.Disk).Project, Kind: cloud.Snapshots, Name: name}
 }
 
 // CheckJournal proves that an entry reaches only the move's own data, from facts that no user of its
 // namespace can write: a Role with a wildcard covers the status too. source is nil if that volume is gone.
 func CheckJournal(move *v1alpha1.VolumeMove, v v1alpha1.MovedVolume, source *corev1.PersistentVolume) error {
 	own := targetVolumeName(move, v.Claim.Name)
-	sound := v.Target.Volume == own && strings.HasSuffix(v.Target.Disk.Name, own)
+	sound := v.Target.Volume == own && strings.HasSuffix(ID(v.Target.Disk).Name, own)
 	for _, snapshot := range v.Snapshots {
 		sound = sound && strings.HasPrefix(snapshot, own+"-") && cloud.ValidName(snapshot)
 	}
@@ -132,4 +132,10 @@ func CheckJournal(move *v1alpha1.VolumeMove, v v1alpha1.MovedVolume, source *cor
 			"either the status was edited, or the claimRef of volume %s was", v.Claim.Name, v.Source.Volume)
 	}
 	return nil
+}
+
+// ID reads a disk's ID from the journal. A malformed one gives the zero ID, which no step accepts.
+func ID(disk string) cloud.DiskID {
+	id, _ := cloud.ParseDiskID(disk)
+	return id
 }

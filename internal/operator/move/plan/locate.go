@@ -39,7 +39,7 @@ func targetClass(s *state.State, v v1alpha1.MovedVolume, name string) (params.Cl
 		return diskClass(s, name)
 	}
 	class, _ := diskClass(s, name) // hand-written volumes have none
-	class.Type, class.Regional = v.Source.Type, v.Source.Disk.Regional()
+	class.Type, class.Regional = v.Source.Type, ID(v.Source.Disk).Regional()
 	class.ForceAttach = class.ForceAttach && class.Regional
 	return class, nil
 }
@@ -75,10 +75,10 @@ func locate(s *state.State, move *v1alpha1.VolumeMove, v v1alpha1.MovedVolume, p
 		return target, fmt.Errorf("class %s %s; correct it or, if the type is newer, first let a claim get a volume from the class", target.Class, doubt)
 	}
 	target.Type = class.Type
-	target.Disk.DiskID = cloud.DiskID{Project: v.Source.Disk.Project, Zone: zone, Name: targetDiskName(v.Source, target.Volume)}
+	id := cloud.DiskID{Project: ID(v.Source.Disk).Project, Zone: zone, Name: targetDiskName(v.Source, target.Volume)}
 	target.Zones = []string{zone}
 	if class.Regional {
-		target.Disk.Zone, target.Disk.Region = "", region
+		id.Zone, id.Region = "", region
 		target.Zones, err = placement.Choose(placement.Request{
 			Name: v.Claim.Name, Regional: true, Selected: zone, Allowed: class.AllowedZones, WithNodes: zonesWithNodes(s), Fallback: v.Source.Zones,
 		})
@@ -86,6 +86,7 @@ func locate(s *state.State, move *v1alpha1.VolumeMove, v v1alpha1.MovedVolume, p
 			return target, fmt.Errorf("a regional disk needs a second zone beside %s; add a node in one, or list two in the allowed-zones of class %s", zone, target.Class)
 		}
 	}
+	target.Disk = id.String()
 	return target, nil
 }
 

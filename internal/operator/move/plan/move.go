@@ -131,7 +131,7 @@ func planVolume(s *state.State, move *v1alpha1.VolumeMove, name string, pod *cor
 	}
 	v = v1alpha1.MovedVolume{Claim: SaveClaim(claim), ReclaimPolicy: volume.Spec.PersistentVolumeReclaimPolicy}
 	v.Source = v1alpha1.Location{
-		Volume: volume.Name, Disk: v1alpha1.Disk{DiskID: disk.ID}, Zones: slices.Sorted(slices.Values(disk.Zones)),
+		Volume: volume.Name, Disk: disk.ID.String(), Zones: slices.Sorted(slices.Values(disk.Zones)),
 		Class: volumehelper.GetPersistentVolumeClaimClass(claim), Type: disk.Type,
 	}
 	if disk.UID != 0 {

@@ -130,7 +130,7 @@ func TestAPodsDisksChangeZoneTogetherButKeepTheirClass(t *testing.T) {
 		}
 		var got []string
 		for _, v := range mustMove(t, w, operatortest.Request(operatortest.Data0, operatortest.ZoneB, "ssd")).Status.Volumes {
-			got = append(got, v.Claim.Name+" "+v.Target.Disk.Zone+" "+v.Target.Type)
+			got = append(got, v.Claim.Name+" "+plan.ID(v.Target.Disk).Zone+" "+v.Target.Type)
 		}
 		if want := []string{"data-db-0 us-central1-b pd-ssd", "logs-db-0 us-central1-b pd-balanced"}; !slices.Equal(got, want) {
 			t.Errorf("with a pod %t: got %q", withPod, got)
@@ -238,7 +238,7 @@ func TestAJournalReachesOnlyItsOwnData(t *testing.T) {
 		"unclaimed volume": func(_ *v1alpha1.MovedVolume, source *corev1.PersistentVolume) { source.Spec.ClaimRef = nil },
 		"another's claim":  func(_ *v1alpha1.MovedVolume, source *corev1.PersistentVolume) { source.Spec.ClaimRef.Name = "other" },
 		"foreign target":   func(v *v1alpha1.MovedVolume, _ *corev1.PersistentVolume) { v.Target.Volume = "pvc-other" },
-		"foreign disk":     func(v *v1alpha1.MovedVolume, _ *corev1.PersistentVolume) { v.Target.Disk.Name = "other" },
+		"foreign disk":     func(v *v1alpha1.MovedVolume, _ *corev1.PersistentVolume) { v.Target.Disk = "other" },
 		"foreign snapshot": func(v *v1alpha1.MovedVolume, _ *corev1.PersistentVolume) { v.Snapshots = []string{"backup"} },
 		"snapshot by a path": func(v *v1alpha1.MovedVolume, _ *corev1.PersistentVolume) {
 			v.Snapshots = []string{v.Target.Volume + "-/../backup"}

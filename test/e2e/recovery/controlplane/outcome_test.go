@@ -163,7 +163,7 @@ func finishNeedsNewDisk(t *testing.T) {
 	w := running(t)
 	move := w.moveToB()
 	w.await(move, v1alpha1.Moved, "")
-	cluster.Must(t, gce.DeleteDisk(move.Status.Volumes[0].Target.Disk.String()))
+	cluster.Must(t, gce.DeleteDisk(move.Status.Volumes[0].Target.Disk))
 	w.wantPlatter(false, "no longer on its new disk", "move", "finish", "move")
 	w.allowRollBack()
 	w.wantPlatter(true, "Aborted", "move", "abort", "move", "--discard-writes")
