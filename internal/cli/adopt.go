@@ -12,10 +12,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/cli-runtime/pkg/printers"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/platter-csi/platter/api/v1alpha1"
 	"github.com/platter-csi/platter/internal/kube"
 	"github.com/platter-csi/platter/internal/operator/move/plan"
+	"github.com/platter-csi/platter/internal/state"
 	"github.com/platter-csi/platter/pkg/cloud"
 )
 
@@ -89,7 +91,7 @@ func (c *adoptCommand) plan(ctx context.Context, claim kube.Ref, named cloud.Dis
 	if err != nil {
 		return plan.Adoption{}, err
 	}
-	if len(s.Cloud.Listings) == 0 || s.MovesUnread {
+	if len(s.Cloud.Listings) == 0 || s.Unread[state.Moves] != nil {
 		return plan.Adoption{}, fmt.Errorf("could not check %s", strings.Join(unchecked, ", nor "))
 	}
 	return plan.Adopt(s, claim.Namespace, claim.Name, named)
@@ -104,22 +106,22 @@ func (p *page) adoption(claim kube.Ref, a plan.Adoption) {
 }
 
 func (c *adoptCommand) adopt(ctx context.Context, claim kube.Ref, a plan.Adoption) error {
-	kube, err := c.clientset()
+	cluster, err := c.client()
 	if err != nil {
 		return err
 	}
 	// The claim remembers a disk that has no tags to be found by, in case the volume is lost again.
-	claimClient := kube.CoreV1().PersistentVolumeClaims(claim.Namespace)
+	pvc := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: claim.Namespace, Name: claim.Name}}
 	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:%q}}}`, a.Volume.Spec.ClaimRef.UID, v1alpha1.DiskAnnotation, a.Disk.ID)
-	if _, err := claimClient.Patch(ctx, claim.Name, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
+	if err := cluster.Patch(ctx, pvc, client.RawPatch(types.MergePatchType, patch)); err != nil {
 		return err
 	}
-	if _, err := kube.CoreV1().PersistentVolumes().Create(ctx, a.Volume, metav1.CreateOptions{}); err != nil {
+	if err := cluster.Create(ctx, a.Volume); err != nil {
 		return err
 	}
 	err = wait.PollUntilContextTimeout(ctx, followInterval, bindLimit, true, func(ctx context.Context) (bool, error) {
-		latest, err := claimClient.Get(ctx, claim.Name, metav1.GetOptions{})
-		return err == nil && latest.Status.Phase == corev1.ClaimBound, err
+		err := cluster.Get(ctx, client.ObjectKeyFromObject(pvc), pvc)
+		return err == nil && pvc.Status.Phase == corev1.ClaimBound, err
 	})
 	if err != nil {
 		return fmt.Errorf("volume %s was made, but the claim is not Bound yet; kubectl platter doctor %s says why: %w", a.Volume.Name, claim, err)

@@ -1,11 +1,15 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
 	"sync"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/platter-csi/platter/internal/state"
 	"github.com/platter-csi/platter/pkg/cloud"
@@ -38,52 +42,91 @@ func (o *options) connectCloud(ctx context.Context, project string) (*gce.Client
 	}
 }
 
-// loadCloud lists the disks of projects, of which the first is the
-// driver's. What the cloud does not answer is unchecked, and no error.
-func (o *options) loadCloud(ctx context.Context, projects []string) (disks state.Cloud, unchecked []string, err error) {
-	disks.Project = projects[0]
-	client, err := o.connectCloud(ctx, disks.Project)
-	if cloud.KindOf(err) == cloud.Denied {
-		return disks, []string{"the disks in the cloud " + withAdvice(err)}, nil
-	} else if err != nil {
-		return disks, nil, err
-	}
-	defer client.Close()
-
-	listings, errs := o.listProjects(ctx, client, projects)
-	for i, listing := range listings {
-		if errs[i] != nil {
-			unchecked = append(unchecked, "the disks of project "+listing.Project+" "+withAdvice(errs[i]))
-			continue
-		}
-		disks.Listings = append(disks.Listings, listing)
-		if len(listing.Unreachable) > 0 {
-			unchecked = append(unchecked, fmt.Sprintf("the disks of project %s in %s (no answer from there)", listing.Project, strings.Join(listing.Unreachable, ", ")))
-		}
-	}
-	return disks, unchecked, ctx.Err()
+// diskLister lists the disks of every project that the cluster uses.
+type diskLister struct {
+	*options
+	// opened is the client that close has to close, if any.
+	opened  *gce.Client
+	running sync.WaitGroup
+	// early is the listing of the driver's project, which began before the cluster had been read.
+	early state.Cloud
+	err   error
 }
 
-// listProjects gives the cloud no longer than --request-timeout, if that is set.
-func (o *options) listProjects(ctx context.Context, client *gce.Client, projects []string) ([]state.Listing, []error) {
-	if config, err := o.restConfig(); err == nil && config.Timeout > 0 {
+// start begins with the driver's project, if the nodes or --project tell which that is.
+func (l *diskLister) start(ctx context.Context, nodes []corev1.Node) {
+	if projects, err := state.Projects(nodes, nil, l.project); err == nil {
+		l.running.Go(func() { l.early, l.err = l.list(ctx, projects[0], projects[:1]) })
+	}
+}
+
+// finish adds the projects that only PVs name. What the cloud does not answer is a Failure, and no error.
+func (l *diskLister) finish(ctx context.Context, s *state.State) (state.Cloud, error) {
+	l.running.Wait()
+	projects, err := state.Projects(s.Nodes, s.Volumes, l.project)
+	if err != nil {
+		return state.Cloud{Failures: []state.Failure{{What: wholeCloud, Err: fmt.Errorf("%w; give --project", err)}}}, nil
+	}
+	home := projects[0]
+	if l.early.Project != "" {
+		projects = projects[1:]
+		if l.err != nil || len(projects) == 0 || (l.opened == nil && l.cloudClient == nil) {
+			return l.early, l.err
+		}
+	}
+	rest, err := l.list(ctx, home, projects)
+	rest.Listings = append(l.early.Listings, rest.Listings...)
+	rest.Failures = append(l.early.Failures, rest.Failures...)
+	return rest, err
+}
+
+const wholeCloud = "the disks in the cloud"
+
+// list gives the cloud no longer than --request-timeout, if that is set.
+func (l *diskLister) list(ctx context.Context, home string, projects []string) (_ state.Cloud, err error) {
+	if l.cloudClient == nil && l.opened == nil {
+		l.opened, err = l.connectCloud(ctx, home)
+	}
+	if cloud.KindOf(err) == cloud.Denied {
+		return state.Cloud{Project: home, Failures: []state.Failure{{What: wholeCloud, Err: err}}}, nil
+	} else if err != nil {
+		return state.Cloud{Project: home}, err
+	}
+	limited := ctx
+	if timeout, err := clientcmd.ParseTimeout(*l.kube.Timeout); err == nil && timeout > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, config.Timeout)
+		limited, cancel = context.WithTimeout(ctx, timeout)
 		defer cancel()
 	}
-	listings, errs := make([]state.Listing, len(projects)), make([]error, len(projects))
-	var reads sync.WaitGroup
-	for i, project := range projects {
-		listings[i].Project = project
-		reads.Go(func() { listings[i].Disks, listings[i].Unreachable, errs[i] = client.ProjectDisks(ctx, project) })
+	listed := state.ListDisks(limited, cmp.Or(l.cloudClient, l.opened), projects...)
+	listed.Project = home
+	return listed, ctx.Err()
+}
+
+func (l *diskLister) close() {
+	l.running.Wait()
+	if l.opened != nil {
+		l.opened.Close()
 	}
-	reads.Wait()
-	return listings, errs
+}
+
+func uncheckedDisks(listed state.Cloud) (unchecked []string) {
+	for _, failure := range listed.Failures {
+		unchecked = append(unchecked, failure.What+" "+withAdvice(failure.Err))
+	}
+	for _, listing := range listed.Listings {
+		if len(listing.Unreachable) > 0 {
+			unchecked = append(unchecked, fmt.Sprintf("the disks of project %s in %s (no answer from there)",
+				listing.Project, strings.Join(listing.Unreachable, ", ")))
+		}
+	}
+	return unchecked
 }
 
 func withAdvice(err error) string {
 	if cloud.KindOf(err) == cloud.Denied {
-		return fmt.Sprintf("(%v). To check them, run gcloud auth application-default login as someone with compute.disks.list", err)
+		return fmt.Sprintf("(%v). To check them, run gcloud auth application-default login "+
+			"as someone with compute.disks.list", err)
 	}
 	return fmt.Sprintf("(%v)", err)
 }

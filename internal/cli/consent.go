@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 
@@ -20,11 +21,21 @@ type consent struct {
 func (c *consent) addFlags(cmd *cobra.Command) {
 	cmd.Flags().BoolVarP(&c.yes, "yes", "y", false, "Do not ask.")
 	cmd.Flags().BoolVar(&c.dryRun, "dry-run", false, "Print the plan and change nothing.")
+	c.addOutputFlag(cmd)
 }
 
-// propose prints a plan, and reports whether to carry it out. A refusal is an error, so that a script stops.
+// propose is proposeResult for a plan that has no form for programs.
 func (c *consent) propose(ctx context.Context, text func(*page)) (bool, error) {
-	if err := c.print(nil, text); err != nil || c.dryRun {
+	return c.proposeResult(ctx, struct{}{}, text)
+}
+
+// proposeResult prints a plan, and reports whether to carry it out. A refusal is an error, so that a script stops.
+// With -o, the standard output is kept for one document: the plan in a dry run, and otherwise the command's result.
+func (c *consent) proposeResult(ctx context.Context, plan any, text func(*page)) (bool, error) {
+	if c.dryRun {
+		return false, c.print(plan, text)
+	}
+	if err := writePage(c.prose(), text); err != nil {
 		return false, err
 	}
 	if c.yes {
@@ -47,8 +58,16 @@ func (c *consent) propose(ctx context.Context, text func(*page)) (bool, error) {
 	return false, errors.New("nothing was changed; answer y, or give --yes")
 }
 
+// prose is where text for people goes.
+func (o *options) prose() io.Writer {
+	if o.output == formatJSON || o.output == formatYAML {
+		return o.ErrOut
+	}
+	return o.Out
+}
+
 func (o *options) say(format string, args ...any) {
-	_, _ = fmt.Fprintf(o.Out, format+"\n", args...)
+	_, _ = fmt.Fprintf(o.prose(), format+"\n", args...)
 }
 
 // tidy takes a name as people type it.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -33,14 +34,15 @@ func (f *format) Set(text string) error {
 
 func (o *options) addOutputFlag(cmd *cobra.Command) {
 	cmd.Flags().VarP(&o.output, "output", "o", "Output format: json or yaml.")
-	completeFlag(cmd, "output", cobra.FixedCompletions([]string{string(formatJSON), string(formatYAML)}, cobra.ShellCompDirectiveNoFileComp))
+	formats := []string{string(formatJSON), string(formatYAML)}
+	completeFlag(cmd, "output", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp))
 }
 
 func completeFlag(cmd *cobra.Command, flag string, complete cobra.CompletionFunc) {
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, complete)) // fails only for a flag that does not exist
 }
 
-// print writes result in the format of -o, or else what text puts on the page.
+// print writes result in the format of -o, or else what text, which may be nil, puts on the page.
 func (o *options) print(result any, text func(*page)) error {
 	var out []byte
 	var err error
@@ -51,14 +53,21 @@ func (o *options) print(result any, text func(*page)) error {
 	case formatYAML:
 		out, err = yaml.Marshal(result)
 	default:
-		p := page{coloured: printers.AllowsColorOutput(o.Out)}
-		text(&p)
-		out = p.text.Bytes()
+		return writePage(o.Out, text)
 	}
 	if err != nil {
 		return err
 	}
 	_, err = o.Out.Write(out)
+	return err
+}
+
+func writePage(to io.Writer, text func(*page)) error {
+	p := page{coloured: printers.AllowsColorOutput(to)}
+	if text != nil {
+		text(&p)
+	}
+	_, err := to.Write(p.text.Bytes())
 	return err
 }
 

@@ -1,5 +1,5 @@
 // Package cli holds the commands of kubectl-platter. They read the cluster
-// and the cloud, leave the reasoning to package claims, and print the result.
+// and the cloud, leave the reasoning to other packages, and print the result.
 package cli
 
 import (
@@ -12,10 +12,11 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
-	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/platter-csi/platter/internal/version"
 	"github.com/platter-csi/platter/pkg/cloud"
+	"github.com/platter-csi/platter/pkg/cloud/gce"
 )
 
 // The exit codes are those of diff and kubectl diff.
@@ -37,11 +38,18 @@ type options struct {
 	driverName      string
 	allNamespaces   bool
 	output          format
+	// The clients are nil until they are needed, unless an Option sets them.
+	kubeClient  client.Client
+	cloudClient *gce.Client
 }
 
 // Run executes a command line, whose first word is the program's name, and returns the exit code.
-func Run(ctx context.Context, args []string, streams genericiooptions.IOStreams) int {
-	root := newRootCommand(&options{IOStreams: streams, kube: genericclioptions.NewConfigFlags(true)})
+func Run(ctx context.Context, args []string, streams genericiooptions.IOStreams, with ...Option) int {
+	o := &options{IOStreams: streams, kube: genericclioptions.NewConfigFlags(true)}
+	for _, apply := range with {
+		apply(o)
+	}
+	root := newRootCommand(o)
 	root.SetArgs(args[1:])
 	// kubectl completes a plugin's arguments by running kubectl_complete-NAME, which can be a link to this program.
 	if strings.HasPrefix(filepath.Base(args[0]), "kubectl_complete-") {
@@ -82,10 +90,19 @@ func newRootCommand(o *options) *cobra.Command {
 	})
 	flags := root.PersistentFlags()
 	o.kube.AddFlags(flags)
-	flags.StringVar(&o.project, "project", "", "A Google Cloud project to look for disks in, beside those that the nodes and volumes name.")
+	flags.StringVar(&o.project, "project", "",
+		"A Google Cloud project to look for disks in, in addition to those that the nodes and PVs name.")
 	flags.StringVar(&o.computeEndpoint, "compute-endpoint", "", "Scheme and host of the Compute API, if not Google's.")
-	flags.StringVar(&o.driverName, "driver-name", cloud.DefaultDriverName, "The name under which the driver is installed.")
-	root.AddCommand(newDoctorCommand(o), newDrainCheckCommand(o), newDisksCommand(o), newMoveCommand(o), newEvacuateCommand(o), newAdoptCommand(o))
+	flags.StringVar(&o.driverName, "driver-name", cloud.DefaultDriverName,
+		"The name under which the driver is installed.")
+	root.AddCommand(
+		newAdoptCommand(o),
+		newDisksCommand(o),
+		newDoctorCommand(o),
+		newDrainCheckCommand(o),
+		newEvacuateCommand(o),
+		newMoveCommand(o),
+	)
 	completeFlag(root, "namespace", o.completeNames(namespaces))
 	completeFlag(root, "context", o.completeContexts)
 	return root
@@ -108,19 +125,11 @@ func (o *options) namespace() (string, error) {
 	if o.allNamespaces {
 		return "", nil
 	}
+	if *o.kube.Namespace != "" {
+		return tidy(*o.kube.Namespace), nil
+	}
 	namespace, _, err := o.kube.ToRawKubeConfigLoader().Namespace()
 	return namespace, err
-}
-
-func (o *options) restConfig() (*rest.Config, error) {
-	config, err := o.kube.ToRESTConfig()
-	if err != nil {
-		return nil, err
-	}
-	// A client-side limit would only stretch the reading of a large cluster; the server has its own.
-	config.QPS = -1
-	config.UserAgent = "kubectl-platter/" + version.String()
-	return config, nil
 }
 
 // foundIf ends a command with exit code 1 if found, and otherwise with 0.
@@ -129,4 +138,12 @@ func foundIf(found bool) error {
 		return errFound
 	}
 	return nil
+}
+
+// namespaceOrAll is for commands that, like kubectl drain, cover every namespace unless -n names one.
+func (o *options) namespaceOrAll() string {
+	if o.allNamespaces {
+		return ""
+	}
+	return tidy(*o.kube.Namespace)
 }

@@ -206,7 +206,7 @@ func (s inventory) withoutVolume(disk *cloud.Disk, claim *corev1.PersistentVolum
 		e.Use, e.Note = OwnerUnknown, "no volume, but attached to "+disk.Users[0].Name
 	case s.Now.Sub(disk.Created) < LeakGrace:
 		e.Use, e.Note = Idle, "no volume, but too new to call leaked"
-	case s.MovesUnread || namesake:
+	case s.Unread[state.Moves] != nil || namesake:
 		e.Use, e.Note = OwnerUnknown, "something that could not be checked may need it"
 	default:
 		e.Use = Leaked

@@ -1,10 +1,11 @@
 package inventory_test
 
 import (
-	"github.com/google/go-cmp/cmp"
+	"errors"
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/platter-csi/platter/api/v1alpha1"
@@ -47,7 +48,10 @@ func TestUseOfDisk(t *testing.T) {
 		"attached":            {func(_ *statetest.World, v *statetest.Stored) { v.Orphan().Users = onA1 }, inventory.OwnerUnknown},
 		"another cluster's":   {func(_ *statetest.World, v *statetest.Stored) { v.Orphan().Tags.ClusterID = "theirs" }, inventory.OtherCluster},
 		"no cluster ID":       {func(_ *statetest.World, v *statetest.Stored) { v.Orphan().Tags.ClusterID = "" }, inventory.OwnerUnknown},
-		"moves unreadable":    {func(w *statetest.World, v *statetest.Stored) { v.Orphan(); w.MovesUnread = true }, inventory.OwnerUnknown},
+		"moves unreadable": {func(w *statetest.World, v *statetest.Stored) {
+			v.Orphan()
+			w.Unread = map[state.Kind]error{state.Moves: errors.New("forbidden")}
+		}, inventory.OwnerUnknown},
 		"target of a move": {func(w *statetest.World, v *statetest.Stored) {
 			w.AddMove(v1alpha1.Copying, "data", cloud.DiskID{}, v.Orphan().ID)
 		}, inventory.Idle},

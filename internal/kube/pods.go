@@ -80,3 +80,11 @@ func Unscheduled(pod *corev1.Pod) bool {
 func Serving(pod *corev1.Pod) bool {
 	return pod != nil && pod.DeletionTimestamp == nil && PodReady(pod)
 }
+
+// Workload names the pod's controller as KIND/NAME, or is "" if it has none.
+func Workload(pod *corev1.Pod) string {
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+		return owner.Kind + "/" + owner.Name
+	}
+	return ""
+}

@@ -40,6 +40,23 @@ func DiskID(volume *corev1.PersistentVolume) (cloud.DiskID, bool) {
 	return id, err == nil
 }
 
+// Means reports whether a PV's handle can mean the disk. An in-tree handle may leave out
+// the project and the zone, a multi-zone handle means a disk in each zone, and a project has a number too.
+func Means(handle, disk cloud.DiskID) bool {
+	if handle.Project == cloud.Unspecified {
+		handle.Project = disk.Project
+	}
+	if AnyZone(handle) {
+		handle.Zone, handle.Region = disk.Zone, disk.Region
+	}
+	return handle.Same(disk)
+}
+
+// AnyZone reports whether the handle leaves open where its disk is.
+func AnyZone(handle cloud.DiskID) bool {
+	return handle.Location() == cloud.Unspecified || handle.MultiZone()
+}
+
 // VolumeZones returns the zones from which a volume can be used, sorted, or
 // none if the object does not tell.
 func VolumeZones(volume *corev1.PersistentVolume) []string {

@@ -8,8 +8,6 @@ import (
 	"net/http"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -18,6 +16,7 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/platter-csi/platter/api/v1alpha1"
+	"github.com/platter-csi/platter/internal/kube"
 	"github.com/platter-csi/platter/internal/operator/failover"
 	"github.com/platter-csi/platter/internal/operator/move"
 	"github.com/platter-csi/platter/internal/operator/reconciler"
@@ -51,16 +50,16 @@ func Run(ctx context.Context, c Config) error {
 	if err != nil {
 		return err
 	}
-	kube, err := client.New(c.Kube, client.Options{HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper()})
+	uncached, err := client.New(c.Kube, client.Options{HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper()})
 	if err != nil {
 		return err
 	}
-	if err := kube.List(ctx, &v1alpha1.VolumeMoveList{}, client.Limit(1)); err != nil {
+	if err := uncached.List(ctx, &v1alpha1.VolumeMoveList{}, client.Limit(1)); err != nil {
 		return fmt.Errorf("list VolumeMoves, whose definition and role the chart installs with recovery.enabled: %w", err)
 	}
 	e := &reconciler.Env{
 		Cloud: c.Cloud, DriverName: c.DriverName, Policy: c.Policy, Defaults: c.Defaults,
-		Kube: kube, Cache: mgr.GetCache(), Events: mgr.GetEventRecorder(Name), Metrics: reconciler.NewMetrics(c.Metrics),
+		Kube: uncached, Cache: mgr.GetCache(), Events: mgr.GetEventRecorder(Name), Metrics: reconciler.NewMetrics(c.Metrics),
 	}
 	err = errors.Join(
 		move.New(e).SetupWithManager(ctx, mgr),
@@ -74,17 +73,13 @@ func Run(ctx context.Context, c Config) error {
 }
 
 func newManager(c Config) (manager.Manager, error) {
-	types := runtime.NewScheme()
-	if err := errors.Join(scheme.AddToScheme(types), v1alpha1.AddToScheme(types)); err != nil {
-		return nil, err
-	}
 	server := metricsserver.Options{BindAddress: "0"}
 	if c.HTTPEndpoint != "" {
 		server.BindAddress = c.HTTPEndpoint
 		server.ExtraHandlers = map[string]http.Handler{"/healthz": http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})}
 	}
 	return manager.New(c.Kube, manager.Options{
-		Scheme:  types,
+		Scheme:  kube.Scheme,
 		Metrics: server,
 		Cache:   cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
 		// The check is of names across a whole process, and would let Run be called only once.

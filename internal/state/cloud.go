@@ -21,6 +21,16 @@ type Cloud struct {
 	Project string
 	// Listings has an entry for each project that could be read.
 	Listings []Listing
+	// Lookups has the disks that were asked for one by one, by ID, and nil for those that the cloud did not find.
+	Lookups  map[string]*cloud.Disk
+	Failures []Failure
+}
+
+func (c Cloud) withProject(handle cloud.DiskID) cloud.DiskID {
+	if handle.Project == cloud.Unspecified {
+		handle.Project = c.Project
+	}
+	return handle
 }
 
 // Listing holds a project's disks, but for those in the Unreachable scopes (zones/Z or regions/R).
@@ -92,20 +102,22 @@ func (s *State) Disk(id cloud.DiskID) (*cloud.Disk, Presence) {
 
 // DisksMatching returns the disks that an ID can mean, and whether every place for one was listed.
 func (s *State) DisksMatching(id cloud.DiskID) (disks []*cloud.Disk, complete bool) {
-	if id.Project == cloud.Unspecified {
-		id.Project = s.Cloud.Project
+	id = s.Cloud.withProject(id)
+	if disk, asked := s.Cloud.Lookups[id.String()]; asked && disk != nil {
+		return []*cloud.Disk{disk}, true
+	} else if asked {
+		return nil, true
 	}
 	listing := s.disks.listings[id.Project]
 	if listing == nil {
 		return nil, false
 	}
-	anywhere := id.Location() == cloud.Unspecified || id.MultiZone()
 	for _, disk := range s.disks.byName[projectDisk{id.Project, id.Name}] {
-		if anywhere || disk.ID.Scope() == id.Scope() {
+		if kube.Means(id, disk.ID) {
 			disks = append(disks, disk)
 		}
 	}
-	if anywhere {
+	if kube.AnyZone(id) {
 		return disks, len(listing.Unreachable) == 0
 	}
 	return disks, !slices.Contains(listing.Unreachable, id.Scope())
@@ -115,7 +127,7 @@ func (s *State) DisksMatching(id cloud.DiskID) (disks []*cloud.Disk, complete bo
 // cluster, and whether the driver's project was listed and no zone left out.
 func (s *State) DisksMadeFor(volume string) (disks []*cloud.Disk, complete bool) {
 	for _, disk := range s.disks.byVolume[volume] {
-		if !disk.Tags.OtherCluster(s.clusterID) {
+		if !disk.Tags.OtherCluster(s.ClusterID()) {
 			disks = append(disks, disk)
 		}
 	}

@@ -2,6 +2,7 @@ package state
 
 import (
 	"cmp"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	volumehelper "k8s.io/component-helpers/storage/volume"
@@ -58,4 +59,23 @@ func (s *State) DiskOfClaim(namespace, name string) (cloud.DiskID, bool) {
 		return kube.DiskID(s.BoundVolume(claim))
 	}
 	return cloud.DiskID{}, false
+}
+
+// VolumesOf returns the PVs whose handles can mean the disk.
+func (s *State) VolumesOf(disk cloud.DiskID) []*corev1.PersistentVolume {
+	s.mustHave(Volumes, "")
+	return slices.DeleteFunc(slices.Clone(s.volumesByDisk()[disk.Name]), func(volume *corev1.PersistentVolume) bool {
+		handle, _ := kube.DiskID(volume)
+		return !kube.Means(handle, disk)
+	})
+}
+
+func (s *State) indexVolumesByDisk() map[string][]*corev1.PersistentVolume {
+	volumes := map[string][]*corev1.PersistentVolume{}
+	for i := range s.Volumes {
+		if id, ok := kube.DiskID(&s.Volumes[i]); ok {
+			volumes[id.Name] = append(volumes[id.Name], &s.Volumes[i])
+		}
+	}
+	return volumes
 }

@@ -3,6 +3,7 @@ package state
 
 import (
 	"cmp"
+	"sync"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -17,7 +18,7 @@ import (
 	"github.com/platter-csi/platter/pkg/cloud"
 )
 
-// Objects are what was read from a cluster, from every namespace.
+// Objects are what was read from a cluster. Those that are put together by hand count as complete.
 type Objects struct {
 	// Now is when they were read.
 	Now time.Time
@@ -39,11 +40,16 @@ type Objects struct {
 	AttributesClasses []DriverClass
 	SnapshotClasses   []DriverClass
 	Moves             []v1alpha1.VolumeMove
-	// MovesUnread is set if there may be moves that could not be listed.
-	MovesUnread bool
+
+	// Unread has the error of each optional kind that could not be listed.
+	Unread map[Kind]error
+	// skipped kinds were not asked for, and neither was any other namespace, if one is set.
+	skipped, notServed Kind
+	namespace          string
 }
 
 // State is a cluster's objects and its cloud's disks, indexed. It is read-only.
+// Its look-ups return nil for an object that does not exist, and panic for one that the query left out.
 type State struct {
 	Objects
 	Cloud Cloud
@@ -57,9 +63,14 @@ type State struct {
 	sets        map[types.NamespacedName]*appsv1.StatefulSet
 	users       map[types.NamespacedName][]*corev1.Pod
 	attachments map[string][]*storagev1.VolumeAttachment
-	disks       diskIndex
-	ClassKinds  map[string]cloud.DiskKind
-	clusterID   string
+	holders     map[types.NamespacedName][]*v1alpha1.VolumeMove
+	// volumesByDisk goes by the name of the disk.
+	volumesByDisk func() map[string][]*corev1.PersistentVolume
+	// ordinals has those of each StatefulSet that have a pod or a PVC.
+	ordinals   func() map[*appsv1.StatefulSet][]int
+	disks      diskIndex
+	ClassKinds map[string]cloud.DiskKind
+	clusterID  string
 }
 
 // New indexes what was read. The zero Cloud leaves every disk unchecked.
@@ -96,7 +107,29 @@ func New(objects Objects, disks Cloud) *State {
 		}
 	}
 	s.indexClassKinds()
+	s.indexHolders()
+	s.volumesByDisk, s.ordinals = sync.OnceValue(s.indexVolumesByDisk), sync.OnceValue(s.indexOrdinals)
 	return s
+}
+
+// WithCloud returns the same objects with what has since been read of the cloud.
+func (s *State) WithCloud(disks Cloud) *State {
+	with := *s
+	with.Cloud, with.disks = disks, indexDisks(disks)
+	return &with
+}
+
+func (s *State) indexHolders() {
+	s.holders = map[types.NamespacedName][]*v1alpha1.VolumeMove{}
+	for i := range s.Moves {
+		move := &s.Moves[i]
+		for _, v := range move.Status.Volumes {
+			if move.Holds(v.Claim.Name) {
+				key := types.NamespacedName{Namespace: move.Namespace, Name: v.Claim.Name}
+				s.holders[key] = append(s.holders[key], move)
+			}
+		}
+	}
 }
 
 func index[T any, K comparable](items []T, key func(*T) K) map[K]*T {
@@ -112,62 +145,72 @@ func keyOf[T metav1.Object](object T) types.NamespacedName {
 }
 
 // ClusterID is the UID of kube-system, which the driver writes into a disk's tags.
-func (s *State) ClusterID() string { return s.clusterID }
+func (s *State) ClusterID() string {
+	s.mustHave(Namespaces, "")
+	return s.clusterID
+}
 
 // Node returns the node, or nil.
-func (s *State) Node(name string) *corev1.Node { return s.nodes[name] }
+func (s *State) Node(name string) *corev1.Node {
+	s.mustHave(Nodes, "")
+	return s.nodes[name]
+}
 
 // CSINode returns the node's CSINode, or nil.
-func (s *State) CSINode(node string) *storagev1.CSINode { return s.csiNodes[node] }
+func (s *State) CSINode(node string) *storagev1.CSINode {
+	s.mustHave(CSINodes, "")
+	return s.csiNodes[node]
+}
 
 // AttachmentsOf returns the VolumeAttachments of a PV.
 func (s *State) AttachmentsOf(volume string) []*storagev1.VolumeAttachment {
+	s.mustHave(Attachments, "")
 	return s.attachments[volume]
 }
 
 // Class returns the storage class, or nil.
-func (s *State) Class(name string) *storagev1.StorageClass { return s.classes[name] }
+func (s *State) Class(name string) *storagev1.StorageClass {
+	s.mustHave(Classes, "")
+	return s.classes[name]
+}
 
 // Volume returns the PersistentVolume, or nil.
-func (s *State) Volume(name string) *corev1.PersistentVolume { return s.volumes[name] }
+func (s *State) Volume(name string) *corev1.PersistentVolume {
+	s.mustHave(Volumes, "")
+	return s.volumes[name]
+}
 
 // Claim returns the claim, or nil.
 func (s *State) Claim(namespace, name string) *corev1.PersistentVolumeClaim {
+	s.mustHave(Claims, namespace)
 	return s.claims[types.NamespacedName{Namespace: namespace, Name: name}]
 }
 
 // Pod returns the pod, or nil.
 func (s *State) Pod(namespace, name string) *corev1.Pod {
+	s.mustHave(Pods, namespace)
 	return s.pods[types.NamespacedName{Namespace: namespace, Name: name}]
 }
 
 // StatefulSet returns the set, or nil.
 func (s *State) StatefulSet(namespace, name string) *appsv1.StatefulSet {
+	s.mustHave(StatefulSets, namespace)
 	return s.sets[types.NamespacedName{Namespace: namespace, Name: name}]
 }
 
 // PodsUsing returns the pods that name the claim and have not finished.
 func (s *State) PodsUsing(namespace, claim string) []*corev1.Pod {
+	s.mustHave(Pods, namespace)
 	return s.users[types.NamespacedName{Namespace: namespace, Name: claim}]
 }
 
 // BoundVolume returns the claim's volume if the two name each other, or nil.
 func (s *State) BoundVolume(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolume {
-	volume := s.volumes[claim.Spec.VolumeName]
+	volume := s.Volume(claim.Spec.VolumeName)
 	if volume == nil || volume.Spec.ClaimRef == nil || volume.Spec.ClaimRef.UID != claim.UID {
 		return nil
 	}
 	return volume
-}
-
-// MoveOf returns the move that may have a claim terminating, missing or unbound, or nil.
-func (s *State) MoveOf(namespace, claim string) *v1alpha1.VolumeMove {
-	for i := range s.Moves {
-		if move := &s.Moves[i]; move.Namespace == namespace && move.Holds(claim) && move.Status.Phase.Disruptive() {
-			return move
-		}
-	}
-	return nil
 }
 
 // OtherUser returns another pod that uses the claim and means to go on, or nil.
@@ -175,6 +218,23 @@ func (s *State) OtherUser(pod *corev1.Pod, claim *corev1.PersistentVolumeClaim) 
 	for _, other := range s.PodsUsing(claim.Namespace, claim.Name) {
 		if other != pod && other.DeletionTimestamp == nil {
 			return other
+		}
+	}
+	return nil
+}
+
+// Holder returns the VolumeMove that is not over and has the PVC, or nil.
+func (s *State) Holder(namespace, claim string) *v1alpha1.VolumeMove {
+	s.mustHave(Moves, namespace)
+	return cmp.Or(s.holders[types.NamespacedName{Namespace: namespace, Name: claim}]...)
+}
+
+// MoveOf returns the VolumeMove that may have the PVC terminating, missing or unbound now, or nil.
+func (s *State) MoveOf(namespace, claim string) *v1alpha1.VolumeMove {
+	s.mustHave(Moves, namespace)
+	for _, move := range s.holders[types.NamespacedName{Namespace: namespace, Name: claim}] {
+		if move.Status.Phase.Disruptive() {
+			return move
 		}
 	}
 	return nil

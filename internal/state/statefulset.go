@@ -1,6 +1,7 @@
 package state
 
 import (
+	"slices"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -50,4 +51,47 @@ func (s *State) Makers(namespace, claim string) []kube.Member {
 		}
 	}
 	return makers
+}
+
+// MemberNamed returns the member whose pod would have this name, if its StatefulSet exists.
+func (s *State) MemberNamed(namespace, pod string) (kube.Member, bool) {
+	set := s.StatefulSet(namespace, pod[:max(strings.LastIndex(pod, "-"), 0)])
+	if set == nil {
+		return kube.Member{}, false
+	}
+	return kube.MemberNamed(set, pod)
+}
+
+// Members lists the set's ordinals that have a pod or a PVC, lowest first. That includes those of a scale-down.
+func (s *State) Members(set *appsv1.StatefulSet) []kube.Member {
+	var members []kube.Member
+	for _, ordinal := range s.ordinals()[s.StatefulSet(set.Namespace, set.Name)] {
+		members = append(members, kube.Member{Set: set, Ordinal: ordinal})
+	}
+	return members
+}
+
+func (s *State) indexOrdinals() map[*appsv1.StatefulSet][]int {
+	ordinals := map[*appsv1.StatefulSet][]int{}
+	for i := range s.Pods {
+		if m, ok := s.MemberOf(&s.Pods[i]); ok {
+			ordinals[m.Set] = append(ordinals[m.Set], m.Ordinal)
+		}
+	}
+	for i := range s.Claims {
+		for _, m := range s.Makers(s.Claims[i].Namespace, s.Claims[i].Name) {
+			ordinals[m.Set] = append(ordinals[m.Set], m.Ordinal)
+		}
+	}
+	for set, list := range ordinals {
+		slices.Sort(list)
+		ordinals[set] = slices.Compact(list)
+	}
+	return ordinals
+}
+
+// hasParts reports whether the member has a pod or a PVC.
+func (s *State) hasParts(m kube.Member) bool {
+	_, found := slices.BinarySearch(s.ordinals()[m.Set], m.Ordinal)
+	return found
 }

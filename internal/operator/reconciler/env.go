@@ -2,10 +2,14 @@
 package reconciler
 
 import (
+	"context"
+
 	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/platter-csi/platter/internal/operator/disruption"
 	"github.com/platter-csi/platter/internal/provision"
+	"github.com/platter-csi/platter/internal/state"
 	"github.com/platter-csi/platter/pkg/cloud/gce"
 )
 
@@ -23,4 +27,11 @@ type Env struct {
 	Cache   client.Reader
 	Events  events.EventRecorder
 	Metrics *Metrics
+	// Disruptions makes the reconcilers take turns at each workload.
+	Disruptions disruption.Locks
+}
+
+// Load reads some kinds from Kube or Cache, in one namespace or with "" in all.
+func (e *Env) Load(ctx context.Context, from client.Reader, kinds state.Kind, namespace string) (*state.State, error) {
+	return state.Load(ctx, from, state.Query{Kinds: kinds, Namespace: namespace, DriverName: e.DriverName})
 }
