@@ -37,7 +37,9 @@ func main() {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(demoCommand(), serveCommand())
+	root.AddCommand(demoCommand(), serveCommand(),
+		faultCommand("break", "Begin a fault in a running sandbox or test cluster", true),
+		faultCommand("mend", "End a fault in a running sandbox or test cluster", false))
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
 	// Otherwise piping into head would end the program before it has tidied up.
@@ -83,8 +85,12 @@ Exits with 1 if a claim would not work.`,
 			return demo.Run(cmd.Context(), options)
 		},
 	}
-	cmd.Flags().StringArrayVarP(&files, "filename", "f", nil, "YAML or JSON with StorageClasses, VolumeAttributesClasses, claims or StatefulSets; - is standard input. May be repeated.")
-	cmd.Flags().StringVar(&zones, "zones", "", "Zones in which the cluster has nodes, with commas between. By default, those that a class names, or three in us-central1.")
+	cmd.Flags().StringArrayVarP(&files, "filename", "f", nil,
+		"YAML or JSON with StorageClasses, VolumeAttributesClasses, PVCs or StatefulSets. "+
+			"- is standard input. May be repeated.")
+	cmd.Flags().StringVar(&zones, "zones", "",
+		"Zones in which the cluster has nodes, with commas between. "+
+			"By default, those that a class names, or three in us-central1.")
 	return cmd
 }
 
@@ -122,13 +128,18 @@ their endpoints. The driver logs to standard error. Mounting needs root on Linux
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			// Clients have to reach the sockets, and Isolate makes TMPDIR private.
-			config := sandbox.Config{SocketParent: os.TempDir(), Log: cmd.ErrOrStderr(), Cloud: emulator.Config{AssumeReferences: true}}
+			config := sandbox.Config{
+				SocketParent: os.TempDir(),
+				Log:          cmd.ErrOrStderr(),
+				Cloud:        emulator.Config{AssumeReferences: true},
+			}
 			if slow {
 				config.Cloud.Latency = emulator.RealisticLatency()
 			}
 			return sandbox.Serve(cmd.Context(), config, guest.Isolate(guest.HostNetwork), cmd.OutOrStdout())
 		},
 	}
-	cmd.Flags().BoolVar(&slow, "realistic-latency", false, "Take as long as the real service does, instead of answering at once.")
+	cmd.Flags().BoolVar(&slow, "realistic-latency", false,
+		"Take as long as the real service does, instead of answering at once.")
 	return cmd
 }

@@ -66,7 +66,8 @@ func command(t *testing.T, asRoot bool, args ...string) *exec.Cmd {
 	if asRoot {
 		need.Root(t)
 		_, err := os.Stat("/dev/loop-control")
-		need.That(t, err == nil && exec.Command("unshare", "--mount", "true").Run() == nil, "loop devices and mount namespaces")
+		canUnshare := exec.Command("unshare", "--mount", "true").Run() == nil
+		need.That(t, err == nil && canUnshare, "loop devices and mount namespaces")
 	} else if os.Geteuid() == 0 {
 		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: nobody, Gid: nobody}
 	}
@@ -108,7 +109,8 @@ func find(t *testing.T, text, pattern string) []string {
 func TestDemoAsRootMovesAFileToAnotherZone(t *testing.T) {
 	need.Programs(t, "mkfs.ext4")
 	out, err := command(t, true, "demo").CombinedOutput()
-	find(t, fmt.Sprint(string(out), err), `(?s)moved the disk to n2-us-central1-b-2, mounted it, and read "written on n2-us-central1-a-1".*<nil>$`)
+	find(t, fmt.Sprint(string(out), err),
+		`(?s)moved the disk to n2-us-central1-b-2, mounted it, and read "written on n2-us-central1-a-1".*<nil>$`)
 }
 
 func TestDemoAsAUserSaysWhatItLeftOut(t *testing.T) {
@@ -118,7 +120,8 @@ func TestDemoAsAUserSaysWhatItLeftOut(t *testing.T) {
 
 func TestDemoFailsIfAClaimWouldNotWork(t *testing.T) {
 	cmd := command(t, false, "demo", "-f", "-")
-	cmd.Stdin = strings.NewReader("{kind: StorageClass, metadata: {name: a}, provisioner: pd.csi.storage.gke.io, parameters: {replication-type: both}}")
+	cmd.Stdin = strings.NewReader(`{kind: StorageClass, metadata: {name: a}, provisioner: pd.csi.storage.gke.io,
+  parameters: {replication-type: both}}`)
 	out, err := cmd.CombinedOutput()
 	find(t, fmt.Sprint(string(out), err), `(?s)try-a: .*replication-type.*exit status 1$`)
 }
@@ -164,7 +167,8 @@ func TestServePrintsEndpointsThatWork(t *testing.T) {
 			cmd := command(t, asRoot, "serve")
 			out := readUntil(t, cmd, "curl")
 			dial := func(service string) *grpc.ClientConn {
-				conn, err := grpc.NewClient(find(t, out, service+` +(\S+)`)[1], grpc.WithTransportCredentials(insecure.NewCredentials()))
+				endpoint := find(t, out, service+` +(\S+)`)[1]
+				conn, err := grpc.NewClient(endpoint, grpc.WithTransportCredentials(insecure.NewCredentials()))
 				must(t, err)
 				t.Cleanup(func() { must(t, conn.Close()) })
 				return conn
@@ -172,7 +176,8 @@ func TestServePrintsEndpointsThatWork(t *testing.T) {
 			info, err := csi.NewNodeClient(dial("CSI node")).NodeGetInfo(t.Context(), &csi.NodeGetInfoRequest{})
 			must(t, err)
 			find(t, out, "Node ID +"+info.NodeId)
-			_, err = csi.NewControllerClient(dial("CSI controller")).CreateVolume(t.Context(), sandbox.Request("mine", 1, "ext4", "us-central1-a"))
+			request := sandbox.Request("mine", 1, "ext4", "us-central1-a")
+			_, err = csi.NewControllerClient(dial("CSI controller")).CreateVolume(t.Context(), request)
 			must(t, err)
 			response, err := http.Get(find(t, out, `curl (\S+)`)[1])
 			must(t, err)

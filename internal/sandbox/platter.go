@@ -63,7 +63,10 @@ func registerController(ctx context.Context, server *grpc.Server, program driver
 	if err != nil {
 		return err
 	}
-	csi.RegisterControllerServer(server, controller.New(client, controller.Config{DriverName: program.Name, Defaults: provision.Defaults{ClusterName: "kubernetes"}}))
+	csi.RegisterControllerServer(server, controller.New(client, controller.Config{
+		DriverName: program.Name,
+		Defaults:   provision.Defaults{ClusterName: "kubernetes"},
+	}))
 	return nil
 }
 

@@ -76,9 +76,12 @@ func (s *Sandbox) StartNode(ctx context.Context, d Driver, m *Machine) (*Node, e
 	return &Node{p, csi.NewNodeClient(p.conn), m}, nil
 }
 
-func (s *Sandbox) run(ctx context.Context, role string, args []string, metadataHost string, start func(*exec.Cmd) error) (*Process, error) {
+func (s *Sandbox) run(
+	ctx context.Context, role string, args []string, metadataHost string, start func(*exec.Cmd) error,
+) (*Process, error) {
 	s.started++
-	p := &Process{Endpoint: "unix://" + filepath.Join(s.sockets, fmt.Sprintf("%s-%d.sock", role, s.started)), exited: make(chan struct{})}
+	socket := filepath.Join(s.sockets, fmt.Sprintf("%s-%d.sock", role, s.started))
+	p := &Process{Endpoint: "unix://" + socket, exited: make(chan struct{})}
 	lifetime, end := context.WithCancel(context.WithoutCancel(ctx))
 	cmd := command(lifetime, slices.Concat(args, []string{"--endpoint=" + p.Endpoint}), metadataHost)
 	output := &tail{next: s.config.Log}

@@ -18,9 +18,12 @@ func TestADriverGetsNoCredentialsAndItsFailureIsShown(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	_, err = s.StartController(t.Context(), sandbox.Driver{Controller: []string{"sh", "-c", `echo "$@"; env; exit 3`, "sh"}})
+	driver := sandbox.Driver{Controller: []string{"sh", "-c", `echo "$@"; env; exit 3`, "sh"}}
+	_, err = s.StartController(t.Context(), driver)
 	message := fmt.Sprint(errors.Join(err, s.Close()))
-	for _, want := range []string{"did not start", "exit status 3", "--compute-endpoint=" + s.ComputeURL, "GCE_METADATA_HOST=" + s.MetadataHost} {
+	for _, want := range []string{
+		"did not start", "exit status 3", "--compute-endpoint=" + s.ComputeURL, "GCE_METADATA_HOST=" + s.MetadataHost,
+	} {
 		if !strings.Contains(message, want) {
 			t.Errorf("%q is missing from: %s", want, message)
 		}

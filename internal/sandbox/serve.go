@@ -6,21 +6,25 @@ import (
 	"io"
 	"text/template"
 
+	"github.com/platter-csi/platter/internal/sandbox/faults"
 	"github.com/platter-csi/platter/pkg/emulator"
 )
 
-var banner = template.Must(template.New("").Parse(`Platter is running on an emulated Compute Engine. Press Ctrl-C to stop it and drop its disks.
+var banner = template.Must(template.New("").Parse(
+	`Platter is running on an emulated Compute Engine. Press Ctrl-C to stop it and drop its disks.
 
   CSI controller   {{.Controller.Endpoint}}
   CSI node         {{.Node.Endpoint}}
   Node ID          {{.Node.Machine.ID}}
   Compute API      {{.Sandbox.ComputeURL}}
   Metadata server  {{.Sandbox.MetadataHost}}
+  Faults           {{.Faults}}
 
 {{if .NoGuests}}The node service cannot stage volumes, because {{.NoGuests}}.
 {{else}}Its mounts are private to the node service, and go when it stops.
 {{end}}
 Try, as the same user:
+  platter-sandbox break zone us-central1-b
   echo 'allowed-zones: {{.Node.Machine.Zone}}' > sanity-parameters.yaml
   csi-sanity --csi.testvolumeparameters=sanity-parameters.yaml \
     --csi.controllerendpoint={{.Controller.Endpoint}} \
@@ -45,7 +49,13 @@ func Serve(ctx context.Context, config Config, noGuests error, out io.Writer) (e
 	if err != nil {
 		return err
 	}
-	if err := banner.Execute(out, map[string]any{"Sandbox": s, "Controller": controller, "Node": node, "NoGuests": noGuests}); err != nil {
+	if err := s.serveFaults(node.Machine); err != nil {
+		return err
+	}
+	err = banner.Execute(out, map[string]any{
+		"Sandbox": s, "Controller": controller, "Node": node, "NoGuests": noGuests, "Faults": faults.Socket(s.sockets),
+	})
+	if err != nil {
 		return err
 	}
 	select { // Close reports a service that failed
@@ -54,6 +64,20 @@ func Serve(ctx context.Context, config Config, noGuests error, out io.Writer) (e
 	case <-node.exited:
 	}
 	return nil
+}
+
+func (s *Sandbox) serveFaults(m *Machine) error {
+	setPower := func(on bool) error {
+		if on {
+			return s.Cloud.StartInstance(m.ID)
+		}
+		return s.Cloud.StopInstance(m.ID)
+	}
+	server, err := faults.New(s.Cloud, faults.Machine{Name: m.Name, Zone: m.Zone, SetPower: setPower}).Serve(s.sockets)
+	if err == nil {
+		s.atClose(server.Close)
+	}
+	return err
 }
 
 // StartDriver adds the machine node-1 in the emulator's default zone, and runs

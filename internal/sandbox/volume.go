@@ -61,7 +61,9 @@ func Request(name string, sizeGiB int64, fsType string, zones ...string) *csi.Cr
 
 // FromSnapshot is the content source of a restore.
 func FromSnapshot(id string) *csi.VolumeContentSource {
-	return &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Snapshot{Snapshot: &csi.VolumeContentSource_SnapshotSource{SnapshotId: id}}}
+	return &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Snapshot{
+		Snapshot: &csi.VolumeContentSource_SnapshotSource{SnapshotId: id},
+	}}
 }
 
 // Controller is a controller service, with the calls that the sidecars make.
@@ -82,7 +84,8 @@ func (c *Controller) Create(ctx context.Context, request *csi.CreateVolumeReques
 // Attach attaches v to m.
 func (c *Controller) Attach(ctx context.Context, v *Volume, m *Machine) error {
 	response, err := c.ControllerPublishVolume(ctx, &csi.ControllerPublishVolumeRequest{
-		VolumeId: v.VolumeId, NodeId: m.ID, VolumeCapability: v.Capability, VolumeContext: v.VolumeContext, Readonly: v.ReadOnly(),
+		VolumeId: v.VolumeId, NodeId: m.ID, VolumeCapability: v.Capability,
+		VolumeContext: v.VolumeContext, Readonly: v.ReadOnly(),
 	})
 	v.publishContext = response.GetPublishContext()
 	return err
@@ -149,10 +152,12 @@ func (n *Node) Mount(ctx context.Context, v *Volume) error {
 
 // Unmount unpublishes and unstages v.
 func (n *Node) Unmount(ctx context.Context, v *Volume) error {
-	if _, err := n.NodeUnpublishVolume(ctx, &csi.NodeUnpublishVolumeRequest{VolumeId: v.VolumeId, TargetPath: n.Machine.TargetPath(v)}); err != nil {
+	unpublish := &csi.NodeUnpublishVolumeRequest{VolumeId: v.VolumeId, TargetPath: n.Machine.TargetPath(v)}
+	if _, err := n.NodeUnpublishVolume(ctx, unpublish); err != nil {
 		return err
 	}
-	_, err := n.NodeUnstageVolume(ctx, &csi.NodeUnstageVolumeRequest{VolumeId: v.VolumeId, StagingTargetPath: n.Machine.StagingPath(v)})
+	unstage := &csi.NodeUnstageVolumeRequest{VolumeId: v.VolumeId, StagingTargetPath: n.Machine.StagingPath(v)}
+	_, err := n.NodeUnstageVolume(ctx, unstage)
 	return err
 }
 

@@ -143,6 +143,9 @@ func (e *Emulator) Close() {
 // Project returns the ID of the project that the metadata server names.
 func (e *Emulator) Project() string { return e.config.Project }
 
+// Zones returns the names of the zones.
+func (e *Emulator) Zones() []string { return slices.Clone(e.config.Zones) }
+
 // SetLatency applies to requests that arrive from now on.
 func (e *Emulator) SetLatency(latency Latency) {
 	e.mu.Lock()

@@ -29,7 +29,8 @@ func benchmarkStart(b *testing.B, pods int, withClaims bool) {
 	s := alone(b)
 	s.Create(s.class(nil))
 	for b.Loop() {
-		changes, err := c.Clientset.CoreV1().Pods(s.Namespace).Watch(b.Context(), metav1.ListOptions{ResourceVersion: "0"}) // this etcd cannot prove a quiet cache current
+		// Without a version the watch would wait for this etcd to confirm that the cache is current, which it cannot.
+		changes, err := c.Clientset.CoreV1().Pods(s.Namespace).Watch(b.Context(), metav1.ListOptions{ResourceVersion: "0"})
 		cluster.Must(b, err)
 		var objects []client.Object
 		for i := range pods {

@@ -17,7 +17,8 @@ import (
 func metrics(t testing.TB, component, port string) (text string) {
 	t.Helper()
 	for _, pod := range c.ChartPods(t, component) {
-		page, err := c.Clientset.CoreV1().Pods(pod.Namespace).ProxyGet("http", pod.Name, port, "metrics", nil).DoRaw(t.Context())
+		pods := c.Clientset.CoreV1().Pods(pod.Namespace)
+		page, err := pods.ProxyGet("http", pod.Name, port, "metrics", nil).DoRaw(t.Context())
 		cluster.Must(t, err)
 		text += string(page)
 	}
@@ -41,17 +42,19 @@ func TestUpgradeAndUninstallLeaveVolumesInUse(t *testing.T) {
 	s.run(first)
 
 	before := slices.Concat(c.ChartPods(t, "controller"), c.ChartPods(t, "node"))
-	c.Upgrade(t, "logLevel=4", "driver.capacityTracking=true", "cloudConfig=[global]\nproject-id = "+emulator.DefaultProject)
+	c.Upgrade(t, "logLevel=4", "driver.capacityTracking=true",
+		"cloudConfig=[global]\nproject-id = "+emulator.DefaultProject)
 	for _, pod := range before {
 		s.AwaitGone(&pod)
 	}
 	s.write("first", "data")
 	t.Run("quota", testQuotaHoldsBackAPod)
 	t.Run("allowed-zones", testCapacityTellsTheSchedulerOfAllowedZones)
-	cluster.Must(t, checkRefusals())
+	cluster.Must(t, c.CheckRefusals())
 
 	c.Uninstall(t)
-	check(t, "what is left of the release", c.Kubectl(t, "get", "--all-namespaces", "--output=name", "--selector=app.kubernetes.io/name=platter",
+	check(t, "what is left of the release", c.Kubectl(t, "get",
+		"--all-namespaces", "--output=name", "--selector=app.kubernetes.io/name=platter",
 		"pods,csidrivers,clusterroles,clusterrolebindings,priorityclasses,serviceaccounts,configmaps"), "")
 	s.write("first", "data")
 
@@ -73,7 +76,9 @@ func testQuotaHoldsBackAPod(t *testing.T) {
 
 	var capacities storagev1.CSIStorageCapacityList
 	cluster.Must(t, c.Client.List(t.Context(), &capacities))
-	i := slices.IndexFunc(capacities.Items, func(c storagev1.CSIStorageCapacity) bool { return c.StorageClassName == s.Namespace })
+	i := slices.IndexFunc(capacities.Items, func(c storagev1.CSIStorageCapacity) bool {
+		return c.StorageClassName == s.Namespace
+	})
 	if free := capacities.Items[i].Capacity.Value() / gib; free < 4000 || free > 5000 {
 		t.Errorf("the class has %d GiB, want what is left of the quota of 5000", free)
 	}

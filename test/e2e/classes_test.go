@@ -22,7 +22,9 @@ func TestClaimWithoutClassTakesALaterDefault(t *testing.T) {
 	s.Create(class, waiting, optedOut)
 	s.AwaitEvent("waiting", "no storage class is set")
 
-	s.Update(class, func() { class.Annotations = map[string]string{"storageclass.kubernetes.io/is-default-class": "true"} })
+	s.Update(class, func() {
+		class.Annotations = map[string]string{"storageclass.kubernetes.io/is-default-class": "true"}
+	})
 	check(t, "the volume's class", s.AwaitBound("waiting").Spec.StorageClassName, class.Name)
 	s.Get(optedOut)
 	check(t, `the phase of the claim with class ""`, optedOut.Status.Phase, corev1.ClaimPending)
@@ -56,20 +58,24 @@ func TestRefusedClaimShowsTheCauseInItsEvents(t *testing.T) {
 
 func TestDiskSaysWhoseItIs(t *testing.T) {
 	s := parallel(t)
-	s.Create(immediate(s.class(parameters{"labels": "claim=${pvc.name}, namespace=${pvc.namespace}"})), s.claim("orders.v2", "1Gi"))
+	class := s.class(parameters{"labels": "claim=${pvc.name}, namespace=${pvc.namespace}"})
+	s.Create(immediate(class), s.claim("orders.v2", "1Gi"))
 	disk, volume := s.disk("orders.v2"), s.AwaitBound("orders.v2")
 	system := &corev1.Namespace{ObjectMeta: named("kube-system")}
 	s.Get(system)
 
 	check(t, "the disk's name", disk.Name, "kubernetes-dynamic-"+volume.Name)
-	check(t, "its labels", disk.Labels, map[string]string{"claim": "orders_v2", "namespace": s.Namespace, "cluster": "e2e"})
+	check(t, "its labels", disk.Labels,
+		map[string]string{"claim": "orders_v2", "namespace": s.Namespace, "cluster": "e2e"})
 	checkContains(t, "its description", disk.Description, `"kubernetes.io/created-for/pvc/name":"orders.v2"`)
 	checkContains(t, "its description", disk.Description, string(system.UID))
 }
 
 func TestHyperdisk(t *testing.T) {
 	s := parallel(t)
-	s.Create(s.class(parameters{"type": "hyperdisk-balanced", "provisioned-iops-on-create": "4k", "provisioned-throughput-on-create": "250"}))
+	s.Create(s.class(parameters{
+		"type": "hyperdisk-balanced", "provisioned-iops-on-create": "4k", "provisioned-throughput-on-create": "250",
+	}))
 	s.Create(s.claim("data", "10Gi"))
 	s.run(cluster.Pod("pod", "data"))
 	disk := s.disk("data")
@@ -107,7 +113,8 @@ func TestStoragePool(t *testing.T) {
 		pools = append(pools, "projects/sandbox/zones/"+zone+"/storagePools/pool")
 		c.Cloud.AddReference(pools[len(pools)-1])
 	}
-	s.Create(s.class(parameters{"type": "hyperdisk-balanced", "storage-pools": strings.Join(pools, ",")}), s.claim("data", "10Gi"))
+	class := s.class(parameters{"type": "hyperdisk-balanced", "storage-pools": strings.Join(pools, ",")})
+	s.Create(class, s.claim("data", "10Gi"))
 	s.run(podOn(cluster.NodeB1, "pod", "data"))
 	checkContains(t, "the disk's pool", s.disk("data").StoragePool, pools[1])
 }
@@ -115,20 +122,24 @@ func TestStoragePool(t *testing.T) {
 func TestVolumeAttributesClass(t *testing.T) {
 	s := parallel(t)
 	attributes := func(name string, p parameters) *storagev1.VolumeAttributesClass {
-		return &storagev1.VolumeAttributesClass{ObjectMeta: named(s.Namespace + "-" + name), DriverName: cluster.DriverName, Parameters: p}
+		return &storagev1.VolumeAttributesClass{
+			ObjectMeta: named(s.Namespace + "-" + name), DriverName: cluster.DriverName, Parameters: p,
+		}
 	}
 	silver := attributes("silver", parameters{"iops": "3500", "throughput": "200Mi", "labels": "tier=silver"})
 	gold := attributes("gold", parameters{"iops": "5k", "throughput": "400MiB/s", "labels": "tier=gold,claim=${pvc.name}"})
 	claim := s.claim("data", "20Gi")
 	claim.Spec.VolumeAttributesClassName = new(silver.Name)
-	s.Create(immediate(s.class(parameters{"type": "hyperdisk-balanced", "provisioned-iops-on-create": "3000"})), silver, gold, claim)
+	class := s.class(parameters{"type": "hyperdisk-balanced", "provisioned-iops-on-create": "3000"})
+	s.Create(immediate(class), silver, gold, claim)
 	disk := s.disk("data")
 	check(t, "the new disk's IOPS and throughput", [2]int64{disk.IOPS, disk.Throughput}, [2]int64{3500, 200})
 	check(t, "its tier", disk.Labels["tier"], "silver")
 
 	s.Update(claim, func() { claim.Spec.VolumeAttributesClassName = new(gold.Name) })
 	s.Await(claim, "to take the other class", func() bool {
-		return claim.Status.CurrentVolumeAttributesClassName != nil && *claim.Status.CurrentVolumeAttributesClassName == gold.Name
+		current := claim.Status.CurrentVolumeAttributesClassName
+		return current != nil && *current == gold.Name
 	})
 	disk = s.disk("data")
 	check(t, "the changed disk's IOPS and throughput", [2]int64{disk.IOPS, disk.Throughput}, [2]int64{5000, 400})

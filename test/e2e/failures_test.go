@@ -58,12 +58,16 @@ func runningOperations() []emulator.Operation {
 func TestControllerKilledInMidWork(t *testing.T) {
 	s := alone(t)
 	doomed, leaving := s.claim("doomed", "1Gi"), podOn(cluster.NodeA2, "leaving", "detached")
-	s.Create(immediate(s.class(parameters{"allowed-zones": cluster.ZoneA})), doomed, s.claim("attached", "1Gi"), s.claim("detached", "1Gi"))
+	class := s.class(parameters{"allowed-zones": cluster.ZoneA})
+	s.Create(immediate(class), doomed, s.claim("attached", "1Gi"), s.claim("detached", "1Gi"))
 	s.run(leaving)
 	s.write("leaving", "detached")
 	attached, detached := s.disk("attached").Name, s.disk("detached").Name
 	awaitStalled := stallTogether(t, map[string]string{
-		"disks.insert": "", "disks.delete": s.disk("doomed").Name, "instances.attachDisk": attached, "instances.detachDisk": detached,
+		"disks.insert":         "",
+		"disks.delete":         s.disk("doomed").Name,
+		"instances.attachDisk": attached,
+		"instances.detachDisk": detached,
 	})
 	s.Create(s.claim("created", "1Gi"), podOn(cluster.NodeA1, "arriving", "attached"))
 	s.Delete(doomed, leaving)
@@ -76,13 +80,14 @@ func TestControllerKilledInMidWork(t *testing.T) {
 	s.run(podOn(cluster.NodeA2, "returning", "detached"))
 	s.AwaitRunning("arriving")
 	want := names(s.disk("created").Name, attached, detached)
-	cluster.Await(t, "the cloud to settle with one disk for each claim", func() error {
+	cluster.Await(t, "the cloud to end up with one disk for each claim", func() error {
 		running := len(runningOperations())
 		var have []string
 		for _, disk := range s.disks() {
 			have = append(have, disk.Name)
 		}
-		return cluster.Unless(running == 0 && slices.Equal(names(have...), want), "it has %v, not %v, and %d operations", have, want, running)
+		return cluster.Unless(running == 0 && slices.Equal(names(have...), want),
+			"it has %v, not %v, and %d operations", have, want, running)
 	})
 	s.write("arriving", "attached")
 	s.checkWritten("returning", "detached")
@@ -95,7 +100,8 @@ func TestNodePluginKilledInMidWork(t *testing.T) {
 	plugin := plugins[slices.IndexFunc(plugins, func(pod corev1.Pod) bool { return pod.Spec.NodeName == cluster.NodeB1 })]
 	hooks := c.Node(cluster.NodeB1).HookDir()
 	xfs := cluster.Class(s.Namespace+"-xfs", parameters{"fstype": "xfs"})
-	s.Create(s.class(nil), xfs, s.claim("mounted", "1Gi"), s.claim("checked", "1Gi"), cluster.Claim("formatted", xfs.Name, "1Gi"))
+	s.Create(s.class(nil), xfs,
+		s.claim("mounted", "1Gi"), s.claim("checked", "1Gi"), cluster.Claim("formatted", xfs.Name, "1Gi"))
 	earlier := podOn(cluster.NodeB1, "earlier", "checked")
 	s.run(podOn(cluster.NodeB1, "bystander", "mounted"), earlier)
 	s.write("bystander", "mounted")
@@ -111,8 +117,10 @@ func TestNodePluginKilledInMidWork(t *testing.T) {
 	}
 	s.Create(podOn(cluster.NodeB1, "old", "checked"), podOn(cluster.NodeB1, "new", "formatted"))
 	cluster.Await(t, "both volumes to be half staged", func() error {
-		log, err := c.Clientset.CoreV1().Pods(plugin.Namespace).GetLogs(plugin.Name, &corev1.PodLogOptions{}).DoRaw(t.Context())
-		return cluster.Unless(strings.Count(string(log), " hangs") == len(tools), "the plugin's log is %s (error: %v)", log, err)
+		pods := c.Clientset.CoreV1().Pods(plugin.Namespace)
+		log, err := pods.GetLogs(plugin.Name, &corev1.PodLogOptions{}).DoRaw(t.Context())
+		return cluster.Unless(strings.Count(string(log), " hangs") == len(tools),
+			"the plugin's log is %s (error: %v)", log, err)
 	})
 	for _, tool := range tools {
 		cluster.Must(t, os.Remove(filepath.Join(hooks, tool)))
@@ -143,7 +151,9 @@ func TestSyncedDataSurvivesANodesPowerCut(t *testing.T) {
 	node := c.Node(cluster.NodeB1)
 	node.Stop(t)
 	node.Start(t)
-	s.Await(pod, "to run again", func() bool { return pod.Status.ContainerStatuses[0].RestartCount > 0 && cluster.PodReady(pod) })
+	s.Await(pod, "to run again", func() bool {
+		return pod.Status.ContainerStatuses[0].RestartCount > 0 && cluster.PodReady(pod)
+	})
 	s.checkWritten("pod", "data")
 	s.write("pod", "data")
 }

@@ -82,7 +82,9 @@ func (s scope) filesystemGiB(pod, claim string) int64 {
 
 // disks returns the cloud's disks that were made for the namespace's claims.
 func (s scope) disks() []emulator.Disk {
-	return slices.DeleteFunc(c.Cloud.Disks(), func(d emulator.Disk) bool { return !strings.Contains(d.Description, `"`+s.Namespace+`"`) })
+	return slices.DeleteFunc(c.Cloud.Disks(), func(d emulator.Disk) bool {
+		return !strings.Contains(d.Description, `"`+s.Namespace+`"`)
+	})
 }
 
 // disk waits for a claim to be bound, and returns its disk.
@@ -122,7 +124,9 @@ func block(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolumeClaim {
 	return claim
 }
 
-func withAccess(mode corev1.PersistentVolumeAccessMode, claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolumeClaim {
+func withAccess(
+	mode corev1.PersistentVolumeAccessMode, claim *corev1.PersistentVolumeClaim,
+) *corev1.PersistentVolumeClaim {
 	claim.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{mode}
 	return claim
 }
@@ -176,7 +180,9 @@ func (s scope) checkFails(pod, script, complaint string) {
 func (s scope) awaitDetached(name string) {
 	s.t.Helper()
 	cluster.Await(s.t, name+" to be detached", func() error {
-		attached := slices.ContainsFunc(c.Cloud.Disks(), func(d emulator.Disk) bool { return d.Name == name && len(d.Users) > 0 })
+		attached := slices.ContainsFunc(c.Cloud.Disks(), func(d emulator.Disk) bool {
+			return d.Name == name && len(d.Users) > 0
+		})
 		return cluster.Unless(!attached, "it has a user")
 	})
 }

@@ -83,7 +83,8 @@ func TestDiskTypeFollowsTheNodesLabels(t *testing.T) {
 	const pdKey = "disk-type.gke.io/pd-balanced"
 	s.register(cluster.NodeB1, pdKey, "true")
 	class := s.class(parameters{"type": "dynamic", "provisioned-iops-on-create": "3500"})
-	pinning := cluster.Class(s.Namespace+"-pinning", parameters{"type": "pd-balanced", "use-allowed-disk-topology": "true"})
+	pinning := cluster.Class(s.Namespace+"-pinning",
+		parameters{"type": "pd-balanced", "use-allowed-disk-topology": "true"})
 	s.Create(class, pinning, s.claim("old", "10Gi"), s.claim("new", "10Gi"), cluster.Claim("pinned", pinning.Name, "1Gi"))
 	s.run(podOn(cluster.NodeB1, "labelled", "old", "pinned"), podOn(cluster.NodeA2, "plain", "new"))
 
@@ -93,9 +94,11 @@ func TestDiskTypeFollowsTheNodesLabels(t *testing.T) {
 	checkContains(t, "the pinned volume's affinity", s.AwaitBound("pinned").Spec.NodeAffinity.String(), pdKey)
 
 	// The sidecar offers only the zones whose nodes have the same topology keys as the chosen one.
-	regional := cluster.Class(s.Namespace+"-regional", parameters{"type": "pd-balanced", "replication-type": "regional-pd"})
+	regional := cluster.Class(s.Namespace+"-regional",
+		parameters{"type": "pd-balanced", "replication-type": "regional-pd"})
 	s.Create(regional, cluster.Claim("regional", regional.Name, "10Gi"), podOn(cluster.NodeB1, "replicated", "regional"))
-	check(t, "the zones of the labelled node's regional disk", names(s.disk("regional").ReplicaZones...), []string{cluster.ZoneA, cluster.ZoneB})
+	check(t, "the zones of the labelled node's regional disk",
+		names(s.disk("regional").ReplicaZones...), []string{cluster.ZoneA, cluster.ZoneB})
 
 	// Under Immediate binding it takes the keys of a node at random, so many claims are needed to show the same.
 	const replicas = 12
@@ -104,5 +107,6 @@ func TestDiskTypeFollowsTheNodesLabels(t *testing.T) {
 	for i := range replicas {
 		s.Create(cluster.Claim(fmt.Sprint("data-web-", i), spread.Name, "1Gi"))
 	}
-	check(t, "the zones of a set's disks", s.replicaZones("web", replicas), slices.Repeat([]string{cluster.ZoneB, cluster.ZoneA}, replicas/2))
+	check(t, "the zones of a set's disks",
+		s.replicaZones("web", replicas), slices.Repeat([]string{cluster.ZoneB, cluster.ZoneA}, replicas/2))
 }

@@ -30,7 +30,9 @@ var zoneLimits = map[string]func(class *storagev1.StorageClass, first, second st
 	},
 	"allowedTopologies": func(class *storagev1.StorageClass, first, second string) {
 		class.AllowedTopologies = []corev1.TopologySelectorTerm{{
-			MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: cluster.ZoneKey, Values: []string{first, second}}},
+			MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{
+				{Key: cluster.ZoneKey, Values: []string{first, second}},
+			},
 		}}
 	},
 }
@@ -40,7 +42,8 @@ func TestImmediateBindingSpreadsOverZonesWithNodes(t *testing.T) {
 	s := parallel(t)
 	s.Create(immediate(s.class(nil)), cluster.StatefulSet("web", s.Namespace, 4))
 	// The in-tree provisioner's hash of "web" is odd.
-	check(t, "the disks' zones", s.replicaZones("web", 4), []string{cluster.ZoneB, cluster.ZoneA, cluster.ZoneB, cluster.ZoneA})
+	check(t, "the disks' zones",
+		s.replicaZones("web", 4), []string{cluster.ZoneB, cluster.ZoneA, cluster.ZoneB, cluster.ZoneA})
 	for i := range 4 {
 		s.AwaitRunning(fmt.Sprint("web-", i))
 	}

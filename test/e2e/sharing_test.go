@@ -102,5 +102,6 @@ func TestForcedAttachTakesARegionalDiskFromItsHolder(t *testing.T) {
 	}
 	s.AwaitRunning("forced")
 	s.write("forced", "forced")
-	checkContains(t, "the other pod's event", s.AwaitEvent("gentle", "AttachVolume.Attach failed"), "instances/"+s.Namespace)
+	checkContains(t, "the other pod's event",
+		s.AwaitEvent("gentle", "AttachVolume.Attach failed"), "instances/"+s.Namespace)
 }

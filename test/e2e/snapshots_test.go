@@ -29,9 +29,13 @@ func snapshotObject(kind, name string, content fields) *unstructured.Unstructure
 // snapshot takes a VolumeSnapshot of a claim, under the claim's name, and waits until it can be restored.
 func (s scope) snapshot(claim string, classParameters fields) *unstructured.Unstructured {
 	s.t.Helper()
-	class := snapshotObject("VolumeSnapshotClass", s.Namespace, fields{"driver": cluster.DriverName, "deletionPolicy": "Delete", "parameters": classParameters})
+	class := snapshotObject("VolumeSnapshotClass", s.Namespace, fields{
+		"driver": cluster.DriverName, "deletionPolicy": "Delete", "parameters": classParameters,
+	})
 	s.Create(class)
-	return s.readySnapshot(claim, fields{"volumeSnapshotClassName": s.Namespace, "source": fields{"persistentVolumeClaimName": claim}})
+	return s.readySnapshot(claim, fields{
+		"volumeSnapshotClassName": s.Namespace, "source": fields{"persistentVolumeClaimName": claim},
+	})
 }
 
 func (s scope) readySnapshot(name string, spec fields) *unstructured.Unstructured {
@@ -51,7 +55,9 @@ func cloudSnapshots(disk emulator.Disk) []emulator.Snapshot {
 }
 
 func restoring(snapshot string, claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolumeClaim {
-	claim.Spec.DataSource = &corev1.TypedLocalObjectReference{APIGroup: new(snapshotGroup), Kind: "VolumeSnapshot", Name: snapshot}
+	claim.Spec.DataSource = &corev1.TypedLocalObjectReference{
+		APIGroup: new(snapshotGroup), Kind: "VolumeSnapshot", Name: snapshot,
+	}
 	return claim
 }
 
@@ -70,7 +76,9 @@ func TestSnapshotRestoresIntoALargerClaim(t *testing.T) {
 			s.Create(s.class(test.disk), s.claim("data", "10Gi"))
 			s.run(podOn(cluster.NodeA2, "writer", "data"))
 			s.write("writer", "data")
-			snapshot := s.snapshot("data", fields{"snapshot-type": test.kind, "storage-locations": "us", "labels": "of=${volumesnapshot.name}"})
+			snapshot := s.snapshot("data", fields{
+				"snapshot-type": test.kind, "storage-locations": "us", "labels": "of=${volumesnapshot.name}",
+			})
 			s.Exec("writer", "echo later >/data/record; sync -f /data")
 			disk := s.disk("data")
 			made := cloudSnapshots(disk)[0]
@@ -84,7 +92,9 @@ func TestSnapshotRestoresIntoALargerClaim(t *testing.T) {
 			check(t, "the restored filesystem's GiB", s.filesystemGiB("reader", "copy"), 12)
 
 			s.Delete(snapshot)
-			cluster.Await(t, "the cloud's copy to go", func() error { return cluster.Unless(len(cloudSnapshots(disk)) == 0, "it is there") })
+			cluster.Await(t, "the cloud's copy to go", func() error {
+				return cluster.Unless(len(cloudSnapshots(disk)) == 0, "it is there")
+			})
 		})
 	}
 }

@@ -62,7 +62,8 @@ func TestFilesystems(t *testing.T) {
 
 func TestFormatOptions(t *testing.T) {
 	s := parallel(t)
-	s.Create(s.class(parameters{"block-size": "2k", "inode-size": "512", "bytes-per-inode": "1Mi"}), s.claim("data", "1Gi"))
+	class := s.class(parameters{"block-size": "2k", "inode-size": "512", "bytes-per-inode": "1Mi"})
+	s.Create(class, s.claim("data", "1Gi"))
 	s.run(cluster.Pod("pod", "data"))
 	check(t, "the block size and inode count", s.Exec("pod", "stat --file-system --format '%S %c' /data"), "2048 1024")
 }
@@ -74,7 +75,8 @@ func TestMountOptions(t *testing.T) {
 	s.Create(class, s.claim("data", "1Gi"))
 	s.run(cluster.Pod("pod", "data"))
 	checkContains(t, "the list of options", s.Exec("pod", "findmnt --noheadings --output OPTIONS /data"), "noatime")
-	check(t, "the read-ahead", s.number("pod", "cat /sys/dev/block/$(mountpoint --fs-devno /data)/queue/read_ahead_kb"), 4096)
+	readAhead := s.number("pod", "cat /sys/dev/block/$(mountpoint --fs-devno /data)/queue/read_ahead_kb")
+	check(t, "the read-ahead", readAhead, 4096)
 }
 
 func TestRawBlock(t *testing.T) {
@@ -93,7 +95,9 @@ func TestRawBlock(t *testing.T) {
 func TestFSGroupLetsNonRootPodWrite(t *testing.T) {
 	s := parallel(t)
 	pod := cluster.Pod("pod", "grouped")
-	pod.Spec.SecurityContext = &corev1.PodSecurityContext{RunAsUser: new(int64(1000)), RunAsGroup: new(int64(1000)), FSGroup: new(int64(2000))}
+	pod.Spec.SecurityContext = &corev1.PodSecurityContext{
+		RunAsUser: new(int64(1000)), RunAsGroup: new(int64(1000)), FSGroup: new(int64(2000)),
+	}
 	s.Create(s.class(nil), s.claim("grouped", "1Gi"))
 	s.run(pod)
 	check(t, "a new file's owner", s.Exec("pod", "touch /grouped/file; stat --format %u:%g /grouped/file"), "1000:2000")
@@ -135,9 +139,11 @@ func TestKubeletReportsUsage(t *testing.T) {
 	s.Create(s.class(nil), s.claim("data", "1Gi"))
 	s.run(podOn(cluster.NodeB1, "pod", "data"))
 	inodes := s.number("pod", "stat --file-system --format %c /data")
-	want := fmt.Sprintf("kubelet_volume_stats_inodes{namespace=%q,persistentvolumeclaim=\"data\"} %d\n", s.Namespace, inodes)
+	want := fmt.Sprintf("kubelet_volume_stats_inodes{namespace=%q,persistentvolumeclaim=\"data\"} %d\n",
+		s.Namespace, inodes)
 	cluster.Await(t, "the kubelet's figures for the volume", func() error {
-		metrics, err := c.Clientset.CoreV1().RESTClient().Get().AbsPath("/api/v1/nodes", cluster.NodeB1, "proxy/metrics").DoRaw(t.Context())
+		request := c.Clientset.CoreV1().RESTClient().Get().AbsPath("/api/v1/nodes", cluster.NodeB1, "proxy/metrics")
+		metrics, err := request.DoRaw(t.Context())
 		return cluster.Unless(strings.Contains(string(metrics), want), "they lack %s(error: %v)", want, err)
 	})
 }

@@ -47,7 +47,8 @@ type attacher struct {
 
 func newAttacher(kube kubernetes.Interface, d driver) *attacher {
 	newQueue := func() queue {
-		return workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](*retryStart, *retryMax))
+		backOff := workqueue.NewTypedItemExponentialFailureRateLimiter[string](*retryStart, *retryMax)
+		return workqueue.NewTypedRateLimitingQueue(backOff)
 	}
 	factory := informers.NewSharedInformerFactory(kube, 0)
 	return &attacher{
@@ -81,7 +82,8 @@ func (a *attacher) watch() error {
 		AddFunc: func(object any) { a.attachmentQueue.Add(object.(*storagev1.VolumeAttachment).Name) },
 		// Its own writes must not bring an attachment back, or a failing one would skip its pause.
 		UpdateFunc: func(before, after any) {
-			if va := after.(*storagev1.VolumeAttachment); !va.DeletionTimestamp.Equal(before.(*storagev1.VolumeAttachment).DeletionTimestamp) {
+			va := after.(*storagev1.VolumeAttachment)
+			if !va.DeletionTimestamp.Equal(before.(*storagev1.VolumeAttachment).DeletionTimestamp) {
 				a.attachmentQueue.Add(va.Name)
 			}
 		},
@@ -140,7 +142,9 @@ func (a *attacher) syncAttachment(ctx context.Context, name string) error {
 
 // attach sets both finalizers before it calls the driver, so that an attach
 // whose outcome is unknown is always followed by a detach.
-func (a *attacher) attach(ctx context.Context, va *storagev1.VolumeAttachment) (publishContext map[string]string, err error) {
+func (a *attacher) attach(
+	ctx context.Context, va *storagev1.VolumeAttachment,
+) (publishContext map[string]string, err error) {
 	if err := a.holdVolume(ctx, va); err != nil {
 		return nil, err
 	}
@@ -171,7 +175,9 @@ func (a *attacher) detach(ctx context.Context, va *storagev1.VolumeAttachment) e
 	}
 	call, cancel := context.WithTimeout(ctx, *timeout)
 	defer cancel()
-	_, err = a.driver.ControllerUnpublishVolume(call, &csi.ControllerUnpublishVolumeRequest{VolumeId: request.VolumeId, NodeId: request.NodeId})
+	_, err = a.driver.ControllerUnpublishVolume(call, &csi.ControllerUnpublishVolumeRequest{
+		VolumeId: request.VolumeId, NodeId: request.NodeId,
+	})
 	if err != nil {
 		return err
 	}
@@ -224,18 +230,22 @@ func (a *attacher) setFinalizers(ctx context.Context, pv *corev1.PersistentVolum
 	if err != nil {
 		return err
 	}
-	_, err = a.kube.CoreV1().PersistentVolumes().Patch(ctx, pv.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{})
+	volumes := a.kube.CoreV1().PersistentVolumes()
+	_, err = volumes.Patch(ctx, pv.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{})
 	return err
 }
 
-func (a *attacher) patchAttachment(ctx context.Context, va *storagev1.VolumeAttachment, change func(), subresource ...string) error {
+func (a *attacher) patchAttachment(
+	ctx context.Context, va *storagev1.VolumeAttachment, change func(), subresource ...string,
+) error {
 	before := va.DeepCopy()
 	change()
 	patch, err := client.MergeFrom(before).Data(va)
 	if err != nil {
 		return err
 	}
-	_, err = a.kube.StorageV1().VolumeAttachments().Patch(ctx, va.Name, types.MergePatchType, patch, metav1.PatchOptions{}, subresource...)
+	attachments := a.kube.StorageV1().VolumeAttachments()
+	_, err = attachments.Patch(ctx, va.Name, types.MergePatchType, patch, metav1.PatchOptions{}, subresource...)
 	return err
 }
 

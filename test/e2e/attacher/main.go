@@ -35,7 +35,7 @@ var (
 	httpEndpoint   = flag.String("http-endpoint", "", "Where to answer the liveness probe.")
 	leaderElection = flag.Bool("leader-election", false, "Work only while holding the lease.")
 	timeout        = flag.Duration("timeout", 15*time.Second, "The limit on one call to the driver.")
-	retryStart     = flag.Duration("retry-interval-start", time.Second, "The first pause after a failure; it doubles with each one.")
+	retryStart     = flag.Duration("retry-interval-start", time.Second, "The first pause after a failure, which doubles.")
 	retryMax       = flag.Duration("retry-interval-max", 5*time.Minute, "The longest pause after a failure.")
 	reconcileSync  = flag.Duration("reconcile-sync", time.Minute, "How often to compare attachments with ListVolumes.")
 	workers        = flag.Int("worker-threads", 10, "How many attachments to handle at once.")
@@ -80,19 +80,25 @@ func runAsLeader(ctx context.Context, kube kubernetes.Interface, d driver) error
 	}
 	leaderelection.RunOrDie(ctx, leaderelection.LeaderElectionConfig{
 		Lock: &resourcelock.LeaseLock{
-			LeaseMeta:  metav1.ObjectMeta{Namespace: os.Getenv("POD_NAMESPACE"), Name: "external-attacher-leader-" + d.sanitizedName()},
+			LeaseMeta: metav1.ObjectMeta{
+				Namespace: os.Getenv("POD_NAMESPACE"),
+				Name:      "external-attacher-leader-" + d.sanitizedName(),
+			},
 			Client:     kube.CoordinationV1(),
 			LockConfig: resourcelock.ResourceLockConfig{Identity: pod},
 		},
 		LeaseDuration: 15 * time.Second,
 		RenewDeadline: 10 * time.Second,
 		RetryPeriod:   5 * time.Second,
-		Callbacks:     leaderelection.LeaderCallbacks{OnStartedLeading: newAttacher(kube, d).run, OnStoppedLeading: func() {}},
+		Callbacks: leaderelection.LeaderCallbacks{
+			OnStartedLeading: newAttacher(kube, d).run,
+			OnStoppedLeading: func() {},
+		},
 	})
 	return errors.New("lost the lease")
 }
 
-// driver is the CSI controller beside the attacher.
+// driver is the CSI controller in the attacher's pod.
 type driver struct {
 	csi.ControllerClient
 	name         string
@@ -101,7 +107,8 @@ type driver struct {
 
 // connect waits for the driver. As with every sidecar, losing it later ends the process.
 func connect(ctx context.Context) (d driver, err error) {
-	conn, err := grpc.NewClient("unix:"+*csiAddress, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithIdleTimeout(0))
+	conn, err := grpc.NewClient("unix:"+*csiAddress,
+		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithIdleTimeout(0))
 	if err != nil {
 		return d, err
 	}

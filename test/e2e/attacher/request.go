@@ -66,12 +66,16 @@ func (a *attacher) nodeID(va *storagev1.VolumeAttachment) (string, error) {
 }
 
 func (a *attacher) capability(spec *corev1.PersistentVolumeSpec) (*csi.VolumeCapability, error) {
-	mode, err := accessmodes.ToCSIAccessMode(spec.AccessModes, a.driver.capabilities[csi.ControllerServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER])
+	singleNodeModes := a.driver.capabilities[csi.ControllerServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER]
+	mode, err := accessmodes.ToCSIAccessMode(spec.AccessModes, singleNodeModes)
 	capability := &csi.VolumeCapability{AccessMode: &csi.VolumeCapability_AccessMode{Mode: mode}}
 	if spec.VolumeMode != nil && *spec.VolumeMode == corev1.PersistentVolumeBlock {
 		capability.AccessType = &csi.VolumeCapability_Block{Block: &csi.VolumeCapability_BlockVolume{}}
 	} else {
-		mount := &csi.VolumeCapability_MountVolume{FsType: cmp.Or(spec.CSI.FSType, *defaultFSType), MountFlags: spec.MountOptions}
+		mount := &csi.VolumeCapability_MountVolume{
+			FsType:     cmp.Or(spec.CSI.FSType, *defaultFSType),
+			MountFlags: spec.MountOptions,
+		}
 		capability.AccessType = &csi.VolumeCapability_Mount{Mount: mount}
 	}
 	return capability, err

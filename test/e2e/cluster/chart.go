@@ -4,7 +4,6 @@ package cluster
 
 import (
 	"context"
-	"path/filepath"
 	"slices"
 	"testing"
 
@@ -19,7 +18,13 @@ const Release = "platter"
 // Upgrade installs or upgrades the release with Options.Values and then values, and waits until it is up.
 func (c *Cluster) Upgrade(t testing.TB, values ...string) {
 	t.Helper()
-	Must(t, c.upgrade(t.Context(), values))
+	c.UpgradeTo(t, c.paths.chart(), values...)
+}
+
+// UpgradeTo is Upgrade with the chart in another folder.
+func (c *Cluster) UpgradeTo(t testing.TB, chart string, values ...string) {
+	t.Helper()
+	Must(t, c.upgrade(t.Context(), chart, values))
 }
 
 // Uninstall removes the release, and waits until its pods are gone.
@@ -34,16 +39,25 @@ func (c *Cluster) Uninstall(t testing.TB) {
 // ChartPods returns the pods of a component: controller, node or recovery.
 func (c *Cluster) ChartPods(t testing.TB, component string) []corev1.Pod {
 	t.Helper()
+	pods, err := c.chartPods(t.Context(), component)
+	Must(t, err)
+	return pods
+}
+
+func (c *Cluster) chartPods(ctx context.Context, component string) ([]corev1.Pod, error) {
 	var pods corev1.PodList
-	Must(t, c.Client.List(t.Context(), &pods, client.InNamespace(Release), client.MatchingLabels{"app.kubernetes.io/component": component}))
-	return slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return pod.DeletionTimestamp != nil })
+	labels := client.MatchingLabels{"app.kubernetes.io/component": component}
+	err := c.Client.List(ctx, &pods, client.InNamespace(Release), labels)
+	return slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return pod.DeletionTimestamp != nil }), err
 }
 
 func (c *Cluster) installAddOns(ctx context.Context) error {
-	if _, err := output(ctx, "kubectl", "create", "--kustomize", c.paths.SnapshotCRDs); err != nil {
+	if _, err := output(ctx, "kubectl", "create", "--kustomize", c.paths.Tools["snapshot-crds"]); err != nil {
 		return err
 	}
-	if err := c.daemon("snapshot-controller", "--kubeconfig="+c.Kubeconfig, "--kube-api-qps=50", "--kube-api-burst=100"); err != nil {
+	err := c.daemon("snapshot-controller", "--kubeconfig="+c.Kubeconfig, "--kube-api-qps=50", "--kube-api-burst=100",
+		"--feature-gates=CSIVolumeGroupSnapshot=true")
+	if err != nil {
 		return err
 	}
 	for _, node := range c.Nodes {
@@ -51,12 +65,15 @@ func (c *Cluster) installAddOns(ctx context.Context) error {
 			return err
 		}
 	}
-	return c.upgrade(ctx, nil)
+	if c.options.NoChart {
+		return nil
+	}
+	return c.upgrade(ctx, c.paths.chart(), nil)
 }
 
-func (c *Cluster) upgrade(ctx context.Context, values []string) error {
+func (c *Cluster) upgrade(ctx context.Context, chart string, values []string) error {
 	args := []string{
-		"upgrade", Release, filepath.Join(c.paths.Repository, "deploy", "chart"),
+		"upgrade", Release, chart,
 		"--install", "--namespace", Release, "--create-namespace", "--wait", "--timeout=" + awaitLimit.String(),
 	}
 	for _, value := range slices.Concat(c.baseValues(), c.options.Values, values) {
@@ -89,12 +106,12 @@ func (c *Cluster) baseValues() []string {
 
 // awaitRegistration waits for each node that runs a node plugin to list the driver.
 func (c *Cluster) awaitRegistration(ctx context.Context) error {
-	var pods corev1.PodList
-	if err := c.Client.List(ctx, &pods, client.InNamespace(Release), client.MatchingLabels{"app.kubernetes.io/component": "node"}); err != nil {
+	pods, err := c.chartPods(ctx, "node")
+	if err != nil {
 		return err
 	}
 	return Poll(ctx, "the driver to register", func() error {
-		for _, pod := range pods.Items {
+		for _, pod := range pods {
 			var node storagev1.CSINode
 			if err := c.Client.Get(ctx, client.ObjectKey{Name: pod.Spec.NodeName}, &node); err != nil {
 				return err

@@ -13,7 +13,6 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -27,6 +26,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/platter-csi/platter/internal/sandbox/faults"
 	"github.com/platter-csi/platter/pkg/cloud/gce"
 	"github.com/platter-csi/platter/pkg/emulator"
 )
@@ -64,6 +64,12 @@ type Options struct {
 	Plugin bool
 	// Values are more chart values, as for helm --set. Item 0 of each extraArgs names the emulator.
 	Values []string
+	// NoChart leaves it to the test to install a chart.
+	NoChart bool
+	// Tools are more names for test/tools/install. Each folder is on the nodes as /platter/NAME.
+	Tools []string
+	// Images are added to every node.
+	Images []Image
 }
 
 // Cluster is a running cluster. The program's PATH, KUBECONFIG and
@@ -78,6 +84,8 @@ type Cluster struct {
 	Kubeconfig string
 	// Cloud allows the driver's documented permissions and no others.
 	Cloud *emulator.Emulator
+	// Faults has what Break and Mend have done.
+	Faults *faults.Injector
 	// CloudURL is the value for --compute-endpoint, in pods and outside them.
 	CloudURL string
 	// Nodes are in the order of Options.Nodes.
@@ -103,6 +111,15 @@ func Run(options Options, use func(*Cluster) int) {
 	os.Exit(use(c))
 }
 
+// Repository returns the root of the checkout.
+func (c *Cluster) Repository() string { return c.paths.Repository }
+
+// ToolDir returns the folder of one of Options.Tools.
+func (c *Cluster) ToolDir(name string) string { return c.paths.Tools[name] }
+
+// LogDir returns the folder of the cluster's logs, which is kept if the program fails.
+func (c *Cluster) LogDir() string { return c.paths.logs() }
+
 func (c *Cluster) start() (err error) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
@@ -117,7 +134,7 @@ func (c *Cluster) start() (err error) {
 	if err := c.startControlPlane(ctx); err != nil || c.options.ControlPlaneOnly {
 		return err
 	}
-	if err := writeImages(c.paths.images()); err != nil {
+	if err := writeImages(c.paths.images(), c.options.Images); err != nil {
 		return err
 	}
 	for _, node := range c.Nodes {
@@ -139,7 +156,11 @@ func (c *Cluster) startCloud() error {
 		return err
 	}
 	c.CloudURL = "http://" + address
-	return errors.Join(os.Setenv("GCE_METADATA_HOST", address), c.addNodes())
+	if err := c.addNodes(); err != nil {
+		return err
+	}
+	c.Faults = c.newInjector()
+	return os.Setenv("GCE_METADATA_HOST", address)
 }
 
 // serve answers on a free port until the program ends, and returns the address.

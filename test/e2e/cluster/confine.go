@@ -12,6 +12,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 )
@@ -19,17 +20,22 @@ import (
 // pathsVariable hands the paths to the confined copy of the program.
 const pathsVariable = "PLATTER_E2E_PATHS"
 
+// attacherVariable names a static binary of the real external-attacher, which then replaces the stand-in.
+const attacherVariable = "ATTACHER"
+
 // paths are the folders that a cluster uses.
 type paths struct {
-	Repository   string
-	Kubernetes   string
-	Sidecars     string
-	SnapshotCRDs string
+	Repository string
+	// Tools has the folders that test/tools/install printed, by their names there.
+	Tools map[string]string
+	// Attacher is the program that the chart's attacher container runs.
+	Attacher string
 	// State is removed after a run that succeeds.
 	State string
 }
 
 func (p paths) programs() string { return filepath.Join(p.Repository, "bin", "e2e") }
+func (p paths) chart() string    { return filepath.Join(p.Repository, "deploy", "chart") }
 func (p paths) logs() string     { return filepath.Join(p.State, "logs") }
 func (p paths) images() string   { return filepath.Join(p.memory(), "images.tar") }
 func (p paths) shared() string   { return filepath.Join(p.memory(), "shared") }
@@ -78,9 +84,11 @@ func runSelf(p paths) error {
 	cmd := exec.CommandContext(ctx, "/proc/self/exe", os.Args[1:]...)
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	search := []string{p.programs(), p.Tools["kubernetes"], p.Tools["sidecars"], os.Getenv("PATH"), "/usr/sbin"}
+	search = slices.DeleteFunc(search, func(dir string) bool { return dir == "" })
 	cmd.Env = append(os.Environ(),
 		pathsVariable+"="+string(encoded),
-		"PATH="+strings.Join([]string{p.programs(), p.Kubernetes, p.Sidecars, os.Getenv("PATH"), "/usr/sbin"}, ":"),
+		"PATH="+strings.Join(search, ":"),
 		"KUBECONFIG="+filepath.Join(p.State, "kubeconfig"),
 		"KUBECACHEDIR="+filepath.Join(p.State, "kubectl-cache"))
 	cmd.SysProcAttr = newNamespaces()
@@ -102,12 +110,16 @@ func prepare(options Options) (p paths, err error) {
 	if p.Repository, err = output(ctx, "go", "list", "-m", "-f", "{{.Dir}}"); err != nil {
 		return p, err
 	}
-	tools := map[string]*string{"kubernetes": &p.Kubernetes}
-	if !options.ControlPlaneOnly {
-		tools["sidecars"], tools["snapshot-crds"] = &p.Sidecars, &p.SnapshotCRDs
+	if p.Attacher, err = findAttacher(p); err != nil {
+		return p, err
 	}
-	for tool, folder := range tools {
-		if *folder, err = output(ctx, filepath.Join(p.Repository, "test", "tools", "install"), tool); err != nil {
+	tools := append([]string{"kubernetes"}, options.Tools...)
+	if !options.ControlPlaneOnly {
+		tools = append(tools, "sidecars", "snapshot-crds")
+	}
+	p.Tools = map[string]string{}
+	for _, tool := range tools {
+		if p.Tools[tool], err = output(ctx, filepath.Join(p.Repository, "test", "tools", "install"), tool); err != nil {
 			return p, err
 		}
 	}
@@ -116,6 +128,21 @@ func prepare(options Options) (p paths, err error) {
 	}
 	p.State, err = os.MkdirTemp("", "platter-e2e-")
 	return p, err
+}
+
+func findAttacher(p paths) (string, error) {
+	name := os.Getenv(attacherVariable)
+	if name == "" {
+		return filepath.Join(p.programs(), "attacher"), nil
+	}
+	if !filepath.IsAbs(name) {
+		// go test runs each package in its own folder.
+		name = filepath.Join(p.Repository, name)
+	}
+	if _, err := exec.LookPath(name); err != nil {
+		return "", fmt.Errorf("%s must name the external-attacher's binary: %w", attacherVariable, err)
+	}
+	return name, nil
 }
 
 func buildPrograms(ctx context.Context, p paths, options Options) error {
@@ -133,7 +160,10 @@ func buildPrograms(ctx context.Context, p paths, options Options) error {
 		return err
 	}
 	// Packages that start together take turns, and the later ones find the programs up to date.
-	build := []string{p.programs(), "env", "CGO_ENABLED=0", "go", "build", "-C", p.Repository, "-tags=e2e", "-ldflags=-s -w", "-o", p.programs()}
+	build := []string{
+		p.programs(), "env", "CGO_ENABLED=0",
+		"go", "build", "-C", p.Repository, "-tags=e2e", "-ldflags=-s -w", "-o", p.programs(),
+	}
 	_, err := output(ctx, "flock", append(build, packages...)...)
 	return err
 }

@@ -58,7 +58,9 @@ func (c *Cluster) writeCredentials() (credentials, error) {
 		os.WriteFile(files.tokens, []byte(token+",admin,admin,system:masters\n"), 0o600),
 		os.WriteFile(files.auditPolicy, []byte(auditPolicy), 0o600),
 		clientcmd.WriteToFile(api.Config{
-			Clusters:       map[string]*api.Cluster{"e2e": {Server: "https://" + hostAddress, CertificateAuthorityData: certificate}},
+			Clusters: map[string]*api.Cluster{
+				"e2e": {Server: "https://" + hostAddress, CertificateAuthorityData: certificate},
+			},
 			AuthInfos:      map[string]*api.AuthInfo{"e2e": {Token: token}},
 			Contexts:       map[string]*api.Context{"e2e": {Cluster: "e2e", AuthInfo: "e2e"}},
 			CurrentContext: "e2e",
@@ -90,8 +92,10 @@ func (c *Cluster) startAPIServer(files credentials) error {
 		"--etcd-servers=http://127.0.0.1:2379", "--advertise-address=" + hostAddress, "--secure-port=443",
 		"--tls-cert-file=" + files.certificate, "--tls-private-key-file=" + files.key,
 		"--token-auth-file=" + files.tokens, "--authorization-mode=RBAC",
-		"--service-account-issuer=e2e", "--service-account-key-file=" + files.key, "--service-account-signing-key-file=" + files.key,
-		"--service-cluster-ip-range=" + serviceAddress + "/24", "--allow-privileged", "--kubelet-preferred-address-types=InternalIP",
+		"--service-account-issuer=e2e",
+		"--service-account-key-file=" + files.key, "--service-account-signing-key-file=" + files.key,
+		"--service-cluster-ip-range=" + serviceAddress + "/24",
+		"--allow-privileged", "--kubelet-preferred-address-types=InternalIP",
 		"--enable-priority-and-fairness=false",
 		"--audit-policy-file=" + files.auditPolicy, "--audit-log-path=" + c.auditLog(),
 	}
@@ -103,7 +107,10 @@ func (c *Cluster) startAPIServer(files credentials) error {
 }
 
 func (c *Cluster) startControllers(files credentials) error {
-	shared := []string{"--kubeconfig=" + c.Kubeconfig, "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=500"}
+	shared := []string{
+		"--kubeconfig=" + c.Kubeconfig, "--leader-elect=false", "--secure-port=0",
+		"--kube-api-qps=500", "--kube-api-burst=500",
+	}
 	manager := append([]string{
 		"--service-account-private-key-file=" + files.key, "--root-ca-file=" + files.certificate,
 		"--flex-volume-plugin-dir=" + filepath.Join(c.paths.memory(), "flex"),

@@ -14,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"testing/fstest"
 )
 
@@ -28,41 +29,57 @@ const (
 	groups = "root:x:0:\npostgres:x:999:\n"
 )
 
-// entrypoints has a program for each image localhost/NAME:e2e. The images hold
-// next to nothing: every container gets the programs through read-only mounts,
-// so a node has no hundreds of megabytes to import and all share the page cache.
-var entrypoints = map[string][]string{
-	"pause":       {"/busybox", "sleep", "2147483647"},
-	"workload":    {"sh"},
-	"platter":     {"platter-controller"},
-	"provisioner": {"csi-provisioner"},
-	"attacher":    {"attacher"},
-	"resizer":     {"csi-resizer"},
-	"snapshotter": {"csi-snapshotter"},
+// Image is a container image. All have the same few files, and get their programs through read-only
+// mounts. So a node has no hundreds of megabytes to import, and all nodes share the page cache.
+type Image struct {
+	Name       string
+	Entrypoint []string
+	// Cmd holds the arguments for a container that gives none.
+	Cmd []string
+	// Tool is one of Options.Tools, whose programs then come first on the PATH.
+	Tool string
+}
+
+var standardImages = []Image{
+	{Name: imageName("pause"), Entrypoint: []string{"/busybox", "sleep", "2147483647"}},
+	{Name: WorkloadImage, Entrypoint: []string{"sh"}},
+	{Name: imageName("platter"), Entrypoint: []string{"platter-controller"}},
+	{Name: imageName("provisioner"), Entrypoint: []string{"csi-provisioner"}},
+	{Name: imageName("attacher"), Entrypoint: []string{"/platter/attacher"}},
+	{Name: imageName("resizer"), Entrypoint: []string{"csi-resizer"}},
+	{Name: imageName("snapshotter"), Entrypoint: []string{"csi-snapshotter"}},
 }
 
 func imageName(name string) string { return "localhost/" + name + ":e2e" }
 
 // writeImages writes every image into one archive, in the format of docker save.
-func writeImages(path string) error {
+func writeImages(path string, extra []Image) error {
 	layer, err := rootFilesystem()
 	if err != nil {
 		return err
 	}
 	files := fstest.MapFS{"layer.tar": {Data: layer}}
 	var manifest []any
-	for name, entrypoint := range entrypoints {
+	layerID := fmt.Sprintf("sha256:%x", sha256.Sum256(layer))
+	for i, image := range slices.Concat(standardImages, extra) {
+		search := searchPath
+		if image.Tool != "" {
+			search = "/platter/" + image.Tool + ":" + search
+		}
 		config, err := json.Marshal(map[string]any{
 			"architecture": runtime.GOARCH,
 			"os":           "linux",
-			"config":       map[string]any{"Entrypoint": entrypoint, "Env": []string{"PATH=" + searchPath}},
-			"rootfs":       map[string]any{"type": "layers", "diff_ids": []string{fmt.Sprintf("sha256:%x", sha256.Sum256(layer))}},
+			"config":       map[string]any{"Entrypoint": image.Entrypoint, "Cmd": image.Cmd, "Env": []string{"PATH=" + search}},
+			"rootfs":       map[string]any{"type": "layers", "diff_ids": []string{layerID}},
 		})
 		if err != nil {
 			return err
 		}
-		files[name+".json"] = &fstest.MapFile{Data: config}
-		manifest = append(manifest, map[string]any{"Config": name + ".json", "RepoTags": []string{imageName(name)}, "Layers": []string{"layer.tar"}})
+		name := fmt.Sprintf("%d.json", i)
+		files[name] = &fstest.MapFile{Data: config}
+		manifest = append(manifest, map[string]any{
+			"Config": name, "RepoTags": []string{image.Name}, "Layers": []string{"layer.tar"},
+		})
 	}
 	encoded, err := json.Marshal(manifest)
 	if err != nil {
@@ -83,8 +100,14 @@ func rootFilesystem() ([]byte, error) {
 		"etc/passwd": {Mode: 0o644, Data: []byte(users)},
 		"etc/group":  {Mode: 0o644, Data: []byte(groups)},
 	}
-	for _, name := range []string{"bin", "sbin", "lib", "lib64"} {
-		files[name] = &fstest.MapFile{Mode: fs.ModeSymlink | 0o777, Data: []byte("usr/" + name)}
+	for name, target := range map[string]string{
+		"bin": "usr/bin", "sbin": "usr/sbin", "lib": "usr/lib", "lib64": "usr/lib64",
+		// Debian's /usr/bin/awk leads here.
+		"etc/alternatives/awk": "/busybox",
+		// Kubernetes's storage suite calls its test program by this path.
+		"agnhost": "/platter/conformance/agnhost",
+	} {
+		files[name] = &fstest.MapFile{Mode: fs.ModeSymlink | 0o777, Data: []byte(target)}
 	}
 	// The pause container gets no mounts, so it needs a static program of its own.
 	for name, source := range map[string]string{"busybox": "/bin/busybox", "etc/mke2fs.conf": "/etc/mke2fs.conf"} {
@@ -119,18 +142,19 @@ func (n *Node) baseSpec(ctx context.Context) ([]byte, error) {
 	process["env"] = []string{"GCE_METADATA_HOST=" + n.metadataHost}
 	delete(process, "rlimits")
 	p := n.c.paths
-	for _, m := range []struct{ destination, source, access string }{
-		{"/usr", "/usr", "ro"},
-		{"/platter/hooks", n.HookDir(), "ro"},
-		{"/platter/programs", p.programs(), "ro"},
-		{"/platter/sidecars", p.Sidecars, "ro"},
-		{"/platter/workloads", filepath.Join(p.Repository, "test", "e2e", "postgres", "bin"), "ro"},
-		{"/platter/shared", p.shared(), "rw"},
-	} {
-		mount := map[string]any{
-			"destination": m.destination, "source": m.source, "type": "bind", "options": []string{"bind", m.access},
-		}
-		spec["mounts"] = append(spec["mounts"].([]any), mount)
+	mount := func(source, destination, access string) {
+		spec["mounts"] = append(spec["mounts"].([]any), map[string]any{
+			"source": source, "destination": destination, "type": "bind", "options": []string{"bind", access},
+		})
+	}
+	mount("/usr", "/usr", "ro")
+	mount(n.HookDir(), "/platter/hooks", "ro")
+	mount(p.programs(), "/platter/programs", "ro")
+	mount(p.Attacher, "/platter/attacher", "ro")
+	mount(filepath.Join(p.Repository, "test", "e2e", "postgres", "bin"), "/platter/workloads", "ro")
+	mount(p.shared(), "/platter/shared", "rw")
+	for _, tool := range append([]string{"sidecars"}, n.c.options.Tools...) {
+		mount(p.Tools[tool], "/platter/"+tool, "ro")
 	}
 	return json.Marshal(spec)
 }

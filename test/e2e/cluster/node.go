@@ -53,7 +53,9 @@ type Node struct {
 	// init is nil while the node is down.
 	init    *exec.Cmd
 	stopped bool
-	booted  time.Time
+	// cutOff nodes are not on the bridge.
+	cutOff bool
+	booted time.Time
 }
 
 // Node returns the named node, or nil.
@@ -93,37 +95,70 @@ func (c *Cluster) addNodes() (err error) {
 // killed. Kubernetes marks the node NotReady some 20 s later.
 func (n *Node) Stop(t testing.TB) {
 	t.Helper()
-	// The disks go first, or the dying processes' last unmount would write out what was never synced.
-	Must(t, n.c.Cloud.StopInstance(n.Instance))
-	n.stopped = true
-	n.Crash(t)
+	Must(t, n.setPower(false))
 }
 
 // Crash kills every process on the node, and leaves its instance running.
 func (n *Node) Crash(t testing.TB) {
 	t.Helper()
-	if n.init == nil {
-		return
-	}
-	Must(t, n.init.Process.Kill())
-	_ = n.init.Wait() // it reports the signal
-	n.init = nil
+	Must(t, n.kill())
 }
 
 // Start undoes Stop or Crash, if either happened, and waits until the node is Ready.
 func (n *Node) Start(t testing.TB) {
 	t.Helper()
+	Must(t, n.setPower(true))
 	// Not the test's context, so that Start can be a clean-up.
 	ctx, cancel := context.WithTimeout(context.Background(), awaitLimit)
 	defer cancel()
+	Must(t, n.awaitReady(ctx))
+}
+
+func (n *Node) setPower(on bool) error {
+	if !on {
+		// The disks go first, or the dying processes' last unmount would write out what was never synced.
+		if err := n.c.Cloud.StopInstance(n.Instance); err != nil {
+			return err
+		}
+		n.stopped = true
+		return n.kill()
+	}
 	if n.stopped {
-		Must(t, n.c.Cloud.StartInstance(n.Instance))
+		if err := n.c.Cloud.StartInstance(n.Instance); err != nil {
+			return err
+		}
 		n.stopped = false
 	}
-	if n.init == nil {
-		Must(t, n.boot(ctx))
+	if n.init != nil {
+		return nil
 	}
-	Must(t, n.awaitReady(ctx))
+	return n.boot(context.Background())
+}
+
+func (n *Node) kill() error {
+	if n.init == nil {
+		return nil
+	}
+	if err := n.init.Process.Kill(); err != nil {
+		return err
+	}
+	_ = n.init.Wait() // it reports the signal
+	n.init = nil
+	return nil
+}
+
+// setNetwork puts the node's link on the bridge or takes it off. The link stays up, so packets are lost in silence.
+func (n *Node) setNetwork(connected bool) error {
+	n.cutOff = !connected
+	if n.init == nil {
+		return nil
+	}
+	args := []string{"link", "set", fmt.Sprint("v", n.init.Process.Pid), "master", "br0"}
+	if n.cutOff {
+		args = append(args[:3], "nomaster")
+	}
+	_, err := output(context.Background(), "ip", args...)
+	return err
 }
 
 // KillContainer sends SIGKILL to a running container, which the kubelet then starts again.
@@ -135,17 +170,20 @@ func (c *Cluster) KillContainer(t testing.TB, pod corev1.Pod, container string) 
 		if err := c.Client.Get(t.Context(), client.ObjectKeyFromObject(&pod), &pod); err != nil {
 			return err
 		}
-		i := slices.IndexFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.Name == container })
+		i := slices.IndexFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool {
+			return s.Name == container
+		})
 		if i < 0 {
 			return fmt.Errorf("pod %s has no such container", pod.Name)
 		}
 		id := strings.TrimPrefix(pod.Status.ContainerStatuses[i].ContainerID, "containerd://")
-		_, err := output(t.Context(), "ctr", "--address", socket, "--namespace", "k8s.io", "tasks", "kill", "--signal", "SIGKILL", id)
+		_, err := output(t.Context(), "ctr", "--address", socket, "--namespace", "k8s.io",
+			"tasks", "kill", "--signal", "SIGKILL", id)
 		return err
 	})
 }
 
-// HookDir is a folder that comes first on the PATH of the node's containers, so that a test can stand in front of a tool.
+// HookDir is a folder that comes first on the PATH of the node's containers, so that a test can wrap a tool.
 func (n *Node) HookDir() string { return filepath.Join(n.dir(), "hooks") }
 
 func (n *Node) dir() string { return filepath.Join(n.c.paths.memory(), n.Name) }
@@ -156,7 +194,8 @@ func (n *Node) boot(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = errors.Join(os.MkdirAll(logs, 0o755), os.MkdirAll(n.HookDir(), 0o755), os.WriteFile(filepath.Join(n.dir(), "spec.json"), spec, 0o600))
+	err = errors.Join(os.MkdirAll(logs, 0o755), os.MkdirAll(n.HookDir(), 0o755),
+		os.WriteFile(filepath.Join(n.dir(), "spec.json"), spec, 0o600))
 	if err != nil {
 		return err
 	}
@@ -178,10 +217,13 @@ func (n *Node) boot(ctx context.Context) error {
 	// The hardware address is the same after a restart, so that nobody's ARP cache goes stale.
 	_, err = output(ctx, "sh", "-ec", `
 		ip link add "v$1" type veth peer name eth0 address "02:00:00:00:01:$(printf %02x "$2")" netns "$1"
-		ip link set "v$1" master br0 up
+		ip link set "v$1" up
 		ip route replace "198.18.$2.0/24" via "198.18.0.$((100 + $2))"`,
 		"sh", strconv.Itoa(cmd.Process.Pid), strconv.Itoa(n.number))
 	if err != nil {
+		return err
+	}
+	if err := n.setNetwork(!n.cutOff); err != nil {
 		return err
 	}
 	_, err = fmt.Fprintln(plugged)
@@ -196,7 +238,8 @@ func (n *Node) awaitReady(ctx context.Context) error {
 			return err
 		}
 		return Unless(slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue && c.LastHeartbeatTime.Unix() >= n.booted.Unix()
+			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue &&
+				c.LastHeartbeatTime.Unix() >= n.booted.Unix()
 		}), "its conditions are %v", node.Status.Conditions)
 	})
 }

@@ -53,7 +53,8 @@ func (c *Cluster) NamedScope(t testing.TB, namespace string) *Scope {
 	t.Cleanup(func() {
 		ctx := context.Background()
 		if t.Failed() {
-			state, err := output(ctx, "kubectl", "get", "pods,persistentvolumeclaims,events", "--output=wide", "--namespace", namespace)
+			state, err := output(ctx, "kubectl", "get", "pods,persistentvolumeclaims,events",
+				"--output=wide", "--namespace", namespace)
 			t.Logf("namespace %s (error: %v):\n%s", namespace, err, state)
 		}
 		if c.options.ControlPlaneOnly {
@@ -90,7 +91,8 @@ func (s *Scope) Update(object client.Object, change func()) {
 		s.Get(object)
 		before := object.DeepCopyObject().(client.Object)
 		change()
-		return s.c.Client.Patch(context.Background(), object, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+		patch := client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})
+		return s.c.Client.Patch(context.Background(), object, patch)
 	}))
 }
 
@@ -159,7 +161,8 @@ func (s *Scope) AwaitEvent(name, text string) (message string) {
 	s.t.Helper()
 	Await(s.t, fmt.Sprintf("an event about %s that says %q", name, text), func() error {
 		var events corev1.EventList
-		err := s.c.Client.List(s.t.Context(), &events, client.InNamespace(s.Namespace), client.MatchingFields{"involvedObject.name": name})
+		err := s.c.Client.List(s.t.Context(), &events,
+			client.InNamespace(s.Namespace), client.MatchingFields{"involvedObject.name": name})
 		if err != nil {
 			return err
 		}
