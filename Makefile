@@ -1,7 +1,7 @@
 # One setting for every build, so that they share Go's cache. The race detector overrides it.
 export CGO_ENABLED ?= 0
 
-.PHONY: test lint build dist generate image-test e2e cluster kernel-test bench
+.PHONY: test lint build dist generate image-test e2e conformance cluster kernel-test bench
 
 test: ## Unit, contract, simulation and sanity tests; as root also on real mounts
 	go test $(TESTFLAGS) ./...
@@ -27,6 +27,9 @@ image-test: ## Build the Dockerfile with buildah and run the result (root)
 
 e2e: ## Tests on a real Kubernetes cluster (root)
 	test/e2e/run
+
+conformance: ## Kubernetes's External Storage suite on that cluster (root)
+	test/e2e/run conformance $(CONFORMANCEFLAGS)
 
 cluster: ## Leave that cluster up (root)
 	test/e2e/run cluster

@@ -1,0 +1,39 @@
+//go:build e2e
+
+package main
+
+// The patterns here match a spec's full name, such as
+//
+//	External Storage [Driver: pd.csi.storage.gke.io] [pd] [Testpattern: Dynamic PV (ext3)] volumes should store data
+const (
+	onPD        = `\[pd\].*`
+	onHyperdisk = `\[hyperdisk\].*`
+
+	// onlineGrowth runs on XFS. Growing a mounted ext4 takes CAP_SYS_RESOURCE, which root lacks in many sandboxes.
+	onlineGrowth = `\(default fs\).*(should resize volume when PVC is edited|expansion of pvcs created for ephemeral)`
+	sharedBlock  = `\(block volmode\).*single volume from pods on different node`
+)
+
+// selection is a set of specs.
+type selection struct {
+	focus []string
+	// atLeast is how many must pass. The suite skips a spec in silence if the cluster does not suit it.
+	atLeast int
+}
+
+// everything runs each spec once, on one of the two kinds of disk.
+var everything = selection{
+	focus:   []string{onPD, onHyperdisk + `(volume-modify|` + onlineGrowth + `|` + sharedBlock + `)`},
+	atLeast: 120,
+}
+
+// skipped specs are left out of every selection. docs/testing.md has those that skip themselves.
+var skipped = []string{
+	// They restart the kubelet over SSH.
+	`\[Disruptive\]`,
+	// It installs a volume populator, whose images cannot be pulled.
+	`any volume data source`,
+	// Two nodes would corrupt a filesystem, so Platter refuses ReadWriteMany for one.
+	`\((filesystem volmode|ext4|xfs)\).*single volume from pods on different node`,
+	onPD + onlineGrowth,
+}
