@@ -22,8 +22,10 @@ RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache
 FROM $BASE_IMAGE
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-        btrfs-progs ca-certificates e2fsprogs util-linux xfsprogs \
+        btrfs-progs ca-certificates e2fsprogs mount util-linux xfsprogs \
     && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb
+# Without this file, mount takes SELinux to be off and drops a volume's label.
+RUN mkdir -p /etc/selinux && touch /etc/selinux/config
 COPY LICENSE /usr/share/doc/platter/
 COPY --from=build /out/ /usr/local/bin/
 # The node's pod asks for root itself.

@@ -113,7 +113,7 @@ var crashes = []crash{
 		check:   func(t *testing.T, v *volume) { v.fill(t); v.Down(t); v.Up(t); v.WantRecord(t) },
 	},
 	{
-		name: "stage enlarged", kinds: []string{"ext4", "xfs"}, passes: "move_mount",
+		name: "stage enlarged", kinds: []string{"ext4", "xfs"}, passes: "mount",
 		prepare: func(t *testing.T, v *volume) { v.fill(t); v.Down(t); v.enlarge(t) },
 		call:    (*volume).Stage,
 		check:   func(t *testing.T, v *volume) { v.wantEnlarged(t) },

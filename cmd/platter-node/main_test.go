@@ -127,6 +127,54 @@ func (p *program) killOnceListening(t *testing.T, socket string) {
 	p.kill()
 }
 
+// registerAsKubelet waits for a registration socket other than the last one, and gives it the kubelet's answer.
+func registerAsKubelet(t *testing.T, socket string, last os.FileInfo, accept bool) (info os.FileInfo) {
+	t.Helper()
+	kubelet.Eventually(t, "a new registration socket", func() bool {
+		var err error
+		info, err = os.Stat(socket)
+		return err == nil && (last == nil || !info.ModTime().Equal(last.ModTime()))
+	})
+	registry := registration.NewRegistrationClient(kubelet.Dial(t, socket))
+	_, err := registry.NotifyRegistrationStatus(t.Context(), &registration.RegistrationStatus{PluginRegistered: accept})
+	must(t, err)
+	return info
+}
+
+func TestRegistrationIsRepeatedAndDecidesReadiness(t *testing.T) {
+	need.That(t, noMachine == nil, "a network of its own, for a fixed port")
+	t.Parallel()
+	const address = "127.0.0.1:9810"
+	dir := shortDir(t)
+	socket := filepath.Join(dir, "pd.csi.storage.gke.io-reg.sock")
+	start(t, 0, nil, "--registration-dir="+dir, "--http-endpoint="+address)
+	statusOf := func(path string) int {
+		response, err := http.Get("http://" + address + path)
+		must(t, err)
+		must(t, response.Body.Close())
+		return response.StatusCode
+	}
+
+	var last os.FileInfo
+	for range 2 {
+		last = registerAsKubelet(t, socket, last, false)
+		if statusOf("/readyz") == http.StatusOK || statusOf("/healthz") != http.StatusOK {
+			t.Fatal("an unregistered plugin must be alive and not ready")
+		}
+	}
+	last = registerAsKubelet(t, socket, last, true)
+	if statusOf("/readyz") != http.StatusOK {
+		t.Fatal("a registered plugin is not ready")
+	}
+
+	must(t, os.Remove(socket))
+	kubelet.Eventually(t, "the plugin to turn unready", func() bool { return statusOf("/readyz") != http.StatusOK })
+	registerAsKubelet(t, socket, last, true)
+	if statusOf("/readyz") != http.StatusOK {
+		t.Fatal("the plugin is not ready again")
+	}
+}
+
 func TestImpossibleRegistrationStopsTheProgram(t *testing.T) {
 	for want, args := range map[string][]string{
 		"plugins_registry":    {"--registration-dir=" + filepath.Join(t.TempDir(), "absent")},

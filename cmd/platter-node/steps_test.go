@@ -19,7 +19,7 @@ import (
 var stepNames = map[uint32]string{
 	unix.SYS_PWRITE64: "pwrite", unix.SYS_FSYNC: "fsync", unix.SYS_FALLOCATE: "fallocate",
 	unix.SYS_MKDIRAT: "mkdir", unix.SYS_MKNODAT: "mknod", unix.SYS_UNLINKAT: "unlink",
-	unix.SYS_FSOPEN: "fsopen", unix.SYS_FSMOUNT: "fsmount", unix.SYS_OPEN_TREE: "open_tree",
+	unix.SYS_MOUNT: "mount", unix.SYS_OPEN_TREE: "open_tree",
 	unix.SYS_MOUNT_SETATTR: "mount_setattr", unix.SYS_MOVE_MOUNT: "move_mount", unix.SYS_UMOUNT2: "umount",
 	// With this, the moment after a tool has ended is a step too.
 	unix.SYS_EXIT_GROUP: "exit",

@@ -281,6 +281,11 @@ spec:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             # Go sets memory aside for each core before the program can ask for fewer.
             - {name: GOMAXPROCS, value: "2"}
+          # Ready means that the kubelet has registered the driver.
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 3
+            timeoutSeconds: 5
           securityContext:
             privileged: true
             runAsUser: 0
@@ -293,6 +298,10 @@ spec:
             - {name: pods, mountPath: /var/lib/kubelet/pods, mountPropagation: Bidirectional}
             - {name: dev, mountPath: /dev}
             - {name: sys, mountPath: /sys}
+            # To name the process that keeps a disk from being unmounted.
+            - {name: proc, mountPath: /host/proc, readOnly: true}
+            # For the mount option X-mount.subdir.
+            - {name: run-mount, mountPath: /run/mount}
       volumes:
         - {name: socket, hostPath: {path: /var/lib/kubelet/plugins/pd.csi.storage.gke.io, type: DirectoryOrCreate}}
         - {name: registration, hostPath: {path: /var/lib/kubelet/plugins_registry, type: Directory}}
@@ -300,6 +309,8 @@ spec:
         - {name: pods, hostPath: {path: /var/lib/kubelet/pods, type: Directory}}
         - {name: dev, hostPath: {path: /dev, type: Directory}}
         - {name: sys, hostPath: {path: /sys, type: Directory}}
+        - {name: proc, hostPath: {path: /proc, type: Directory}}
+        - {name: run-mount, emptyDir: {}}
 ---
 # Source: platter/templates/controller.yaml
 apiVersion: apps/v1

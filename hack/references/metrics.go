@@ -31,7 +31,12 @@ func metricsTable(context.Context) (string, error) {
 
 // findMetrics reads the source, because a running program shows only the series that it has counted so far.
 func findMetrics() ([]metric, error) {
-	var metrics []metric
+	metrics := []metric{{
+		name:   "csi_plugin_operations_seconds",
+		kind:   "histogram",
+		help:   "Duration of CSI calls. It is the standard metric of csi-lib-utils.",
+		labels: []string{"driver_name", "method_name", "grpc_status_code"},
+	}}
 	visit := func(path string, _ fs.DirEntry, err error) error {
 		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
 			return err

@@ -1,6 +1,6 @@
-// Package filesystem names the filesystems that Platter formats and the
-// options that they take. The controller checks a class against it, and the
-// node checks again before it runs mkfs.
+// Package filesystem names the filesystems that Platter mounts, and the options
+// with which they are formatted and mounted. It touches no disk, so the
+// controller and the kubectl plugin can check a volume as the node would.
 package filesystem
 
 import (
@@ -13,10 +13,11 @@ import (
 // Type is a filesystem, as mount spells it.
 type Type string
 
-// The supported filesystems.
+// The filesystems that Platter formats, checks and grows.
 const (
 	Ext4  Type = "ext4"
 	Ext3  Type = "ext3"
+	Ext2  Type = "ext2"
 	XFS   Type = "xfs"
 	Btrfs Type = "btrfs"
 )
@@ -24,20 +25,55 @@ const (
 // Default is what a volume gets when nothing names a filesystem.
 const Default = Ext4
 
-// Types lists the supported filesystems.
-var Types = []Type{Ext4, Ext3, XFS, Btrfs}
+// Types lists the filesystems that Platter formats.
+var Types = []Type{Ext4, Ext3, Ext2, XFS, Btrfs}
 
-// Parse reads a filesystem's name in any case. Blank text gives the empty Type.
+// These are mounted when a disk already holds them and the volume names them.
+var (
+	readOnlyTypes  = []Type{"squashfs", "erofs", "iso9660", "cramfs"}
+	mountOnlyTypes = slices.Concat(readOnlyTypes, []Type{"udf", "vfat", "exfat", "f2fs"})
+)
+
+// Parse reads a filesystem's name in any case. Blank text and mount's "auto" give the empty Type.
 func Parse(text string) (Type, error) {
-	t := Type(strings.ToLower(strings.TrimSpace(text)))
-	if t != "" && !slices.Contains(Types, t) {
-		return "", fmt.Errorf("filesystem %.40q is not supported; use one of %v", text, Types)
+	switch t := Type(strings.ToLower(strings.TrimSpace(text))); {
+	case t == "" || t == "auto":
+		return "", nil
+	case t.MountOnly() || slices.Contains(Types, t):
+		return t, nil
 	}
-	return t, nil
+	return "", fmt.Errorf("filesystem %.40q is not supported; use one of %v", text, Types)
 }
 
-// Ext reports whether t is ext3 or ext4.
-func (t Type) Ext() bool { return t == Ext3 || t == Ext4 }
+// Ext reports whether t is ext2, ext3 or ext4.
+func (t Type) Ext() bool { return t == Ext2 || t == Ext3 || t == Ext4 }
+
+// MountOnly reports whether Platter mounts t, but does not format, check or grow it.
+func (t Type) MountOnly() bool { return slices.Contains(mountOnlyTypes, t) }
+
+// ReadOnly reports whether t is a format that cannot be written to.
+func (t Type) ReadOnly() bool { return slices.Contains(readOnlyTypes, t) }
+
+// Family is Ext4 for ext2 and ext3, t itself for the others that Platter mounts, and otherwise empty.
+func (t Type) Family() Type {
+	switch {
+	case t.Ext():
+		return Ext4
+	case t == XFS || t == Btrfs || t.MountOnly():
+		return t
+	}
+	return ""
+}
+
+// CheckMountable returns the reason for which the node would refuse a volume with this fsType and these
+// mountOptions, whatever its disk holds. It cannot tell whether the node's kernel knows every option.
+func CheckMountable(fsType string, mountOptions []string) error {
+	if _, err := Parse(fsType); err != nil {
+		return err
+	}
+	_, err := ParseMountOptions(mountOptions)
+	return err
+}
 
 // Options are in bytes and apply when a volume is first formatted. Zero keeps mkfs's default.
 type Options struct {

@@ -4,7 +4,7 @@ package host
 
 import "context"
 
-// checkExt makes only the repairs that e2fsck holds safe without asking, and
+// checkExt makes only the repairs that e2fsck considers safe without asking, and
 // then grows the filesystem if it cannot grow once mounted. XFS and btrfs
 // check themselves as they mount.
 func (h *Host) checkExt(ctx context.Context, d Device, found contents) error {
@@ -26,7 +26,8 @@ func (h *Host) checkExt(ctx context.Context, d Device, found contents) error {
 	case code < 0:
 		return toolFailed(err, FilesystemErrors, "%s was not mounted, because its check did not finish", d)
 	case code&^corrected != 0:
-		return toolFailed(err, FilesystemErrors, "%s failed its check and was not mounted; take a snapshot, then run `e2fsck %s` on the node", d, d)
+		return toolFailed(err, FilesystemErrors,
+			"%s failed its check and was not mounted; take a snapshot, then run `e2fsck %[1]s` on the node", d)
 	case code != 0:
 		h.log.WarnContext(ctx, "e2fsck repaired the filesystem", "device", d.Path(), "output", output)
 	}

@@ -142,9 +142,36 @@ func (d Device) AwaitSize(ctx context.Context, bytes int64) (size int64, err err
 		if size, err = d.wholeDisk().Size(); err != nil || size >= bytes {
 			return err
 		}
-		return errorf(DeviceTooSmall, "%s has %d bytes, not yet the %d asked for; the disk must be resized in Compute Engine first", d, size, bytes)
+		return errorf(DeviceTooSmall,
+			"%s has %d bytes, not yet the %d asked for; the disk must be resized in Compute Engine first", d, size, bytes)
 	})
 	return size, err
+}
+
+// RefreshSize makes sure that the kernel knows the size that the disk itself reports. When an NVMe namespace is
+// reused, it can answer with the new disk's name while the kernel still has the previous disk's size. A format
+// would then waste the rest of the disk, and a check would find a sound filesystem damaged.
+func (d Device) RefreshSize(ctx context.Context) error {
+	disk := d.wholeDisk()
+	reported, err := disk.reportedSize()
+	if err != nil {
+		return nil // the kernel's size is all there is to go by
+	}
+	compare := func() error {
+		size, err := disk.Size()
+		if err != nil || size == reported {
+			return err
+		}
+		return errorf(DeviceTooSmall, "%s reports %d bytes, but the kernel still sees %d; it was left untouched",
+			disk, reported, size)
+	}
+	if compare() == nil {
+		return nil
+	}
+	if err := disk.rescan(); err != nil {
+		return err
+	}
+	return await(ctx, DeviceTooSmall, compare)
 }
 
 // rescan makes up for a size change whose notice the kernel missed.
@@ -175,17 +202,26 @@ func (d Device) Stacked() bool {
 	return len(own)+len(partitions) > 0
 }
 
-// AwaitIdle waits until no filesystem, in any mount namespace, and no tool holds the device.
-func (d Device) AwaitIdle(ctx context.Context) error {
+// AwaitReleased waits until nothing holds the device, and otherwise names the processes that do.
+// last is a mount that the device's filesystem had, or the zero Mount.
+func (d Device) AwaitReleased(ctx context.Context, last Mount) error {
+	err := d.awaitIdle(ctx)
+	if ReasonOf(err) == DeviceBusy {
+		return withHolders(err, d.number, last.filesNumber)
+	}
+	return err
+}
+
+// awaitIdle waits until no filesystem, in any mount namespace, and no tool holds the device.
+func (d Device) awaitIdle(ctx context.Context) error {
 	return await(ctx, DeviceBusy, func() error {
-		// A child that another call forks meanwhile would inherit the claim and hold it until its exec.
+		// A child that another call forks meanwhile would inherit the exclusive open and hold it until its exec.
 		syscall.ForkLock.RLock()
 		defer syscall.ForkLock.RUnlock()
 		fd, err := unix.Open(d.Path(), unix.O_RDONLY|unix.O_EXCL|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 		switch {
 		case errors.Is(err, unix.EBUSY):
-			return errorf(DeviceBusy, "%s is still in use on this node: it is mounted, perhaps in a container, or held by LVM or a filesystem tool; "+
-				"`grep -l %s /proc/*/mountinfo` on the node finds a process that has it mounted", d, d)
+			return errorf(DeviceBusy, "%s is still in use on this node", d)
 		case err != nil:
 			return errorf(DeviceUnreadable, "open %s: %v; nothing was written", d, err)
 		}

@@ -38,7 +38,8 @@ func Find(deviceName string, partition int64) (Device, error) {
 	}
 	device, err := deviceNamed(name)
 	if err != nil {
-		return Device{}, errorf(DeviceMissing, "disk %s (%s) has no partition %d; check the volume's partition attribute", deviceName, disk, partition)
+		return Device{}, errorf(DeviceMissing,
+			"disk %s (%s) has no partition %d; check the volume's partition attribute", deviceName, disk, partition)
 	}
 	return device, nil
 }
@@ -57,7 +58,7 @@ func followLink(deviceName string) (Device, bool) {
 	return disk, err == nil && name == deviceName
 }
 
-// scan asks every disk. One that does not answer spoils nothing for the others.
+// scan asks every disk. One that does not answer is skipped.
 func scan(deviceName string) (Device, error) {
 	entries, err := os.ReadDir("/sys/block")
 	if err != nil {
@@ -87,8 +88,10 @@ func scan(deviceName string) (Device, error) {
 	case 1:
 		return found[0], nil
 	case 0:
-		return Device{}, errorf(DeviceMissing, "no disk on this node calls itself %s; check that it is attached to this instance under that device name. Seen: [%s]",
+		return Device{}, errorf(DeviceMissing, "no disk on this node calls itself %s; "+
+			"check that it is attached to this instance under that device name. Seen: [%s]",
 			deviceName, strings.Join(seen, ", "))
 	}
-	return Device{}, errorf(DeviceMissing, "several disks call themselves %s, so none is used: %v; detach and attach it again", deviceName, found)
+	return Device{}, errorf(DeviceMissing,
+		"several disks call themselves %s, so none is used: %v; detach and attach it again", deviceName, found)
 }

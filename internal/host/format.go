@@ -25,7 +25,8 @@ func (h *Host) format(ctx context.Context, v Volume, found contents) error {
 	if _, err := tool.run(ctx, queue, append(args, v.Device.Path())...); err != nil {
 		return toolFailed(err, FormatFailed, "formatting %s as %s failed, and will start over", v.Device, v.fsType())
 	}
-	h.log.InfoContext(ctx, "formatted", "device", v.Device.Path(), "filesystem", v.fsType(), "again", found.formatMarked)
+	h.log.InfoContext(ctx, "formatted",
+		"device", v.Device.Path(), "filesystem", v.fsType(), "again", found.formatMarked)
 	return marker.clear(v.Device)
 }
 

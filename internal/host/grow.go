@@ -4,6 +4,8 @@ package host
 
 import (
 	"context"
+	"os"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -54,7 +56,8 @@ func (h *Host) Grow(ctx context.Context, d Device, path string) error {
 }
 
 func (h *Host) growMounted(ctx context.Context, d Device, super superblock, size int64, path string) error {
-	// A mounted filesystem's superblock lags behind a growth, and statfs leaves out its overhead. Neither says too much.
+	// A mounted filesystem's superblock lags behind a growth, and statfs leaves out its overhead.
+	// Both can only be too small.
 	if usage, _, err := (Mount{Path: path}).Usage(); err == nil {
 		super.bytes = max(super.bytes, usage.Total)
 	}
@@ -70,7 +73,7 @@ func (h *Host) growMounted(ctx context.Context, d Device, super superblock, size
 		} else if !mayGrowMountedExt() {
 			advice = "the node plugin lacks CAP_SYS_RESOURCE, so it grows only once its pods have been restarted"
 		}
-		_, err = resize2fs.run(ctx, h.light, d.Path())
+		err = growMountedExt(path, min(uint64(size)/super.blockSize, super.maxBlocks))
 	case filesystem.XFS:
 		_, err = xfsGrowfs.run(ctx, h.light, "-d", path)
 	case filesystem.Btrfs:
@@ -80,6 +83,21 @@ func (h *Host) growMounted(ctx context.Context, d Device, super superblock, size
 	}
 	if err != nil {
 		return toolFailed(err, FilesystemNotGrown, "the filesystem on %s could not grow to %d bytes; %s", d, size, advice)
+	}
+	return nil
+}
+
+// growMountedExt makes the call that resize2fs would make. That tool cannot be told
+// which mount to use: it takes the first in the mount table, which may be read-only.
+func growMountedExt(path string, blocks uint64) error {
+	const resizeFS = 0x40086610 // EXT4_IOC_RESIZE_FS
+	root, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, root.Fd(), resizeFS, uintptr(unsafe.Pointer(&blocks))); errno != 0 {
+		return errno
 	}
 	return nil
 }
@@ -99,7 +117,8 @@ func (d Device) CheckReachesEnd() error {
 	}
 	diskSize, err := d.wholeDisk().Size()
 	if err == nil && diskSize-start-size >= growthSlack {
-		err = errorf(FilesystemNotGrown, "the disk has grown, but partition %s has not, and Platter edits no partition table; extend it with growpart", d)
+		err = errorf(FilesystemNotGrown,
+			"the disk has grown, but partition %s has not; Platter edits no partition table, so extend it with growpart", d)
 	}
 	return err
 }

@@ -17,7 +17,7 @@ import (
 
 // Tools on a clean or small filesystem take a few MiB each. A full check takes
 // memory in proportion to the filesystem, so it has a queue of its own, where
-// it neither runs beside another nor holds up the quick work.
+// it runs alone and does not hold up the quick work.
 const (
 	lightJobs = 8
 	heavyJobs = 1
@@ -34,7 +34,7 @@ func New(log *slog.Logger) *Host {
 	return &Host{log: log, light: semaphore.NewWeighted(lightJobs), heavy: semaphore.NewWeighted(heavyJobs)}
 }
 
-// Reason names a kind of trouble, in the form that health reports use.
+// Reason names a kind of problem, in the form that health reports use.
 type Reason string
 
 // The reasons why a disk cannot be used, or not fully.
@@ -42,14 +42,17 @@ const (
 	DeviceMissing      Reason = "DeviceMissing"
 	DeviceBusy         Reason = "DeviceBusy"
 	DeviceUnreadable   Reason = "DeviceUnreadable"
+	DeviceUnresponsive Reason = "DeviceUnresponsive"
 	DeviceTooSmall     Reason = "DeviceTooSmall"
 	Unformatted        Reason = "Unformatted"
 	UnexpectedContent  Reason = "UnexpectedContent"
+	JournalNotReplayed Reason = "JournalNotReplayed"
 	FormatFailed       Reason = "FormatFailed"
 	MountFailed        Reason = "MountFailed"
 	FilesystemErrors   Reason = "FilesystemErrors"
 	FilesystemReadOnly Reason = "FilesystemReadOnly"
 	FilesystemShutDown Reason = "FilesystemShutDown"
+	FilesystemFrozen   Reason = "FilesystemFrozen"
 	FilesystemNotGrown Reason = "FilesystemNotGrown"
 )
 
@@ -73,14 +76,14 @@ func ReasonOf(err error) Reason {
 	return ""
 }
 
-// kernelPatience is how long the kernel gets to show a new device or size, or
+// kernelTimeout is how long the kernel gets to show a new device or size, or
 // to let go of one. The kubelet retries whatever takes longer.
-const kernelPatience = 3 * time.Second
+const kernelTimeout = 3 * time.Second
 
-// await calls try until it stops failing for the given reason. When patience
-// or ctx runs out it returns that failure, which says more than a timeout would.
+// await calls try until it stops failing for the given reason. After kernelTimeout,
+// or when ctx ends, it returns that failure, which says more than a timeout would.
 func await(ctx context.Context, reason Reason, try func() error) error {
-	ctx, cancel := context.WithTimeout(ctx, kernelPatience)
+	ctx, cancel := context.WithTimeout(ctx, kernelTimeout)
 	defer cancel()
 	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
 		err := try()

@@ -86,9 +86,39 @@ func parseNamespace(data []byte) (string, error) {
 		Name string `json:"device_name"`
 	}
 	if json.NewDecoder(bytes.NewReader(data[vendorArea:])).Decode(&disk) != nil || disk.Name == "" {
-		return "", fmt.Errorf("a namespace of %d blocks without a device name", binary.LittleEndian.Uint64(data))
+		return "", fmt.Errorf("a namespace of %d bytes without a device name", namespaceSize(data))
 	}
 	return disk.Name, nil
+}
+
+// namespaceSize multiplies NSZE by the block size of the format that FLBAS selects (NVM Command Set, 4.1.5.1).
+func namespaceSize(data []byte) int64 {
+	const flbas, formats, formatLength, lbads = 26, 128, 4, 2
+	format := int(data[flbas]&0x0f | data[flbas]&0x60>>1)
+	return product(binary.LittleEndian.Uint64(data), 1<<data[formats+format*formatLength+lbads])
+}
+
+// reportedSize asks the disk, and not the kernel, for its size in bytes.
+func (d Device) reportedSize() (int64, error) {
+	if d.nvme() {
+		data, err := d.identifyNamespace()
+		if err != nil {
+			return 0, err
+		}
+		return namespaceSize(data), nil
+	}
+	const serviceActionIn, readCapacity, length = 0x9e, 0x10, 32
+	command := []byte{serviceActionIn, readCapacity, 13: length, 15: 0}
+	data, err := d.scsiRead(command, length)
+	if err != nil {
+		// A disk that was reset or resized fails one command to say so.
+		data, err = d.scsiRead(command, length)
+	}
+	if err != nil {
+		return 0, err
+	}
+	lastBlock, blockSize := binary.BigEndian.Uint64(data), binary.BigEndian.Uint32(data[8:])
+	return product(lastBlock+1, uint64(blockSize)), nil
 }
 
 // scsiCommand is sg_io_hdr in <scsi/sg.h>.
@@ -106,12 +136,16 @@ type scsiCommand struct {
 }
 
 func (d Device) inquirePage83() ([]byte, error) {
-	const sgIO, fromDevice, inquiry, vitalProductData, length = 0x2285, -3, 0x12, 1, 1024
-	page := make([]byte, length)
-	command := []byte{inquiry, vitalProductData, 0x83, length >> 8, length & 0xff, 0}
+	const inquiry, vitalProductData, length = 0x12, 1, 1024
+	return d.scsiRead([]byte{inquiry, vitalProductData, 0x83, length >> 8, length & 0xff, 0}, length)
+}
+
+func (d Device) scsiRead(command []byte, length uint32) ([]byte, error) {
+	const sgIO, fromDevice = 0x2285, -3
+	data := make([]byte, length)
 	request := scsiCommand{
 		interfaceID: 'S', direction: fromDevice,
-		command: &command[0], commandLength: uint8(len(command)), data: &page[0], dataLength: length,
+		command: &command[0], commandLength: uint8(len(command)), data: &data[0], dataLength: length,
 	}
 	if _, err := d.ioctl(sgIO, unsafe.Pointer(&request)); err != nil {
 		return nil, err
@@ -119,7 +153,7 @@ func (d Device) inquirePage83() ([]byte, error) {
 	if request.status != 0 || request.hostStatus != 0 || request.driverState != 0 {
 		return nil, fmt.Errorf("status %#x, host status %#x", request.status, request.hostStatus)
 	}
-	return page, nil
+	return data, nil
 }
 
 // nvmeCommand is nvme_passthru_cmd in <linux/nvme_ioctl.h>.

@@ -24,12 +24,14 @@ func markerPlace(end int64) int64 { return end/pageLength*pageLength - 2*mib - p
 
 // formatMarker stays in its place when a disk grows, since no disk is smaller than 1 GiB.
 func formatMarker(deviceSize int64) marker {
-	return marker{markerPlace(min(deviceSize, gib)), "Platter began to format this disk, and has not mounted it yet.\n"}
+	const text = "Platter began to format this disk, and has not mounted it yet.\n"
+	return marker{markerPlace(min(deviceSize, gib)), text}
 }
 
 // growthMarker lies in the space that is being added. Any later mount, by anyone, makes it void.
 func growthMarker(deviceSize int64, super superblock) marker {
-	return marker{markerPlace(deviceSize), fmt.Sprintf("Platter began to grow this filesystem, last mounted at %d.\n", super.lastMount)}
+	text := fmt.Sprintf("Platter began to grow this filesystem, last mounted at %d.\n", super.lastMount)
+	return marker{markerPlace(deviceSize), text}
 }
 
 func (m marker) page() []byte { return append([]byte(m.text), make([]byte, pageLength-len(m.text))...) }

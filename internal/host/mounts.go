@@ -22,24 +22,24 @@ type Mount struct {
 	Path string
 	// Block is true for a device node.
 	Block bool
-	// ReadOnly is this mount's own flag, and sealed that of its whole filesystem.
-	ReadOnly, sealed bool
+	// ReadOnly is this mount's own flag, and filesystemReadOnly that of its whole filesystem.
+	ReadOnly, filesystemReadOnly bool
 	// Family is Ext4 for ext2 and ext3 too, and empty for all that Platter does not mount.
 	Family filesystem.Type
 	// number is the device's, or zero if its node has been removed.
 	number uint64
+	// filesNumber is the device number that btrfs makes up for its files.
+	filesNumber uint64
 }
 
-var (
-	familyByMagic = map[int64]filesystem.Type{unix.EXT4_SUPER_MAGIC: filesystem.Ext4, unix.XFS_SUPER_MAGIC: filesystem.XFS}
-	familyByName  = map[string]filesystem.Type{
-		"ext2": filesystem.Ext4, "ext3": filesystem.Ext4, "ext4": filesystem.Ext4, "xfs": filesystem.XFS, "btrfs": filesystem.Btrfs,
-	}
-)
+var familyByMagic = map[int64]filesystem.Type{
+	unix.EXT4_SUPER_MAGIC: filesystem.Ext4,
+	unix.XFS_SUPER_MAGIC:  filesystem.XFS,
+}
 
 // MountAt returns the topmost mount at path. It works on a filesystem that has shut down.
 func MountAt(path string) (m Mount, found bool, err error) {
-	if plainlyUnmounted(path) {
+	if knownUnmounted(path) {
 		return Mount{}, false, nil
 	}
 	if m, ok := describeMount(path); ok {
@@ -58,13 +58,17 @@ func MountAt(path string) (m Mount, found bool, err error) {
 }
 
 func statx(path string) (stat unix.Statx_t, err error) {
-	err = unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE|unix.STATX_NLINK, &stat)
+	const flags = unix.AT_SYMLINK_NOFOLLOW | unix.AT_STATX_DONT_SYNC
+	err = unix.Statx(unix.AT_FDCWD, path, flags, unix.STATX_TYPE|unix.STATX_NLINK, &stat)
 	return stat, err
 }
 
-func plainlyUnmounted(path string) bool {
+func knownUnmounted(path string) bool {
 	stat, err := statx(path)
-	return errors.Is(err, fs.ErrNotExist) || (err == nil && stat.Attributes_mask&^stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0)
+	if err != nil {
+		return errors.Is(err, fs.ErrNotExist)
+	}
+	return stat.Attributes_mask&^stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
 }
 
 // describeMount does without the mount table, which is long on a busy node. It
@@ -98,6 +102,10 @@ func mountsWhere(keep func(*mountinfo.Info) bool) ([]Mount, error) {
 	return mounts, nil
 }
 
+func deviceNumberOf(info *mountinfo.Info) uint64 {
+	return unix.Mkdev(uint32(info.Major), uint32(info.Minor))
+}
+
 func mountFromTable(info *mountinfo.Info) Mount {
 	if info.Root != "/" { // only then can it be a device node
 		if m, ok := describeMount(info.Mountpoint); ok && m.Block {
@@ -106,11 +114,14 @@ func mountFromTable(info *mountinfo.Info) Mount {
 	}
 	readOnly := func(options string) bool { return slices.Contains(strings.Split(options, ","), "ro") }
 	m := Mount{
-		Path: info.Mountpoint, ReadOnly: readOnly(info.Options), sealed: readOnly(info.VFSOptions),
-		Family: familyByName[info.FSType], number: unix.Mkdev(uint32(info.Major), uint32(info.Minor)),
+		Path: info.Mountpoint, ReadOnly: readOnly(info.Options), filesystemReadOnly: readOnly(info.VFSOptions),
+		Family: filesystem.Type(info.FSType).Family(), number: deviceNumberOf(info),
 	}
 	if m.Family == filesystem.Btrfs { // its mounts have made-up numbers
 		m.number, _ = blockNumber(info.Source)
+		if stat, err := statx(info.Mountpoint); err == nil {
+			m.filesNumber = unix.Mkdev(stat.Dev_major, stat.Dev_minor)
+		}
 	}
 	return m
 }
@@ -125,7 +136,8 @@ func (m Mount) Device() (Device, error) {
 	}
 	d, err := deviceNumbered(m.number)
 	if errors.Is(err, fs.ErrNotExist) {
-		return Device{}, errorf(DeviceMissing, "the disk behind %s has left this node; delete the pods that use it, so that it is attached and mounted again", m.Path)
+		return Device{}, errorf(DeviceMissing, "the disk behind %s has left this node; "+
+			"delete the pods that use it, so that it is attached and mounted again", m.Path)
 	}
 	return d, err
 }
@@ -133,7 +145,7 @@ func (m Mount) Device() (Device, error) {
 // Mounts lists the mounts of the device's filesystem and of its node.
 func (d Device) Mounts() ([]Mount, error) {
 	mounts, err := mountsWhere(func(info *mountinfo.Info) bool {
-		return unix.Mkdev(uint32(info.Major), uint32(info.Minor)) == d.number ||
+		return deviceNumberOf(info) == d.number ||
 			info.FSType == string(filesystem.Btrfs) || filepath.Base(info.Root) == d.name
 	})
 	return slices.DeleteFunc(mounts, func(m Mount) bool { return !m.Of(d) }), err

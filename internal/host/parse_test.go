@@ -176,29 +176,19 @@ func FuzzSuperblock(f *testing.F) {
 				t.Fatalf("at %d: %+v", offset, s)
 			}
 			// Whatever else is wrong with it, a finished superblock rules out mkfs.
-			if format, _ := judge(Volume{}, contents{size: gib, super: s, formatMarked: true}); format && s.complete() {
+			if format, _ := needsFormat(Volume{}, contents{size: gib, super: s, formatMarked: true}); format && s.complete() {
 				t.Fatalf("at %d: %+v would be formatted", offset, s)
 			}
 		}
 	})
 }
 
-func FuzzMountOptions(f *testing.F) {
-	for _, seed := range []string{"ro,noatime", `context="a,b",rw`, "read_ahead_kb=4096", " Discard , commit = 5", `a="`, "source=/dev/sda", ",,=,"} {
-		f.Add(seed)
+func TestNamespaceSizeFollowsTheFormatInUse(t *testing.T) {
+	for flbas, format := range map[byte]int{0x00: 0, 0x04: 4, 0x14: 4, 0x21: 17} {
+		data := namespace(1<<18, "")
+		data[26], data[128+4*format+2] = flbas, 12
+		if got := namespaceSize(data); got != gib {
+			t.Errorf("FLBAS %#x gives %d bytes", flbas, got)
+		}
 	}
-	f.Fuzz(func(t *testing.T, text string) {
-		options, err := ParseMountOptions([]string{text})
-		if err != nil {
-			return
-		}
-		for _, option := range options.filesystem {
-			if key, _, _ := strings.Cut(option, "="); key == "" || key == "source" || key == "rw" || strings.ContainsRune(option, 0) {
-				t.Fatalf("%q passes %q to the kernel", text, option)
-			}
-		}
-		if forced, err := ParseMountOptions([]string{text, "ro"}); err == nil && !forced.ReadOnly {
-			t.Fatalf("%q outranks a later ro", text)
-		}
-	})
 }

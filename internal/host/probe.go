@@ -4,8 +4,10 @@ package host
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 
@@ -32,50 +34,57 @@ type contents struct {
 	blank bool
 }
 
-func (h *Host) probe(ctx context.Context, d Device) (contents, error) {
-	if err := d.AwaitIdle(ctx); err != nil {
-		return contents{}, err
-	}
+// probe reads a device that nothing else is using.
+func (h *Host) probe(ctx context.Context, v Volume) (contents, error) {
 	if err := h.light.Acquire(ctx, 1); err != nil {
 		return contents{}, err
 	}
-	found, err := readContents(d)
-	h.light.Release(1)
-	if err != nil {
-		return found, err
-	}
-	// Exit status 2 stands for "nothing found" and for "could not read" alike, so it proves nothing alone.
-	const nothingFound, ambivalent = 2, 8
-	output, err := blkid.run(ctx, h.light, "--probe", "--match-tag=TYPE", "--match-tag=PTTYPE", "--output=export", d.Path())
-	switch exitCode(err) {
-	case 0, nothingFound:
-	case ambivalent:
-		return found, errorf(UnexpectedContent, "%s holds the signatures of several formats and was left untouched; `wipefs %s` lists them", d, d)
-	default:
-		return found, toolFailed(err, DeviceUnreadable, "%s could not be probed and was left untouched", d)
-	}
-	for line := range strings.Lines(output) {
-		switch key, value, _ := strings.Cut(strings.TrimSpace(line), "="); key {
-		case "TYPE":
-			found.signature = value
-		case "PTTYPE":
-			found.partitionTable = value
-		}
-	}
-	return found, nil
-}
-
-func readContents(d Device) (contents, error) {
-	r, err := openUncached(d)
+	defer h.light.Release(1)
+	r, err := openUncached(v.Device)
 	if err != nil {
 		return contents{}, err
 	}
 	defer r.close()
+
+	var found contents
+	var reading sync.WaitGroup
+	reading.Go(func() { found = r.contents(v.HasContent) })
+	signature, partitionTable, err := findSignatures(v.Device)
+	reading.Wait()
+	found.signature, found.partitionTable = signature, partitionTable
+	return found, cmp.Or(r.err, err)
+}
+
+func findSignatures(d Device) (signature, partitionTable string, err error) {
+	// Exit status 2 stands for "nothing found" and for "could not read" alike, so it proves nothing alone.
+	const nothingFound, ambivalent = 2, 8
+	output, err := blkid.runNow("--probe", "--match-tag=TYPE", "--match-tag=PTTYPE", "--output=export", d.Path())
+	switch exitCode(err) {
+	case 0, nothingFound:
+	case ambivalent:
+		return "", "", errorf(UnexpectedContent,
+			"%s holds the signatures of several formats and was left untouched; `wipefs %[1]s` lists them", d)
+	default:
+		return "", "", toolFailed(err, DeviceUnreadable, "%s could not be probed and was left untouched", d)
+	}
+	for line := range strings.Lines(output) {
+		switch key, value, _ := strings.Cut(strings.TrimSpace(line), "="); key {
+		case "TYPE":
+			signature = value
+		case "PTTYPE":
+			partitionTable = value
+		}
+	}
+	return signature, partitionTable, nil
+}
+
+// contents looks harder at a restore or a clone, which is blank only if its source was never used.
+func (r *reader) contents(isCopy bool) contents {
 	found := contents{size: r.size, super: parseSuperblock(r.read(0, headLength))}
 	found.formatMarked = formatMarker(r.size).presentOn(r)
 	found.growthMarked = found.super.family.Ext() && growthMarker(r.size, found.super).presentOn(r)
-	found.blank = found.super.family == "" && r.blank()
-	return found, r.err
+	found.blank = found.super.family == "" && r.blank() && (!isCopy || r.zeros(0, min(r.size, gib)))
+	return found
 }
 
 // readSuperblock also returns the device's size. It suits a mounted
@@ -107,7 +116,8 @@ func openReader(d Device) (*reader, error) {
 		return nil, err
 	}
 	if size < minDeviceSize {
-		return nil, errorf(DeviceUnreadable, "%s has only %d bytes, too few for a filesystem; it was left untouched", d, size)
+		return nil, errorf(DeviceUnreadable,
+			"%s has only %d bytes, too few for a filesystem; it was left untouched", d, size)
 	}
 	file, err := os.Open(d.Path())
 	if err != nil {
@@ -141,26 +151,42 @@ func (r *reader) read(offset, length int64) []byte {
 	}
 	data := r.buffer[:min(length, headLength)]
 	if _, err := r.file.ReadAt(data, offset); err != nil {
-		r.err = errorf(DeviceUnreadable, "%s cannot be read at byte %d (%v) and was left untouched; see the node's kernel log", r.file.Name(), offset, err)
+		r.err = errorf(DeviceUnreadable, "%s cannot be read at byte %d (%v) and was left untouched; "+
+			"see the node's kernel log", r.file.Name(), offset, err)
 		return nil
 	}
 	return data
 }
 
-// blank looks at both ends, where formats keep their headers, and at the
-// places where they keep copies, which survive a wiped start: ext's and
-// btrfs's at powers of two, XFS's at each quarter.
+// blank looks at both ends, where formats keep their headers, and at the backup superblocks.
 func (r *reader) blank() bool {
 	if !r.zeros(0, mib) || !r.zeros(r.size-mib, mib) {
 		return false
 	}
-	for offset := int64(mib); offset+pageLength <= r.size; offset *= 2 {
-		if !r.zeros(offset, pageLength) {
-			return false
-		}
+	offsets := backupSuperblockOffsets(r.size)
+	for _, offset := range offsets {
+		_ = unix.Fadvise(int(r.file.Fd()), offset, pageLength, unix.FADV_WILLNEED) // only lets the reads overlap
 	}
-	quarter := r.size / 4
-	return r.zeros(quarter, pageLength) && r.zeros(2*quarter, pageLength) && r.zeros(3*quarter, pageLength)
+	return !slices.ContainsFunc(offsets, func(offset int64) bool { return !r.zeros(offset, pageLength) })
+}
+
+// backupSuperblockOffsets lists where a filesystem whose start was wiped still has a copy of its superblock.
+func backupSuperblockOffsets(size int64) []int64 {
+	var offsets []int64
+	for offset := int64(mib); offset+pageLength <= size; offset *= 2 { // ext and btrfs
+		offsets = append(offsets, offset)
+	}
+	// XFS has one at each quarter of the size that it was formatted with, which may be any
+	// whole number of GiB up to the present size. They are never more than 1 TiB less a block apart.
+	const maxAllocationGroup = 1<<40 - pageLength
+	quarter := size / 4
+	for offset := int64(gib / 4); offset < min(quarter, maxAllocationGroup); offset += gib / 4 {
+		offsets = append(offsets, offset)
+	}
+	if maxAllocationGroup+pageLength <= size {
+		offsets = append(offsets, maxAllocationGroup)
+	}
+	return append(offsets, quarter, 2*quarter, 3*quarter)
 }
 
 func (r *reader) zeros(offset, length int64) bool {

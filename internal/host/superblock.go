@@ -24,10 +24,13 @@ type superblock struct {
 	bytes  int64
 	// unfinished is mkfs.xfs's own mark. The other two write their magic number last.
 	unfinished bool
+	// needsReplay says that synced data may be only in the journal. XFS's superblock does not tell.
+	needsReplay bool
 
 	// The rest is set for ext.
-	hasErrors, needsReplay bool
-	lastMount              uint64
+	hasErrors            bool
+	lastMount            uint64
+	blockSize, maxBlocks uint64
 	// fullCheckLikely says that e2fsck may read the whole filesystem, and not just this block.
 	fullCheckLikely bool
 	// growsInPlaceTo is the size up to which growth moves no data.
@@ -58,7 +61,8 @@ func parseXFS(b []byte) superblock {
 
 // parseBtrfs reads struct btrfs_super_block.
 func parseBtrfs(b []byte) superblock {
-	return superblock{family: filesystem.Btrfs, bytes: product(binary.LittleEndian.Uint64(b[0x70:]), 1)}
+	logRoot, bytes := binary.LittleEndian.Uint64(b[0x60:]), binary.LittleEndian.Uint64(b[0x70:])
+	return superblock{family: filesystem.Btrfs, bytes: product(bytes, 1), needsReplay: logRoot != 0}
 }
 
 // parseExt reads struct ext4_super_block.
@@ -71,10 +75,12 @@ func parseExt(b []byte) superblock {
 	)
 	u16 := func(offset int) uint64 { return uint64(binary.LittleEndian.Uint16(b[offset:])) }
 	u32 := func(offset int) uint64 { return uint64(binary.LittleEndian.Uint32(b[offset:])) }
-	blocks, blockSize, blocksPerGroup := u32(0x04), uint64(1)<<(minLogBlockSize+min(u32(0x18), maxLogBlockSize)), u32(0x20)
+	blocks, blocksPerGroup, maxBlocks := u32(0x04), u32(0x20), uint64(math.MaxUint32)
+	blockSize := uint64(1) << (minLogBlockSize + min(u32(0x18), maxLogBlockSize))
 	state, features, descriptorSize := u16(0x3a), u32(0x60), uint64(oldDescriptorSize)
 	if features&feature64Bit != 0 {
 		blocks |= u32(0x150) << 32
+		maxBlocks = math.MaxUint64
 		descriptorSize = max(descriptorSize, u16(0xfe))
 	}
 	periodicChecks := int16(u16(0x36)) > 0 || u32(0x44) > 0
@@ -84,6 +90,8 @@ func parseExt(b []byte) superblock {
 		hasErrors:       state&stateErrors != 0,
 		needsReplay:     features&featureRecover != 0,
 		lastMount:       u32(0x2c),
+		blockSize:       blockSize,
+		maxBlocks:       maxBlocks,
 		fullCheckLikely: state&(stateValid|stateErrors) != stateValid || periodicChecks,
 		growsInPlaceTo:  math.MaxInt64,
 	}

@@ -25,11 +25,13 @@ type Tool struct {
 }
 
 var (
-	extOnly   = []filesystem.Type{filesystem.Ext4, filesystem.Ext3}
+	extOnly   = []filesystem.Type{filesystem.Ext4, filesystem.Ext3, filesystem.Ext2}
 	xfsOnly   = []filesystem.Type{filesystem.XFS}
 	btrfsOnly = []filesystem.Type{filesystem.Btrfs}
 
 	blkid      = Tool{"blkid", "util-linux", filesystem.Types}
+	mountTool  = Tool{"mount", "mount", filesystem.Types}
+	umountTool = Tool{"umount", "mount", filesystem.Types}
 	mke2fs     = Tool{"mke2fs", "e2fsprogs", extOnly}
 	e2fsck     = Tool{"e2fsck", "e2fsprogs", extOnly}
 	resize2fs  = Tool{"resize2fs", "e2fsprogs", extOnly}
@@ -42,7 +44,9 @@ var (
 // MissingTools lists the tools that are not on the PATH.
 func MissingTools() []Tool {
 	var missing []Tool
-	for _, tool := range []Tool{blkid, mke2fs, e2fsck, resize2fs, mkfsXFS, xfsGrowfs, mkfsBtrfs, btrfsAdmin} {
+	for _, tool := range []Tool{
+		blkid, mountTool, umountTool, mke2fs, e2fsck, resize2fs, mkfsXFS, xfsGrowfs, mkfsBtrfs, btrfsAdmin,
+	} {
 		if _, err := exec.LookPath(tool.Name); err != nil {
 			missing = append(missing, tool)
 		}
@@ -62,13 +66,16 @@ func (t Tool) run(ctx context.Context, queue *semaphore.Weighted, args ...string
 		return "", err
 	}
 	defer queue.Release(1)
+	return t.runNow(args...)
+}
 
+func (t Tool) runNow(args ...string) (output string, err error) {
 	var out tail
 	cmd := exec.Command(t.Name, args...)
 	cmd.Stdout, cmd.Stderr = &out, &out
 	cmd.Env = append(os.Environ(), "LC_ALL=C")
-	// A tool that outlived a crash would write to the disk behind the retry's
-	// back. The signal is tied to the thread, which therefore has to stay.
+	// A tool that outlived a crash would write to the disk at the same time as
+	// the retry. The signal is tied to the thread, which therefore has to stay.
 	// Its own process group keeps a Ctrl-C from reaching it.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
 	runtime.LockOSThread()
@@ -82,7 +89,8 @@ func (t Tool) run(ctx context.Context, queue *semaphore.Weighted, args ...string
 	case errors.Is(err, exec.ErrNotFound):
 		return "", errors.New(t.Advice())
 	case cmd.ProcessState != nil && !cmd.ProcessState.Exited():
-		return output, fmt.Errorf("%s was killed (%w), most likely for lack of memory; raise the node plugin's memory limit. It printed: %s", t.Name, err, output)
+		return output, fmt.Errorf("%s was killed (%w), most likely for lack of memory; "+
+			"raise the node plugin's memory limit. It printed: %s", t.Name, err, output)
 	}
 	return output, fmt.Errorf("%s: %w: %s", t.Name, err, output)
 }

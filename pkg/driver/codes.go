@@ -11,7 +11,7 @@ import (
 	"github.com/platter-csi/platter/pkg/cloud"
 )
 
-// Unavailable makes the sidecars treat the outcome as still open.
+// Unavailable makes the sidecars assume that the operation may still be running.
 var codeByKind = map[cloud.Kind]codes.Code{
 	cloud.Transient:    codes.Unavailable,
 	cloud.NotFound:     codes.NotFound,

@@ -10,11 +10,13 @@ import (
 	"strings"
 	"time"
 
+	csimetrics "github.com/kubernetes-csi/csi-lib-utils/metrics"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	kubemetrics "k8s.io/component-base/metrics"
 
 	"github.com/platter-csi/platter/pkg/cloud"
 )
@@ -23,24 +25,42 @@ import (
 type interceptor struct {
 	driverName string
 	log        *slog.Logger
-	seconds    *prometheus.HistogramVec
+	standard   csimetrics.CSIMetricsManager
 	calls      *prometheus.CounterVec
 }
 
 func newInterceptor(driverName string, log *slog.Logger, registry prometheus.Registerer) *interceptor {
-	metrics := promauto.With(registry)
 	return &interceptor{
 		driverName: driverName,
 		log:        log,
-		seconds: metrics.NewHistogramVec(prometheus.HistogramOpts{
-			Name:    "csi_plugin_operations_seconds",
-			Help:    "Duration of CSI calls.",
-			Buckets: []float64{.005, .025, .1, .5, 1, 2.5, 5, 10, 25, 60, 120, 300},
-		}, []string{"driver_name", "method_name", "grpc_status_code"}),
-		calls: metrics.NewCounterVec(prometheus.CounterOpts{
+		standard: csimetrics.NewCSIMetricsManagerWithOptions(driverName,
+			csimetrics.WithSubsystem(csimetrics.SubsystemPlugin),
+			csimetrics.WithProcessStartTime(false), // the process collector has it
+			csimetrics.WithCustomRegistry(sharedRegistry{kubemetrics.NewKubeRegistry(), registry}),
+		),
+		calls: promauto.With(registry).NewCounterVec(prometheus.CounterOpts{
 			Name: "csidriver_operation_errors",
 			Help: "CSI controller calls, successes included, under the GCE PD CSI driver's name and labels.",
-		}, []string{"driver_name", "method_name", "grpc_status_code", "disk_type", "enable_confidential_storage", "enable_storage_pools"}),
+		}, []string{
+			"driver_name", "method_name", "grpc_status_code",
+			"disk_type", "enable_confidential_storage", "enable_storage_pools",
+		}),
+	}
+}
+
+// sharedRegistry puts the metrics of csi-lib-utils into the program's registry too, which may be nil.
+type sharedRegistry struct {
+	kubemetrics.KubeRegistry
+	program prometheus.Registerer
+}
+
+func (r sharedRegistry) MustRegister(metrics ...kubemetrics.Registerable) {
+	r.KubeRegistry.MustRegister(metrics...)
+	if r.program == nil {
+		return
+	}
+	for _, metric := range metrics {
+		r.program.MustRegister(metric)
 	}
 }
 
@@ -51,27 +71,33 @@ type diskLabelsKey struct{}
 // DescribeDisk adds what a handler knows of its disk to the call's metrics.
 func DescribeDisk(ctx context.Context, disk cloud.DiskSpec) {
 	if labels, ok := ctx.Value(diskLabelsKey{}).(*diskLabels); ok {
-		*labels = diskLabels{disk.Type, strconv.FormatBool(disk.Confidential), strconv.FormatBool(disk.StoragePool != "")}
+		*labels = diskLabels{
+			diskType:     disk.Type,
+			confidential: strconv.FormatBool(disk.Confidential),
+			storagePools: strconv.FormatBool(disk.StoragePool != ""),
+		}
 	}
 }
 
-func (i *interceptor) intercept(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+func (i *interceptor) intercept(
+	ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler,
+) (any, error) {
 	start := time.Now()
 	disk := diskLabels{"unknownDiskType", "unknownConfidentialMode", "unknownStoragePools"}
-	reply, err := i.contain(context.WithValue(ctx, diskLabelsKey{}, &disk), req, handler)
+	reply, err := i.callRecovering(context.WithValue(ctx, diskLabelsKey{}, &disk), req, handler)
 	result, took := StatusOf(err), time.Since(start)
 
-	code := result.Code().String()
-	i.seconds.WithLabelValues(i.driverName, info.FullMethod, code).Observe(took.Seconds())
+	i.standard.RecordMetrics(info.FullMethod, result.Err(), took)
 	if strings.HasPrefix(info.FullMethod, "/csi.v1.Controller/") {
-		i.calls.WithLabelValues(i.driverName, info.FullMethod, code, disk.diskType, disk.confidential, disk.storagePools).Inc()
+		i.calls.WithLabelValues(i.driverName, info.FullMethod, result.Code().String(),
+			disk.diskType, disk.confidential, disk.storagePools).Inc()
 	}
 	i.logCall(ctx, path.Base(info.FullMethod), req, result, took)
 	return reply, result.Err()
 }
 
-// contain keeps one call's panic from ending the others, which may be in the middle of mkfs.
-func (i *interceptor) contain(ctx context.Context, req any, handler grpc.UnaryHandler) (reply any, err error) {
+// callRecovering keeps one call's panic from ending the others, which may be in the middle of mkfs.
+func (i *interceptor) callRecovering(ctx context.Context, req any, handler grpc.UnaryHandler) (reply any, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			i.log.ErrorContext(ctx, "panic", "cause", fmt.Sprint(cause), "stack", string(debug.Stack()))

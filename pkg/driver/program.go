@@ -28,6 +28,8 @@ type Program struct {
 	Endpoint string
 	Log      *slog.Logger
 	Metrics  *prometheus.Registry
+	// HTTP serves --http-endpoint. A program may add paths to it.
+	HTTP *http.ServeMux
 }
 
 // The CSI spec's rule for a plugin's name.
@@ -36,9 +38,11 @@ var driverNamePattern = regexp.MustCompile(`^[a-zA-Z0-9]([-.a-zA-Z0-9]{0,61}[a-z
 // Main adds the shared flags to flags, parses the command line and calls run
 // with a context that SIGTERM ends. about heads the help text.
 func Main(flags *flag.FlagSet, about string, run func(context.Context, Program) error) {
-	program := Program{Metrics: prometheus.NewRegistry()}
-	flags.StringVar(&program.Endpoint, "endpoint", "unix:/csi/csi.sock", "Where to serve CSI: unix:/path or tcp://host:port.")
-	flags.StringVar(&program.Name, "driver-name", cloud.DefaultDriverName, "The name that storage classes give as their provisioner.")
+	program := Program{Metrics: prometheus.NewRegistry(), HTTP: http.NewServeMux()}
+	flags.StringVar(&program.Endpoint, "endpoint", "unix:/csi/csi.sock",
+		"Where to serve CSI: unix:/path or tcp://host:port.")
+	flags.StringVar(&program.Name, "driver-name", cloud.DefaultDriverName,
+		"The name that storage classes give as their provisioner.")
 	httpEndpoint := flags.String("http-endpoint", "", "Where to serve /metrics and /healthz, such as :9808. Off if empty.")
 	verbosity := flags.Int("v", 0, "From 4 up, also log the calls that only read.")
 	showVersion := flags.Bool("version", false, "Print the version and exit.")
@@ -89,15 +93,15 @@ func (p Program) start(args []string, httpEndpoint string, run func(context.Cont
 }
 
 func (p Program) serveHTTP(listener net.Listener) {
-	p.Metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(p.Metrics, promhttp.HandlerOpts{DisableCompression: true}))
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, r *http.Request) {
+	p.Metrics.MustRegister(collectors.NewGoCollector())
+	p.Metrics.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	p.HTTP.Handle("GET /metrics", promhttp.HandlerFor(p.Metrics, promhttp.HandlerOpts{DisableCompression: true}))
+	p.HTTP.HandleFunc("GET /healthz", func(w http.ResponseWriter, r *http.Request) {
 		if err := dialable(r.Context(), p.Endpoint); err != nil {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 		}
 	})
-	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
+	server := &http.Server{Handler: p.HTTP, ReadHeaderTimeout: 10 * time.Second}
 	p.Log.Error("the HTTP server stopped", "error", server.Serve(listener))
 }
 

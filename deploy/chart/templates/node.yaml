@@ -40,6 +40,11 @@ spec:
             # Go sets memory aside for each core before the program can ask for fewer.
             - {name: GOMAXPROCS, value: "2"}
             {{- with $values.extraEnv }}{{ toYaml . | nindent 12 }}{{ end }}
+          # Ready means that the kubelet has registered the driver.
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 3
+            timeoutSeconds: 5
           securityContext:
             privileged: true
             runAsUser: 0
@@ -52,6 +57,10 @@ spec:
             - {name: pods, mountPath: {{ $kubelet }}/pods, mountPropagation: Bidirectional}
             - {name: dev, mountPath: /dev}
             - {name: sys, mountPath: /sys}
+            # To name the process that keeps a disk from being unmounted.
+            - {name: proc, mountPath: /host/proc, readOnly: true}
+            # For the mount option X-mount.subdir.
+            - {name: run-mount, mountPath: /run/mount}
       volumes:
         - {name: socket, hostPath: {path: {{ $socketDir }}, type: DirectoryOrCreate}}
         - {name: registration, hostPath: {path: {{ $kubelet }}/plugins_registry, type: Directory}}
@@ -59,6 +68,8 @@ spec:
         - {name: pods, hostPath: {path: {{ $kubelet }}/pods, type: Directory}}
         - {name: dev, hostPath: {path: /dev, type: Directory}}
         - {name: sys, hostPath: {path: /sys, type: Directory}}
+        - {name: proc, hostPath: {path: /proc, type: Directory}}
+        - {name: run-mount, emptyDir: {}}
 ---
 {{ include "platter.priorityClass" (merge (dict "priority" 900001000) $component) }}
 {{- end }}

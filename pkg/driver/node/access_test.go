@@ -50,7 +50,7 @@ func TestReadOnlyPublishStopsWrites(t *testing.T) {
 	})
 }
 
-func TestReaderBesideWriter(t *testing.T) {
+func TestReaderAndWriterShareANode(t *testing.T) {
 	each(t, []string{"ext4", "block"}, func(t *testing.T, kind string) {
 		d := newDisk(t, kind)
 		must(t, d.Stage())
@@ -120,31 +120,53 @@ func TestReadWriteOncePodAdmitsOnePod(t *testing.T) {
 	})
 }
 
-func TestReadOnlyManyWritesNothingEvenWithADirtyJournal(t *testing.T) {
+const readOnlyMany = csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
+
+// wantReadOnlyLife mounts and unmounts a copy without writing to it.
+func (d *disk) wantReadOnlyLife(t *testing.T) {
+	t.Helper()
+	d.resize(2 * gib)
+	d.untouched(func() {
+		d.Up(t)
+		d.Up(t)
+		d.WantRecord(t)
+		d.WantHealth(t)
+		_, err := d.Expand(pod, 2*gib)
+		must(t, err)
+		if err := d.tryWrite(pod); !errors.Is(err, unix.EROFS) {
+			t.Errorf("a write gave %v", err)
+		}
+		d.Down(t)
+	})
+}
+
+func TestReadOnlyManyNeverSilentlyShowsLessThanWasSynced(t *testing.T) {
 	each(t, []string{"ext4", "xfs", "btrfs"}, func(t *testing.T, fsType string) {
 		live := filledDisk(t, fsType)
+		live.Options = map[string][]string{"ext4": {"commit=60", "data=ordered"}, "btrfs": {"commit=300"}}[fsType]
 		live.Up(t)
-		must(t, os.WriteFile(live.Target(pod, "late"), nil, 0o600))
+		run(t, "sync", "-f", live.Target(pod))
+		must(t, os.WriteFile(live.Target(pod, "late"), []byte("synced"), 0o600))
 		run(t, "sync", live.Target(pod, "late"))
 		copies := []*disk{live.copyOf(true), live.copyOf(false)}
 		live.Down(t)
 		for _, d := range copies {
-			d.Mode = csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
-			d.resize(2 * gib)
-			d.untouched(func() {
-				d.Up(t)
-				d.Up(t)
-				d.WantRecord(t)
-				d.WantHealth(t)
-				_, err := d.Expand(pod, 2*gib)
-				must(t, err)
-				if err := d.tryWrite(pod); !errors.Is(err, unix.EROFS) {
-					t.Errorf("a write gave %v", err)
-				}
-				d.Down(t)
-			})
+			d.Mode, d.Options = readOnlyMany, live.Options
+			d.untouched(func() { wantError(t, d.Stage(), codes.FailedPrecondition, "writable PVC", "norecovery") })
+			d.WantHealth(t, "INACCESSIBLE JournalNotReplayed")
+			d.Options = append([]string{"norecovery"}, live.Options...)
+			d.wantReadOnlyLife(t)
 		}
-		wantText(t, live.plugin.log.String(), "without replaying the journal")
+
+		writable := copies[1] // the other way out
+		writable.Mode, writable.Options = 0, nil
+		writable.Up(t)
+		writable.Down(t)
+		clean := writable.copyOf(true)
+		clean.Mode, clean.Options, clean.Source = readOnlyMany, live.Options, live.Name
+		clean.wantReadOnlyLife(t)
+		clean.Up(t)
+		wantText(t, run(t, "cat", clean.Target(pod, "late")), "synced")
 	})
 }
 
@@ -201,20 +223,53 @@ func TestUnpublishDeletesNoData(t *testing.T) {
 	}
 }
 
-func TestUnstageFailsWhileTheFilesystemIsStillInUse(t *testing.T) {
+// holdFile keeps the record open from another mount namespace, as a log shipper does.
+func holdFile(t *testing.T, d *disk) (holder string, release func()) {
+	t.Helper()
+	shipper := exec.Command("sh", "-c", `exec sleep 600 <"$0"`, d.Target(pod, "record"))
+	shipper.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
+	must(t, shipper.Start())
+	release = func() { _, _ = shipper.Process.Kill(), shipper.Wait() }
+	t.Cleanup(release)
+	eventually(t, "the file to be open", func() bool {
+		return run(t, "cat", fmt.Sprintf("/proc/%d/comm", shipper.Process.Pid)) == "sleep"
+	})
+	return fmt.Sprintf("process %d (sleep)", shipper.Process.Pid), release
+}
+
+// This runs alone, since the holder's namespace copies other tests' mounts too.
+func TestPodCanReturnWhileAnotherContainerKeepsAFileOpen(t *testing.T) {
+	for _, fsType := range []string{"ext4", "xfs", "btrfs"} {
+		t.Run(fsType, func(t *testing.T) {
+			d := filledDisk(t, fsType)
+			d.Up(t)
+			holder, release := holdFile(t, d)
+			must(t, d.Unpublish(pod))
+			wantError(t, d.Unstage(), codes.Unavailable, "still in use", holder, "record")
+			if fsType == "btrfs" { // the retry has no mount to learn its files' device number from
+				wantError(t, d.Unstage(), codes.Unavailable, holder)
+			}
+
+			d.restartPlugin()
+			d.Up(t)
+			d.WantRecord(t)
+			d.Write(t)
+			d.WantHealth(t)
+			release()
+			d.Down(t)
+		})
+	}
+}
+
+func TestFailedFilesystemThatIsStillHeldIsNotGivenToAPod(t *testing.T) {
 	t.Parallel()
 	d := filledDisk(t, "ext4")
-	d.Up(t)
-	open, err := os.Open(d.Target(pod, "record"))
-	must(t, err)
-	defer open.Close()
-	must(t, unix.Unmount(d.Target(pod), unix.MNT_DETACH)) // now no mount table shows the user
-	must(t, d.Unpublish(pod))
-	wantError(t, d.Unstage(), codes.Unavailable, "still in use")
-	d.restartPlugin()
-	wantError(t, d.Unstage(), codes.Unavailable, "still in use")
-	must(t, open.Close())
-	must(t, d.Unstage())
+	run(t, "mount", "--mkdir", d.path, d.Dir+"/by-hand")
+	shutDown(t, d.Dir+"/by-hand")
+	wantError(t, d.Stage(), codes.Unavailable, "has failed", "has it mounted at", "by-hand")
+	if len(mountsAt(t, d.Staging())) > 0 {
+		t.Error("it is mounted")
+	}
 }
 
 func TestUnpublishIsNeverLazy(t *testing.T) {
@@ -224,15 +279,17 @@ func TestUnpublishIsNeverLazy(t *testing.T) {
 	open, err := os.Open(d.Target(pod, "record"))
 	must(t, err)
 	defer open.Close()
-	wantError(t, d.Unpublish(pod), codes.Unavailable, "busy")
+	wantError(t, d.Unpublish(pod), codes.Unavailable, "busy", "process 1 ", "record")
 	d.WantRecord(t)
 }
 
-func TestDiskInUseElsewhereIsNotChecked(t *testing.T) {
+func TestDiskThatAToolHoldsIsLeftUntouched(t *testing.T) {
 	t.Parallel()
 	d := filledDisk(t, "ext4")
-	run(t, "mount", "--mkdir", d.path, d.Dir+"/by-hand")
-	wantError(t, d.Stage(), codes.Unavailable, "still in use")
+	tool, err := os.OpenFile(d.path, os.O_RDONLY|os.O_EXCL, 0)
+	must(t, err)
+	defer tool.Close()
+	d.untouched(func() { wantError(t, d.Stage(), codes.Unavailable, "still in use", "process 1 ") })
 }
 
 // A monitoring agent that mounts the node's root keeps a copy of every mount. This runs alone, since it copies other tests' too.

@@ -13,7 +13,9 @@ import (
 )
 
 // NodeExpandVolume waits for the device to grow, and grows its filesystem if it is mounted for writing.
-func (s *Service) NodeExpandVolume(ctx context.Context, req *csi.NodeExpandVolumeRequest) (*csi.NodeExpandVolumeResponse, error) {
+func (s *Service) NodeExpandVolume(
+	ctx context.Context, req *csi.NodeExpandVolumeRequest,
+) (*csi.NodeExpandVolumeResponse, error) {
 	required := req.GetCapacityRange().GetRequiredBytes()
 	if required < 0 || req.GetCapacityRange().GetLimitBytes() < 0 {
 		return nil, driver.Invalid("the capacity range must not be negative")
@@ -28,7 +30,7 @@ func (s *Service) NodeExpandVolume(ctx context.Context, req *csi.NodeExpandVolum
 		return nil, err
 	}
 	reply := &csi.NodeExpandVolumeResponse{}
-	return reply, s.change(ctx, id, func() error {
+	return reply, s.withLock(ctx, id, func() error {
 		var device host.Device
 		// What is mounted decides, and not the capability, which may be absent:
 		// a filesystem inside a block volume belongs to the pod.
@@ -49,7 +51,7 @@ func (s *Service) NodeExpandVolume(ctx context.Context, req *csi.NodeExpandVolum
 			return err
 		}
 		err = s.grow(ctx, device, m)
-		s.notes.attempted(id, err)
+		s.states.recordAttempt(id, err)
 		return err
 	})
 }

@@ -18,27 +18,55 @@ import (
 type healthEntry = csi.VolumeHealth_VolumeHealthEntry
 
 // NodeGetVolumeHealth reports what is wrong with a mounted volume, or why it could not be staged.
-func (s *Service) NodeGetVolumeHealth(_ context.Context, req *csi.NodeGetVolumeHealthRequest) (*csi.NodeGetVolumeHealthResponse, error) {
+func (s *Service) NodeGetVolumeHealth(
+	_ context.Context, req *csi.NodeGetVolumeHealthRequest,
+) (*csi.NodeGetVolumeHealthResponse, error) {
 	id, err := driver.ParseVolumeID(req.GetVolumeId())
 	if err != nil {
 		return nil, err
 	}
-	known := s.notes.read(id)
-	m, mounted := findMount(id, known.path, req.GetStagingTargetPath(), req.GetVolumePublishPath())
-	if !mounted && known.failure == nil {
+	entries, err := awaitHealth(s.startHealthCheck(id, req.GetStagingTargetPath(), req.GetVolumePublishPath()))
+	if err != nil {
+		return nil, err
+	}
+	return &csi.NodeGetVolumeHealthResponse{
+		VolumeHealth: &csi.VolumeHealth{VolumeId: req.GetVolumeId(), HealthStatuses: entries},
+	}, nil
+}
+
+type healthCheck = diskCall[[]*healthEntry]
+
+func (s *Service) startHealthCheck(id cloud.DiskID, paths ...string) *healthCheck {
+	return s.healthChecks.start(id, "", func() ([]*healthEntry, error) {
+		known := s.states.read(id)
+		m, mounted := findMount(id, append([]string{known.path}, paths...)...)
+		if mounted || known.failure != nil {
+			return healthOf(known, m, mounted), nil
+		}
 		device, err := host.Find(id.DeviceName(), 0)
 		if err != nil {
 			return nil, cloud.Errorf(cloud.NotFound, "%v", err)
 		}
-		if mounts, err := device.Mounts(); err != nil {
+		mounts, err := device.Mounts()
+		if err != nil || len(mounts) == 0 {
 			return nil, err
-		} else if mounted = len(mounts) > 0; mounted {
-			m = mounts[0]
 		}
+		return healthOf(known, mounts[0], true), nil
+	})
+}
+
+// awaitHealth takes a check that does not end in time for a sign of bad health.
+func awaitHealth(check *healthCheck) ([]*healthEntry, error) {
+	entries, err := check.wait()
+	if host.ReasonOf(err) == host.DeviceUnresponsive {
+		return []*healthEntry{newHealthEntry(err, true)}, nil
 	}
-	return &csi.NodeGetVolumeHealthResponse{
-		VolumeHealth: &csi.VolumeHealth{VolumeId: req.GetVolumeId(), HealthStatuses: healthOf(known, m, mounted)},
-	}, nil
+	return entries, err
+}
+
+func newHealthEntry(problem error, mounted bool) *healthEntry {
+	reason := host.ReasonOf(problem)
+	return &healthEntry{Status: healthStatus(reason, mounted), Reason: string(reason), Message: problem.Error()}
 }
 
 // findMount returns the volume's mount at the first of the paths that has one.
@@ -51,30 +79,34 @@ func findMount(id cloud.DiskID, paths ...string) (host.Mount, bool) {
 	return host.Mount{}, false
 }
 
-func healthOf(known note, m host.Mount, mounted bool) []*healthEntry {
-	troubles := []error{known.failure}
+func healthOf(known volumeState, m host.Mount, mounted bool) []*healthEntry {
+	problems := []error{known.failure}
 	if mounted {
-		troubles = []error{m.CheckHealth(known.writable && m.At(known.path))}
-		// Whatever else failed once, the mount now speaks for itself.
+		problems = []error{m.CheckHealth(known.writable && m.At(known.path))}
+		// The mount itself shows whether any other earlier failure still holds.
 		if host.ReasonOf(known.failure) == host.FilesystemNotGrown {
-			troubles = append(troubles, known.failure)
+			problems = append(problems, known.failure)
 		}
 	}
 	var entries []*healthEntry
-	for _, trouble := range troubles {
-		if reason := host.ReasonOf(trouble); reason != "" {
-			entries = append(entries, &healthEntry{Status: healthStatus(reason, mounted), Reason: string(reason), Message: trouble.Error()})
+	for _, problem := range problems {
+		if host.ReasonOf(problem) != "" {
+			entries = append(entries, newHealthEntry(problem, mounted))
 		}
 	}
 	return entries
 }
 
 // NodeGetStorageHealth reports what this node cannot do for any volume.
-func (*Service) NodeGetStorageHealth(context.Context, *csi.NodeGetStorageHealthRequest) (*csi.NodeGetStorageHealthResponse, error) {
+func (*Service) NodeGetStorageHealth(
+	context.Context, *csi.NodeGetStorageHealthRequest,
+) (*csi.NodeGetStorageHealthResponse, error) {
 	type entry = csi.NodeGetStorageHealthResponse_StorageBackendHealth
 	var entries []*entry
 	if err := host.CheckKernel(); err != nil {
-		entries = append(entries, &entry{Status: csi.StorageHealthErrorType_STORAGE_UNREACHABLE, Reason: "KernelTooOld", Message: err.Error()})
+		entries = append(entries, &entry{
+			Status: csi.StorageHealthErrorType_STORAGE_UNREACHABLE, Reason: "KernelTooOld", Message: err.Error(),
+		})
 	}
 	missing := host.MissingTools()
 	for _, t := range filesystem.Types {
@@ -88,7 +120,9 @@ func (*Service) NodeGetStorageHealth(context.Context, *csi.NodeGetStorageHealthR
 			continue
 		}
 		entries = append(entries, &entry{
-			Status: csi.StorageHealthErrorType_STORAGE_DEGRADED, Reason: "MissingTool", Message: strings.Join(advice, ". "),
+			Status:  csi.StorageHealthErrorType_STORAGE_DEGRADED,
+			Reason:  "MissingTool",
+			Message: strings.Join(advice, ". "),
 			VolumeCapability: &csi.VolumeCapability{
 				AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{FsType: string(t)}},
 				AccessMode: &csi.VolumeCapability_AccessMode{Mode: csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER},

@@ -5,8 +5,12 @@ package node_test
 import (
 	"fmt"
 	"os"
+	"os/exec"
+	"runtime"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sys/unix"
@@ -115,4 +119,79 @@ func TestHealthOfUnknownVolume(t *testing.T) {
 	d.detach()
 	_, err := d.Node.NodeGetVolumeHealth(t.Context(), &csi.NodeGetVolumeHealthRequest{VolumeId: d.ID()})
 	wantError(t, err, codes.NotFound)
+}
+
+// freeze leaves the filesystem as a backup hook that died long ago would.
+func freeze(t *testing.T, path string) {
+	t.Helper()
+	must(t, os.Chtimes(path, time.Now().Add(-time.Hour), time.Time{}))
+	run(t, "fsfreeze", "--freeze", path)
+}
+
+func TestFrozenFilesystemIsReportedAndThawedBeforeItIsUnmounted(t *testing.T) {
+	each(t, filesystems, func(t *testing.T, fsType string) {
+		d := filledDisk(t, fsType)
+		d.Options = []string{"noatime"}
+		d.Up(t)
+		must(t, os.Chtimes(d.Staging(), time.Now().Add(-time.Hour), time.Time{}))
+		d.WantHealth(t)
+		freeze(t, d.Target(pod))
+		defer func() { _ = exec.Command("fsfreeze", "--unfreeze", d.Staging()).Run() }() // in case the test fails
+		d.WantHealth(t, "DEGRADED FilesystemFrozen")
+		d.Down(t)
+		d.Up(t)
+		d.Write(t)
+		d.WantHealth(t)
+	})
+}
+
+func TestFilesystemThatAnotherDriverUnmountedWhileFrozenServesAgain(t *testing.T) {
+	t.Parallel()
+	d := filledDisk(t, "ext4")
+	must(t, d.Stage())
+	freeze(t, d.Staging())
+	must(t, unix.Unmount(d.Staging(), 0))
+	d.Up(t)
+	d.Write(t)
+	d.Down(t)
+}
+
+// The disk's file is on a frozen filesystem, so one write blocks the loop device, and every read queues behind it.
+// This runs alone, since it counts goroutines.
+func TestHungDiskIsUnhealthyAndHoldsUpNoScrape(t *testing.T) {
+	holder := filledDisk(t, "xfs")
+	holder.Up(t)
+	d, healthy := holder.plugin.newDisk(t, "block"), holder.plugin.newDisk(t, "ext4")
+	d.detach()
+	d.device.File = holder.Target(pod, "image")
+	run(t, "truncate", "--size=1G", d.device.File)
+	d.attach()
+	d.Up(t)
+	d.WantHealth(t)
+	healthy.Up(t)
+
+	run(t, "fsfreeze", "--freeze", holder.Staging())
+	writer := exec.Command("dd", "if=/dev/zero", "of="+d.path, "bs=4k", "count=1", "seek=9", "oflag=direct")
+	must(t, writer.Start())
+	thaw := sync.OnceFunc(func() {
+		run(t, "fsfreeze", "--unfreeze", holder.Staging())
+		must(t, writer.Wait())
+	})
+	defer thaw()
+
+	hung := `platter_node_volume_unhealthy{reason="DeviceUnresponsive",volume_id="` + d.ID() + `"} 1`
+	eventually(t, "the disk to be reported", func() bool { return strings.Contains(d.plugin.scrape(), hung) })
+	for range 20 {
+		wantText(t, d.plugin.scrape(), hung)
+	}
+	d.WantHealth(t, "INACCESSIBLE DeviceUnresponsive")
+	healthy.WantHealth(t)
+	stacks := make([]byte, mib)
+	if n := strings.Count(string(stacks[:runtime.Stack(stacks, true)]), ".readDirect("); n != 1 {
+		t.Errorf("%d reads wait for the disk", n)
+	}
+
+	thaw()
+	eventually(t, "the disk to recover", func() bool { return !strings.Contains(d.plugin.scrape(), hung) })
+	d.Down(t)
 }

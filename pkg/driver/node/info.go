@@ -28,12 +28,16 @@ type instance struct {
 func (s *Service) NodeGetInfo(ctx context.Context, _ *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
 	instance, err := s.thisInstance(ctx)
 	if err != nil {
-		return nil, cloud.Errorf(cloud.Transient, "cannot learn from Compute Engine's metadata server which instance this is: %v", err)
+		return nil, cloud.Errorf(cloud.Transient,
+			"cannot learn from Compute Engine's metadata server which instance this is: %v", err)
 	}
 	var labels map[string]string
 	if s.config.NodeName != "" {
-		if labels, err = nodeLabels(ctx, s.config.NodeName); err != nil {
-			s.config.Log.WarnContext(ctx, "registering without the Node's attach limit and disk types", "node", s.config.NodeName, "error", err)
+		labels, err = nodeLabels(ctx, s.config.NodeName)
+		s.labelsMissing.Store(err != nil)
+		if err != nil {
+			s.config.Log.WarnContext(ctx, "registering without the Node's attach limit and disk types, until it can be read",
+				"node", s.config.NodeName, "error", err)
 		}
 	}
 	segments := map[string]string{driver.ZoneKey: instance.Zone}
@@ -56,7 +60,10 @@ func (s *Service) thisInstance(ctx context.Context) (*instance, error) {
 	}
 	var i instance
 	for key, field := range map[string]*string{
-		"project/project-id": &i.Project, "instance/zone": &i.Zone, "instance/name": &i.Name, "instance/machine-type": &i.machineType,
+		"project/project-id":    &i.Project,
+		"instance/zone":         &i.Zone,
+		"instance/name":         &i.Name,
+		"instance/machine-type": &i.machineType,
 	} {
 		value, err := metadata.GetWithContext(ctx, key)
 		if err != nil {
@@ -78,11 +85,13 @@ func (s *Service) attachLimit(ctx context.Context, machineType, override string)
 		if err == nil && limit >= 1 && limit <= cloud.MaxAttachLimit && !machine.SharedCore {
 			return limit
 		}
-		s.config.Log.WarnContext(ctx, "ignoring the attach limit's override: it must be from 1 to the maximum, on a machine without shared cores",
+		s.config.Log.WarnContext(ctx,
+			"ignoring the attach limit's override: it must be from 1 to the maximum, on a machine without shared cores",
 			"label", attachLimitLabel, "value", override, "maximum", cloud.MaxAttachLimit, "machineType", machineType)
 	}
 	if !machine.Known {
-		s.config.Log.WarnContext(ctx, "unknown machine family, so the attach limit is cautious; set the label on the Node to raise it",
+		s.config.Log.WarnContext(ctx,
+			"unknown machine family, so the attach limit is cautious; set the label on the Node to raise it",
 			"machineType", machineType, "limit", machine.AttachLimit, "label", attachLimitLabel)
 	}
 	return machine.AttachLimit

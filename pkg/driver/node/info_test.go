@@ -11,13 +11,16 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
+	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
 	"github.com/platter-csi/platter/pkg/emulator"
+	"github.com/platter-csi/platter/test/kubelet"
 )
 
 const override = "node-restriction.kubernetes.io/gke-volume-attach-limit-override"
@@ -127,4 +130,37 @@ func TestUnreadableNodeNeverFailsRegistration(t *testing.T) {
 	check("not running in a pod")
 	runInPod(t, map[string]string{override: "40"})
 	check("403 Forbidden")
+}
+
+func TestDriverRegistersAgainOnceTheNodeCanBeRead(t *testing.T) {
+	needMachine(t)
+	runOn(t, "n4-standard-4")
+	runInPod(t, map[string]string{override: "40"})
+	const token = "/var/run/secrets/kubernetes.io/serviceaccount/token"
+	must(t, os.WriteFile(token, []byte("not yet valid"), 0o600))
+	p := newPlugin(t, "worker")
+	dir := filepath.Dir(p.socket.String())
+	go func() { _ = p.service.Register(t.Context(), dir, p.socket) }()
+	socket := dir + "/pd.csi.storage.gke.io-reg.sock"
+	register := func() (limit int64) {
+		limit = p.info(t).GetMaxVolumesPerNode()
+		_, err := registration.NewRegistrationClient(kubelet.Dial(t, socket)).
+			NotifyRegistrationStatus(t.Context(), &registration.RegistrationStatus{PluginRegistered: true})
+		must(t, err)
+		return limit
+	}
+	if limit := register(); limit != 15 {
+		t.Fatalf("without the Node the limit is %d", limit)
+	}
+	first, err := os.Stat(socket)
+	must(t, err)
+
+	must(t, os.WriteFile(token, []byte("token"), 0o600))
+	eventually(t, "a new registration socket", func() bool {
+		second, err := os.Stat(socket)
+		return err == nil && !second.ModTime().Equal(first.ModTime())
+	})
+	if limit := register(); limit != 40 {
+		t.Errorf("with the Node the limit is %d", limit)
+	}
 }

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/platter-csi/platter/pkg/driver"
+	"github.com/platter-csi/platter/test/need"
 )
 
 func TestDataSurvivesAMoveAndEveryCallRepeats(t *testing.T) {
@@ -110,6 +111,73 @@ func TestMountOptions(t *testing.T) {
 	}
 }
 
+func TestOptionsOfTheMountCommandWork(t *testing.T) {
+	t.Parallel()
+	d := newDisk(t, "ext4")
+	d.Options = []string{"shared", "owner", "nofail", "lazytime"}
+	d.Up(t)
+	staged := onlyMount(t, d.Staging())
+	wantText(t, staged.Optional+" "+staged.VFSOptions, "shared:", "lazytime")
+	wantText(t, onlyMount(t, d.Target(pod)).Options, "nosuid,nodev")
+	d.Down(t)
+}
+
+// This runs alone, since it covers /run/mount, where mount prepares a subdirectory, as the chart's emptyDir does.
+func TestSubdirOptionIsHonoured(t *testing.T) {
+	d := newDisk(t, "xfs")
+	need.That(t, unix.Mount("tmpfs", "/run/mount", "tmpfs", 0, "") == nil, "the directory /run/mount")
+	defer func() { must(t, unix.Unmount("/run/mount", unix.MNT_DETACH)) }()
+	d.Up(t)
+	d.Write(t)
+	must(t, os.Mkdir(d.Target(pod, "Data"), 0o750))
+	must(t, os.Rename(d.Target(pod, "record"), d.Target(pod, "Data", "record")))
+	d.Down(t)
+
+	d.Options = []string{"X-mount.subdir=Data"}
+	d.resize(2 * gib)
+	wantError(t, d.Stage(), codes.Internal, "nothing is mounted")
+	run(t, "mount", "--bind", "--make-shared", d.Dir+"/plugins", d.Dir+"/plugins") // as the chart has it
+	d.Up(t)
+	d.Up(t)
+	d.WantRecord(t)
+	d.WantSize(t, 2*gib)
+	d.Down(t)
+}
+
+func TestReadOnlyImagesMount(t *testing.T) {
+	each(t, []string{"squashfs", "erofs"}, func(t *testing.T, fsType string) {
+		content := filledDisk(t, "ext4")
+		content.Up(t)
+		image := filepath.Join(t.TempDir(), "image")
+		command := map[string][]string{
+			"squashfs": {"mksquashfs", content.Target(pod), image},
+			"erofs":    {"mkfs.erofs", image, content.Target(pod)},
+		}[fsType]
+		need.Programs(t, command[0])
+		config, err := unix.Fsopen(fsType, unix.FSOPEN_CLOEXEC)
+		if err != nil {
+			t.Skipf("this kernel lacks %s", fsType)
+		}
+		must(t, unix.Close(config))
+		run(t, command[0], command[1:]...)
+
+		d := newDisk(t, fsType)
+		d.Source = content.Name
+		run(t, "dd", "if="+image, "of="+d.path, "conv=fsync")
+		for _, mode := range []csi.VolumeCapability_AccessMode_Mode{0, readOnlyMany} {
+			d.Mode = mode
+			d.untouched(func() {
+				d.Up(t)
+				d.Up(t)
+				d.WantRecord(t)
+				d.WantHealth(t)
+				d.TotalBytes(t, pod)
+				d.Down(t)
+			})
+		}
+	})
+}
+
 func TestSELinuxContextIsOneOption(t *testing.T) {
 	t.Parallel()
 	if _, err := os.Stat("/sys/fs/selinux"); err == nil {
@@ -133,7 +201,7 @@ func TestBtrfsOptionsGoToSysfs(t *testing.T) {
 	}
 }
 
-func TestCloneMountsBesideItsSource(t *testing.T) {
+func TestCloneMountsOnItsSourcesNode(t *testing.T) {
 	each(t, []string{"ext4", "xfs"}, func(t *testing.T, fsType string) {
 		source := filledDisk(t, fsType)
 		clone := source.copyOf(false)

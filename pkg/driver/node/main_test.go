@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -26,6 +27,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/sys/unix"
+	"k8s.io/klog/v2"
 
 	"github.com/platter-csi/platter/internal/host"
 	"github.com/platter-csi/platter/pkg/cloud"
@@ -54,11 +56,12 @@ var (
 	noMachine error
 	diskCount atomic.Int32
 
-	filesystems = []string{"ext4", "ext3", "xfs", "btrfs"}
+	filesystems = []string{"ext4", "ext3", "ext2", "xfs", "btrfs"}
 )
 
 func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "8") // many tests only sit out the wait for a device
+	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 	if noMachine = guest.Isolate(guest.Loopback); noMachine == nil {
 		if machine, noMachine = guest.New(""); noMachine == nil {
 			noMachine = machine.Enter()
@@ -70,6 +73,8 @@ func TestMain(m *testing.M) {
 // plugin is a node service behind a real socket.
 type plugin struct {
 	csi.NodeClient
+	service *node.Service
+	socket  net.Addr
 	metrics *prometheus.Registry
 	log     *logBuffer
 }
@@ -79,11 +84,15 @@ func newPlugin(t testing.TB, nodeName string) *plugin {
 	p := &plugin{metrics: prometheus.NewRegistry(), log: &logBuffer{}}
 	log := slog.New(slog.NewTextHandler(p.log, nil))
 	server := driver.NewServer(cloud.DefaultDriverName, log, p.metrics)
-	csi.RegisterNodeServer(server, node.New(node.Config{DriverName: cloud.DefaultDriverName, NodeName: nodeName, Log: log, Metrics: p.metrics}))
+	p.service = node.New(node.Config{
+		DriverName: cloud.DefaultDriverName, NodeName: nodeName, Log: log, Metrics: p.metrics,
+	})
+	csi.RegisterNodeServer(server, p.service)
 	dir, err := os.MkdirTemp("", "csi") // a test's own folder can be too long for a socket
 	must(t, err)
 	listener, err := driver.Listen(context.Background(), "unix:"+dir+"/csi.sock")
 	must(t, err)
+	p.socket = listener.Addr()
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(func() { server.Stop(); _ = os.Remove(dir) })
 	p.NodeClient = csi.NewNodeClient(kubelet.Dial(t, dir+"/csi.sock"))

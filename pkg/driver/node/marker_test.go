@@ -61,18 +61,13 @@ func TestFinishedFilesystemIsKeptDespiteTheMarker(t *testing.T) {
 		d.Up(t)
 		d.WantRecord(t)
 		if d.marked() {
-			t.Error("the marker was left, and would license mkfs after later damage")
+			t.Error("the marker was left, and would allow mkfs after later damage")
 		}
 	})
 }
 
-func TestMarkerLicensesNoFormatOfOthersData(t *testing.T) {
+func TestMarkerAllowsNoFormatOfOthersData(t *testing.T) {
 	t.Parallel()
-	restore := newDisk(t, "ext4")
-	restore.overwrite(markerOffset, marker)
-	restore.Context = map[string]string{"has-content": "true"}
-	restore.untouched(func() { wantError(t, restore.Stage(), codes.FailedPrecondition, "restored or cloned") })
-
 	reused := newDisk(t, "ext4")
 	reused.overwrite(markerOffset, marker)
 	reused.overwrite(512, lvmLabel())

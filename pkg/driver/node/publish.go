@@ -13,20 +13,20 @@ import (
 	"github.com/platter-csi/platter/internal/host"
 )
 
-// publication is a request to show a volume to one pod.
-type publication struct {
-	use
+// publishRequest is a request to show a volume to one pod.
+type publishRequest struct {
+	volumeRequest
 	staging, target string
 	readOnly        bool
 }
 
-func parsePublication(req *csi.NodePublishVolumeRequest) (publication, error) {
+func parsePublishRequest(req *csi.NodePublishVolumeRequest) (publishRequest, error) {
 	target, err := parsePath("target path", req.GetTargetPath())
 	if err != nil {
-		return publication{}, err
+		return publishRequest{}, err
 	}
-	p := publication{target: target}
-	if p.use, err = parseUse(req); err != nil {
+	p := publishRequest{target: target}
+	if p.volumeRequest, err = parseVolumeRequest(req); err != nil {
 		return p, err
 	}
 	p.readOnly = req.GetReadonly() || p.volume.Options.ReadOnly
@@ -38,12 +38,14 @@ func parsePublication(req *csi.NodePublishVolumeRequest) (publication, error) {
 }
 
 // NodePublishVolume binds the staged filesystem, or the device, to a pod's path.
-func (s *Service) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
-	p, err := parsePublication(req)
+func (s *Service) NodePublishVolume(
+	ctx context.Context, req *csi.NodePublishVolumeRequest,
+) (*csi.NodePublishVolumeResponse, error) {
+	p, err := parsePublishRequest(req)
 	if err != nil {
 		return nil, err
 	}
-	return &csi.NodePublishVolumeResponse{}, s.change(ctx, p.id, func() error {
+	return &csi.NodePublishVolumeResponse{}, s.withLock(ctx, p.id, func() error {
 		if err := p.findDevice(ctx); err != nil {
 			return err
 		}
@@ -55,31 +57,33 @@ func (s *Service) NodePublishVolume(ctx context.Context, req *csi.NodePublishVol
 			return err
 		}
 		if !p.readOnly {
-			s.notes.writableTargets.Store(p.target, true)
+			s.states.writableTargets.Store(p.target, true)
 		}
 		return nil
 	})
 }
 
-func (s *Service) publishFilesystem(ctx context.Context, p publication) error {
+func (s *Service) publishFilesystem(ctx context.Context, p publishRequest) error {
 	staged, mounted, err := host.MountAt(p.staging)
 	if err != nil {
 		return err
 	}
-	// Binding an empty folder would send the pod's writes to the node's own disk.
+	// Binding an empty directory would send the pod's writes to the node's own disk.
 	if !mounted || staged.Block || !staged.Of(p.volume.Device) {
-		return status.Errorf(codes.FailedPrecondition, "%s (%s) is not mounted at %s; the volume must be staged first", p.deviceName, p.volume.Device, p.staging)
+		return status.Errorf(codes.FailedPrecondition, "%s (%s) is not mounted at %s; the volume must be staged first",
+			p.deviceName, p.volume.Device, p.staging)
 	}
 	wantWritable := !p.readOnly && !p.volume.ReadOnly()
-	if wantWritable || s.notes.read(p.id).path == "" {
-		s.notes.staged(p.id, p.staging, wantWritable)
+	if wantWritable || s.states.read(p.id).path == "" {
+		s.states.recordStaged(p.id, p.staging, wantWritable)
 	}
 	// A filesystem that has gone read-only still serves a reader, who may want to save its data.
-	if err := staged.CheckUsable(wantWritable); err != nil && (wantWritable || host.ReasonOf(err) != host.FilesystemReadOnly) {
+	err = staged.CheckUsable(wantWritable)
+	if err != nil && (wantWritable || host.ReasonOf(err) != host.FilesystemReadOnly) {
 		return err
 	}
 	p.readOnly = !wantWritable
-	if published, err := s.keepPublished(ctx, p); published || err != nil {
+	if published, err := s.alreadyPublished(ctx, p); published || err != nil {
 		return err
 	}
 	if err := p.checkAccessMode(); err != nil {
@@ -90,8 +94,8 @@ func (s *Service) publishFilesystem(ctx context.Context, p publication) error {
 	return staged.Bind(p.target, options)
 }
 
-func (s *Service) publishBlock(ctx context.Context, p publication) error {
-	published, err := s.keepPublished(ctx, p)
+func (s *Service) publishBlock(ctx context.Context, p publishRequest) error {
+	published, err := s.alreadyPublished(ctx, p)
 	if err != nil {
 		return err
 	}
@@ -104,7 +108,7 @@ func (s *Service) publishBlock(ctx context.Context, p publication) error {
 	if err := p.protectDevice(); err != nil {
 		return err
 	}
-	s.notes.seen(p.id, p.target)
+	s.states.recordPath(p.id, p.target)
 	return p.volume.Device.Bind(p.target, p.readOnly)
 }
 
@@ -112,7 +116,7 @@ func (s *Service) publishBlock(ctx context.Context, p publication) error {
 // read-only bind does not stop writes to a device. That holds for the whole
 // node, so it gives way to a writer. Readers are then held back only by the
 // read-only device permission that the kubelet gives their containers.
-func (p publication) protectDevice() error {
+func (p publishRequest) protectDevice() error {
 	if p.readOnly {
 		others, err := otherMounts(p.volume.Device, p.target)
 		// A writable mount may be just the kubelet's copy of a reader's, so it lifts nothing.
@@ -124,7 +128,7 @@ func (p publication) protectDevice() error {
 }
 
 // checkAccessMode refuses a ReadWriteOncePod volume to a second pod.
-func (p publication) checkAccessMode() error {
+func (p publishRequest) checkAccessMode() error {
 	if p.Mode != csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER {
 		return nil
 	}
@@ -132,42 +136,49 @@ func (p publication) checkAccessMode() error {
 	if err != nil || len(others) == 0 {
 		return err
 	}
-	return status.Errorf(codes.FailedPrecondition, "the volume is ReadWriteOncePod and already published at %s", others[0].Path)
+	return status.Errorf(codes.FailedPrecondition,
+		"the volume is ReadWriteOncePod and already published at %s", others[0].Path)
 }
 
-// keepPublished reports whether the target already has the mount that was asked for.
-func (s *Service) keepPublished(ctx context.Context, p publication) (bool, error) {
+// alreadyPublished reports whether the target already has the mount that was asked for.
+func (s *Service) alreadyPublished(ctx context.Context, p publishRequest) (bool, error) {
 	m, mounted, err := host.MountAt(p.target)
 	if err != nil || !mounted {
 		return false, err
 	}
 	if _, err := m.Device(); host.ReasonOf(err) == host.DeviceMissing {
-		return false, host.Unmount(ctx, p.target) // what is left of an earlier attachment
+		return false, host.Unbind(ctx, p.target) // what is left of an earlier attachment
 	}
 	if !m.Of(p.volume.Device) || m.Block != p.Block {
-		return false, status.Errorf(codes.AlreadyExists, "%s already has another volume mounted, or this one in another volume mode", p.target)
+		return false, status.Errorf(codes.AlreadyExists,
+			"%s already has another volume mounted, or this one in another volume mode", p.target)
 	}
 	if m.ReadOnly == p.readOnly {
 		return true, nil
 	}
 	// A driver that binds first and remounts second leaves a read-only request
 	// writable: everywhere if it crashes in between, and always outside its own container.
-	if _, ours := s.notes.writableTargets.Load(p.target); p.readOnly && !ours && m.Restrict() == nil {
-		return true, nil
+	if _, ours := s.states.writableTargets.Load(p.target); p.readOnly && !ours {
+		if err := m.MakeReadOnly(); err == nil {
+			return true, nil
+		}
 	}
-	return false, status.Errorf(codes.AlreadyExists, "the volume is already published %s at %s", modeName(m.ReadOnly), p.target)
+	return false, status.Errorf(codes.AlreadyExists,
+		"the volume is already published %s at %s", modeName(m.ReadOnly), p.target)
 }
 
 // NodeUnpublishVolume unmounts a pod's path and removes it.
-func (s *Service) NodeUnpublishVolume(ctx context.Context, req *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
+func (s *Service) NodeUnpublishVolume(
+	ctx context.Context, req *csi.NodeUnpublishVolumeRequest,
+) (*csi.NodeUnpublishVolumeResponse, error) {
 	id, target, err := parseVolumeAt(req.GetVolumeId(), "target path", req.GetTargetPath())
 	if err != nil {
 		return nil, err
 	}
-	return &csi.NodeUnpublishVolumeResponse{}, s.change(ctx, id, func() error {
-		s.notes.writableTargets.Delete(target)
+	return &csi.NodeUnpublishVolumeResponse{}, s.withLock(ctx, id, func() error {
+		s.states.writableTargets.Delete(target)
 		device, lastReader := lastBlockReader(target)
-		if err := host.Unmount(ctx, target); err != nil || !lastReader {
+		if err := host.Unbind(ctx, target); err != nil || !lastReader {
 			return err
 		}
 		// After a crash here the device stays read-only until the next writer's publish.

@@ -4,6 +4,7 @@ package node
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
@@ -12,7 +13,7 @@ import (
 	"github.com/platter-csi/platter/internal/host"
 )
 
-// outcome is how one kind of trouble shows to the caller and in the metrics.
+// outcome is how one kind of problem shows to the caller and in the metrics.
 type outcome struct {
 	code codes.Code
 	// mountError is the GCE PD CSI driver's name for it in node_mount_errors.
@@ -23,9 +24,11 @@ var outcomes = map[host.Reason]outcome{
 	host.DeviceMissing:      {code: codes.Unavailable},
 	host.DeviceBusy:         {code: codes.Unavailable},
 	host.DeviceTooSmall:     {code: codes.Unavailable},
+	host.DeviceUnresponsive: {code: codes.Unavailable},
 	host.DeviceUnreadable:   {codes.Unavailable, "GetDiskFormatFailed"},
 	host.Unformatted:        {codes.FailedPrecondition, "UnformattedReadOnly"},
 	host.UnexpectedContent:  {codes.FailedPrecondition, "FilesystemMismatch"},
+	host.JournalNotReplayed: {code: codes.FailedPrecondition},
 	host.FilesystemErrors:   {codes.FailedPrecondition, "HasFilesystemErrors"},
 	host.FilesystemReadOnly: {code: codes.FailedPrecondition},
 	host.FilesystemShutDown: {code: codes.FailedPrecondition},
@@ -51,7 +54,10 @@ func mountErrorType(err error) string {
 
 // healthStatus is DEGRADED while pods can still read the volume.
 func healthStatus(reason host.Reason, mounted bool) csi.VolumeHealthErrorType {
-	if mounted && (reason == host.FilesystemErrors || reason == host.FilesystemNotGrown || reason == host.FilesystemReadOnly) {
+	readable := []host.Reason{
+		host.FilesystemErrors, host.FilesystemNotGrown, host.FilesystemReadOnly, host.FilesystemFrozen,
+	}
+	if mounted && slices.Contains(readable, reason) {
 		return csi.VolumeHealthErrorType_DEGRADED
 	}
 	return csi.VolumeHealthErrorType_INACCESSIBLE

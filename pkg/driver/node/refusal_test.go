@@ -75,9 +75,13 @@ func TestUnexpectedDiskIsRefusedUntouched(t *testing.T) {
 		"xfs with a wiped start":   {wiped("xfs", 40*mib), noSuperblock},
 		"btrfs with a wiped start": {wiped("btrfs", 40*mib), noSuperblock},
 		"another's unfinished xfs": {func(d *disk) { d.fillAs("xfs"); d.overwrite(126, []byte{1}); d.FSType = "xfs" }, noSuperblock},
-		"blank restore":            {func(d *disk) { d.Context = map[string]string{"has-content": "true"} }, "restored or cloned"},
-		"blank and mounted ro":     {func(d *disk) { d.Options = []string{"ro"} }, "read-only"},
-		"blank and for readers":    {func(d *disk) { d.Mode = csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY }, "read-only"},
+		"restore of raw data": {func(d *disk) {
+			d.overwrite(300*mib+8192, []byte{1})
+			d.Context = map[string]string{"has-content": "true"}
+		}, noSuperblock},
+		"blank and squashfs":    {func(d *disk) { d.FSType = "squashfs" }, "formats only"},
+		"blank and mounted ro":  {func(d *disk) { d.Options = []string{"ro"} }, "read-only"},
+		"blank and for readers": {func(d *disk) { d.Mode = csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY }, "read-only"},
 	}
 	each(t, slices.Sorted(maps.Keys(cases)), func(t *testing.T, name string) {
 		d := newDisk(t, "ext4")
@@ -87,6 +91,41 @@ func TestUnexpectedDiskIsRefusedUntouched(t *testing.T) {
 			t.Error("it is mounted")
 		}
 	})
+}
+
+func TestGrownXFSThatLostItsStartIsRefused(t *testing.T) {
+	// The last pair has allocation groups of the largest size.
+	sizes := map[string][2]int64{"10 to 11": {10, 11}, "7 to 100": {7, 100}, "5000 to 5003": {5000, 5003}}
+	each(t, slices.Sorted(maps.Keys(sizes)), func(t *testing.T, name string) {
+		d := newDisk(t, "xfs")
+		d.resize(sizes[name][0] * gib)
+		run(t, "mkfs.xfs", "-q", "-K", "-l", "size=64m", d.path)
+		d.resize(sizes[name][1] * gib)
+		d.Up(t)
+		d.Down(t)
+		d.overwrite(0, make([]byte, mib))
+		d.untouched(func() { wantError(t, d.Stage(), codes.FailedPrecondition, "no usable superblock") })
+	})
+}
+
+func TestCopyOfAVolumeThatWasNeverMountedIsFormatted(t *testing.T) {
+	t.Parallel()
+	d := newDisk(t, "ext4").copyOf(false)
+	d.Up(t)
+	d.Write(t)
+}
+
+func TestRestoreThroughAClassOfAnotherFilesystemWorksAsAdvised(t *testing.T) {
+	t.Parallel()
+	source := filledDisk(t, "xfs")
+	wrong := source.copyOf(false)
+	wrong.FSType = "ext4"
+	wantError(t, wrong.Stage(), codes.FailedPrecondition, "Restore or clone its source again", "fstype: xfs")
+	wrong.Context = nil
+	wantError(t, wrong.Stage(), codes.FailedPrecondition, "Retain", "same volumeHandle and fsType: xfs")
+	again := source.copyOf(false)
+	again.Up(t)
+	again.WantRecord(t)
 }
 
 func TestRefusedDiskCanBeRepairedAsAdvised(t *testing.T) {

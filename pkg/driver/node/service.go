@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/platter-csi/platter/internal/filesystem"
 	"github.com/platter-csi/platter/internal/host"
 	"github.com/platter-csi/platter/internal/keyed"
 	"github.com/platter-csi/platter/pkg/cloud"
@@ -39,15 +40,26 @@ type Service struct {
 	config  Config
 	host    *host.Host
 	locks   *keyed.Limiter[cloud.DiskID]
-	notes   *notebook
+	states  *volumeStates
 	metrics *metrics
+
+	healthChecks diskCalls[[]*healthEntry]
+	statsCalls   diskCalls[[]*csi.VolumeUsage]
+
+	// registered is the kubelet's last answer, and labelsMissing says that it got none of the Node's labels.
+	registered, labelsMissing atomic.Bool
 	// instance is nil until the metadata server has answered.
 	instance atomic.Pointer[instance]
 }
 
 // New returns a Service, and logs what the machine lacks. It still serves what it can.
 func New(config Config) *Service {
-	s := &Service{config: config, host: host.New(config.Log), locks: keyed.NewLimiter[cloud.DiskID](1), notes: newNotebook()}
+	s := &Service{
+		config: config,
+		host:   host.New(config.Log),
+		locks:  keyed.NewLimiter[cloud.DiskID](1),
+		states: newVolumeStates(),
+	}
 	s.metrics = newMetrics(s)
 	for _, tool := range host.MissingTools() {
 		config.Log.Warn("missing tool", "tool", tool.Name, "filesystems", tool.For, "advice", tool.Advice())
@@ -59,7 +71,9 @@ func New(config Config) *Service {
 }
 
 // NodeGetCapabilities lists the optional calls that the service answers.
-func (*Service) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
+func (*Service) NodeGetCapabilities(
+	context.Context, *csi.NodeGetCapabilitiesRequest,
+) (*csi.NodeGetCapabilitiesResponse, error) {
 	reply := &csi.NodeGetCapabilitiesResponse{}
 	for _, t := range []csi.NodeServiceCapability_RPC_Type{
 		csi.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME,
@@ -76,18 +90,18 @@ func (*Service) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesReq
 	return reply, nil
 }
 
-// lockPatience is well under the kubelet's two minutes, so that a retry behind
+// lockTimeout is well under the kubelet's two minutes, so that a retry behind
 // a long filesystem check gets an answer that says so.
-const lockPatience = 10 * time.Second
+const lockTimeout = 10 * time.Second
 
-// change runs work as the only call that changes the volume, and gives its error a gRPC code.
-func (s *Service) change(ctx context.Context, id cloud.DiskID, work func() error) error {
-	wait, cancel := context.WithTimeout(ctx, lockPatience)
+// withLock runs work as the only call that changes the volume, and gives its error a gRPC code.
+func (s *Service) withLock(ctx context.Context, id cloud.DiskID, work func() error) error {
+	wait, cancel := context.WithTimeout(ctx, lockTimeout)
 	defer cancel()
 	release, err := s.locks.Acquire(wait, id)
 	if err != nil {
 		message := "an earlier call on this volume is still running; checking a large filesystem can take long"
-		if failure := s.notes.read(id).failure; failure != nil {
+		if failure := s.states.read(id).failure; failure != nil {
 			message += ". The attempt before it failed: " + failure.Error()
 		}
 		return status.Error(codes.Aborted, message)
@@ -103,8 +117,10 @@ func parsePath(field, path string) (string, error) {
 	if path == "" {
 		return "", driver.Invalid("the %s is missing", field)
 	}
-	if len(path) >= maxPathBytes || !filepath.IsAbs(path) || strings.ContainsRune(path, 0) || filepath.Clean(path) == "/" {
-		return "", driver.Invalid("the %s %.200q must be an absolute path below /, of fewer than %d bytes", field, path, maxPathBytes)
+	belowRoot := filepath.IsAbs(path) && filepath.Clean(path) != "/"
+	if !belowRoot || len(path) >= maxPathBytes || strings.ContainsRune(path, 0) {
+		return "", driver.Invalid("the %s %.200q must be an absolute path below /, of fewer than %d bytes",
+			field, path, maxPathBytes)
 	}
 	return filepath.Clean(path), nil
 }
@@ -119,16 +135,16 @@ func parseVolumeAt(volumeID, field, path string) (cloud.DiskID, string, error) {
 	return id, path, err
 }
 
-// useRequest is what requests to stage and to publish share.
-type useRequest interface {
+// stageOrPublish is what requests to stage and to publish share.
+type stageOrPublish interface {
 	GetVolumeId() string
 	GetVolumeCapability() *csi.VolumeCapability
 	GetVolumeContext() map[string]string
 	GetPublishContext() map[string]string
 }
 
-// use is how a request wants to use a volume.
-type use struct {
+// volumeRequest is how a request wants to use a volume.
+type volumeRequest struct {
 	driver.Access
 	id         cloud.DiskID
 	deviceName string
@@ -137,26 +153,26 @@ type use struct {
 	volume host.Volume
 }
 
-// parseUse reads the ID last: a malformed one is NotFound, which must not hide a missing field.
-func parseUse(req useRequest) (use, error) {
+// parseVolumeRequest reads the ID last: a malformed one is NotFound, which must not hide a missing field.
+func parseVolumeRequest(req stageOrPublish) (volumeRequest, error) {
 	access, err := driver.ParseAccess(req.GetVolumeCapability())
 	if err != nil {
-		return use{}, err
+		return volumeRequest{}, err
 	}
 	attributes, err := driver.ParseVolumeContext(req.GetVolumeContext())
 	if err != nil {
-		return use{}, err
+		return volumeRequest{}, err
 	}
-	options, err := host.ParseMountOptions(access.MountFlags)
+	options, err := filesystem.ParseMountOptions(access.MountFlags)
 	if err != nil {
-		return use{}, driver.Invalid("%v", err)
+		return volumeRequest{}, driver.Invalid("%v", err)
 	}
 	id, err := driver.ParseVolumeID(req.GetVolumeId())
 	if err != nil {
-		return use{}, err
+		return volumeRequest{}, err
 	}
 	options.ReadOnly = options.ReadOnly || access.ReadOnly()
-	return use{
+	return volumeRequest{
 		Access:     access,
 		id:         id,
 		deviceName: cmp.Or(req.GetPublishContext()[driver.DeviceNameKey], id.DeviceName()),
@@ -171,7 +187,7 @@ func parseUse(req useRequest) (use, error) {
 	}, nil
 }
 
-func (u *use) findDevice(ctx context.Context) (err error) {
-	u.volume.Device, err = host.Await(ctx, u.deviceName, u.partition)
+func (r *volumeRequest) findDevice(ctx context.Context) (err error) {
+	r.volume.Device, err = host.Await(ctx, r.deviceName, r.partition)
 	return err
 }

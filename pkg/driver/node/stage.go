@@ -17,58 +17,65 @@ import (
 )
 
 // NodeStageVolume mounts a volume's filesystem once for the node. For a block volume it only finds the device.
-func (s *Service) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
+func (s *Service) NodeStageVolume(
+	ctx context.Context, req *csi.NodeStageVolumeRequest,
+) (*csi.NodeStageVolumeResponse, error) {
 	path, err := parsePath("staging path", req.GetStagingTargetPath())
 	if err != nil {
 		return nil, err
 	}
-	u, err := parseUse(req)
+	r, err := parseVolumeRequest(req)
 	if err != nil {
 		return nil, err
 	}
-	return &csi.NodeStageVolumeResponse{}, s.change(ctx, u.id, func() error {
-		err := s.stage(ctx, u, path)
+	return &csi.NodeStageVolumeResponse{}, s.withLock(ctx, r.id, func() error {
+		err := s.stage(ctx, r, path)
 		if err != nil {
-			s.notes.attempted(u.id, err)
+			s.states.recordAttempt(r.id, err)
 		}
 		return err
 	})
 }
 
-func (s *Service) stage(ctx context.Context, u use, path string) error {
-	if err := u.findDevice(ctx); err != nil {
+func (s *Service) stage(ctx context.Context, r volumeRequest, path string) error {
+	if err := r.findDevice(ctx); err != nil {
 		return err
 	}
-	staged, err := keepStaged(ctx, u, path)
+	staged, err := alreadyStaged(ctx, r, path)
 	if err != nil {
 		return err
 	}
-	if u.Block {
-		s.notes.attempted(u.id, nil)
+	if !staged {
+		if err := r.volume.Device.RefreshSize(ctx); err != nil {
+			return err
+		}
+	}
+	if r.Block {
+		s.states.recordAttempt(r.id, nil)
 		return nil
 	}
 	if !staged {
-		err := s.host.Mount(ctx, u.volume, path)
-		s.metrics.countMount(u.volume.FSType, err)
+		err := s.host.Mount(ctx, r.volume, path)
+		s.metrics.countMount(r.volume.FSType, err)
 		if err != nil {
 			return err
 		}
 	}
-	return s.settle(ctx, u, path)
+	return s.finishStaging(ctx, r, path)
 }
 
-func (s *Service) settle(ctx context.Context, u use, path string) error {
-	err := s.host.Settle(ctx, u.volume, path)
+func (s *Service) finishStaging(ctx context.Context, r volumeRequest, path string) error {
+	err := s.host.TuneAndGrow(ctx, r.volume, path)
 	switch {
 	case host.ReasonOf(err) == host.FilesystemNotGrown:
 		// Too little room is better than no data. The volume's health says so.
-		s.config.Log.WarnContext(ctx, "mounted, but smaller than its disk", "volume", u.id.String(), "error", err)
+		s.config.Log.WarnContext(ctx, "mounted, but smaller than its disk", "volume", r.id.String(), "error", err)
 	case err != nil:
 		// After a failure the kubelet takes the volume for unmounted, and lets it be detached.
-		return errors.Join(err, unmountUnused(ctx, u.volume.Device, path, nil))
+		return errors.Join(err, unmountUnused(ctx, r.volume.Device, path, nil))
 	}
-	s.notes.staged(u.id, path, !u.volume.ReadOnly())
-	s.notes.attempted(u.id, err)
+	s.states.recordStaged(r.id, path, !r.volume.ReadOnly())
+	s.states.recordAttempt(r.id, err)
 	return nil
 }
 
@@ -80,25 +87,28 @@ func unmountUnused(ctx context.Context, device host.Device, path string, inUse e
 	return host.Unmount(ctx, path)
 }
 
-// keepStaged reports whether path already has the mount that was asked for.
+// alreadyStaged reports whether path already has the mount that was asked for.
 // It takes away one that has broken and that no pod uses, to start afresh.
-func keepStaged(ctx context.Context, u use, path string) (bool, error) {
+func alreadyStaged(ctx context.Context, r volumeRequest, path string) (bool, error) {
 	m, mounted, err := host.MountAt(path)
 	if err != nil || !mounted {
 		return false, err
 	}
-	trouble := m.CheckUsable(false)
+	problem := m.CheckUsable(false)
 	switch {
-	case host.ReasonOf(trouble) == host.DeviceMissing:
+	case host.ReasonOf(problem) == host.DeviceMissing:
 		return false, host.Unmount(ctx, path) // what is left of an earlier attachment
-	case !m.Of(u.volume.Device):
-		return false, status.Errorf(codes.AlreadyExists, "%s has another disk mounted than %s (%s); unstage it first", path, u.deviceName, u.volume.Device)
-	case u.Block || !u.volume.ServedBy(m):
-		return false, status.Errorf(codes.AlreadyExists, "the volume is already staged as a filesystem (%s), which is not what was asked for", m.Family)
-	case trouble != nil:
-		return false, unmountUnused(ctx, u.volume.Device, path, trouble)
-	case m.ReadOnly != u.volume.ReadOnly():
-		return false, status.Errorf(codes.AlreadyExists, "the volume is already staged %s; unstage it first", modeName(m.ReadOnly))
+	case !m.Of(r.volume.Device):
+		return false, status.Errorf(codes.AlreadyExists,
+			"%s has another disk mounted than %s (%s); unstage it first", path, r.deviceName, r.volume.Device)
+	case r.Block || !r.volume.ServedBy(m):
+		return false, status.Errorf(codes.AlreadyExists,
+			"the volume is already staged as a filesystem (%s), which is not what was asked for", m.Family)
+	case problem != nil:
+		return false, unmountUnused(ctx, r.volume.Device, path, problem)
+	case m.ReadOnly != r.volume.ReadOnly():
+		return false, status.Errorf(codes.AlreadyExists,
+			"the volume is already staged %s; unstage it first", modeName(m.ReadOnly))
 	}
 	return true, nil
 }
@@ -116,13 +126,15 @@ func otherMounts(device host.Device, paths ...string) ([]host.Mount, error) {
 	return slices.DeleteFunc(mounts, func(m host.Mount) bool { return slices.ContainsFunc(paths, m.At) }), err
 }
 
-// NodeUnstageVolume succeeds only once the filesystem has let go of the disk, which is detached next.
-func (s *Service) NodeUnstageVolume(ctx context.Context, req *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
+// NodeUnstageVolume succeeds only once the filesystem has released the disk, which is detached next.
+func (s *Service) NodeUnstageVolume(
+	ctx context.Context, req *csi.NodeUnstageVolumeRequest,
+) (*csi.NodeUnstageVolumeResponse, error) {
 	id, path, err := parseVolumeAt(req.GetVolumeId(), "staging path", req.GetStagingTargetPath())
 	if err != nil {
 		return nil, err
 	}
-	return &csi.NodeUnstageVolumeResponse{}, s.change(ctx, id, func() error { return s.unstage(ctx, id, path) })
+	return &csi.NodeUnstageVolumeResponse{}, s.withLock(ctx, id, func() error { return s.unstage(ctx, id, path) })
 }
 
 func (s *Service) unstage(ctx context.Context, id cloud.DiskID, path string) error {
@@ -133,19 +145,21 @@ func (s *Service) unstage(ctx context.Context, id cloud.DiskID, path string) err
 	var device host.Device
 	if mounted {
 		device, err = m.Device()
-	} else {
-		device, err = host.Find(id.DeviceName(), 0) // an earlier try may have got as far as unmounting
+	} else { // an earlier try may have got as far as unmounting
+		m = s.states.read(id).unmounted
+		device, err = host.Find(id.DeviceName(), 0)
 	}
 	attached := err == nil
 	if err := host.Unmount(ctx, path); err != nil {
 		return err
 	}
-	s.notes.forget(id)
+	s.states.forget(id)
 	// What a pod has built on a block volume is not for the driver to take down.
 	if !attached || device.Stacked() {
 		return nil
 	}
-	if err := device.AwaitIdle(ctx); host.ReasonOf(err) == host.DeviceBusy {
+	if err := device.AwaitReleased(ctx, m); host.ReasonOf(err) == host.DeviceBusy {
+		s.states.recordStillHeld(id, m, err)
 		return err
 	}
 	return nil // a disk that cannot even be opened is best detached

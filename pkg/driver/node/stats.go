@@ -46,17 +46,21 @@ func locate(id cloud.DiskID, path string) (host.Mount, error) {
 
 // NodeGetVolumeStats reports bytes and inodes, or a block volume's size. It
 // takes no lock: it changes nothing, and must answer during a long check.
-func (s *Service) NodeGetVolumeStats(_ context.Context, req *csi.NodeGetVolumeStatsRequest) (*csi.NodeGetVolumeStatsResponse, error) {
+func (s *Service) NodeGetVolumeStats(
+	_ context.Context, req *csi.NodeGetVolumeStatsRequest,
+) (*csi.NodeGetVolumeStatsResponse, error) {
 	id, err := parseLookup(req.GetVolumeId(), req.GetVolumePath())
 	if err != nil {
 		return nil, err
 	}
-	m, err := locate(id, req.GetVolumePath())
-	if err != nil {
-		return nil, err
-	}
-	s.notes.seen(id, m.Path)
-	usage, err := usageOf(m)
+	usage, err := s.statsCalls.start(id, req.GetVolumePath(), func() ([]*csi.VolumeUsage, error) {
+		m, err := locate(id, req.GetVolumePath())
+		if err != nil {
+			return nil, err
+		}
+		s.states.recordPath(id, m.Path)
+		return usageOf(m)
+	}).wait()
 	return &csi.NodeGetVolumeStatsResponse{Usage: usage}, withCode(err)
 }
 

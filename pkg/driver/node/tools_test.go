@@ -169,7 +169,9 @@ func TestFailedStageLeavesNothingMounted(t *testing.T) {
 func TestMissingToolIsNamedAndSparesTheOtherFilesystems(t *testing.T) {
 	needMachine(t)
 	dir := t.TempDir()
-	for _, tool := range []string{"blkid", "mke2fs", "e2fsck", "resize2fs", "xfs_growfs", "mkfs.btrfs", "btrfs"} {
+	for _, tool := range []string{
+		"blkid", "mount", "umount", "mke2fs", "e2fsck", "resize2fs", "xfs_growfs", "mkfs.btrfs", "btrfs",
+	} {
 		path, err := exec.LookPath(tool)
 		must(t, err)
 		must(t, os.Symlink(path, filepath.Join(dir, tool)))
