@@ -20,7 +20,12 @@ type disk struct {
 	// readers counts the clones and snapshots that are being cut from it.
 	readers int
 
-	snapshotted, cloned, resized, tuned history
+	instantSnapshots []*snapshot
+	consistencyGroup *policy
+	// assumedBytes is what SetDiskUsage gave, to this disk or to the one that it is a copy of.
+	assumedBytes int64
+
+	snapshotted, cutInstantly, cloned, resized, tuned history
 }
 
 func (d *disk) listed() bool   { return !d.hidden }
@@ -74,7 +79,11 @@ func (e *Emulator) removeDisk(d *disk) *Error {
 	d.gone = true
 	d.scope.disks.remove(d)
 	d.useQuota(-d.SizeGiB)
-	return hostFailure(e.dataOf(d.Resource).remove())
+	err := hostFailure(e.dataOf(d.Resource).remove())
+	for _, s := range slices.Clone(d.instantSnapshots) {
+		err = cmp.Or(err, e.removeSnapshot(s))
+	}
+	return err
 }
 
 func (d *disk) checkDeletable() *Error {
@@ -83,6 +92,8 @@ func (d *disk) checkDeletable() *Error {
 		return notFound(d.SelfLink)
 	case len(d.Users) > 0:
 		return inUse(d.SelfLink, d.Users[0])
+	case slices.ContainsFunc(d.instantSnapshots, (*snapshot).beingRead):
+		return notReady(d.SelfLink)
 	case d.readers > 0 || d.Status == creating || d.Status == restoring || d.Status == deleting:
 		return notReady(d.SelfLink)
 	}

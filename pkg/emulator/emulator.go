@@ -68,9 +68,14 @@ type Latency struct {
 	Attach, Detach, Resize         time.Duration
 	// A snapshot is CREATING for SnapshotCut, then UPLOADING for SnapshotUpload.
 	SnapshotCut, SnapshotUpload, DeleteSnapshot time.Duration
+	// A restore of a standard snapshot or an image takes Restore, and RestorePerGiB for the data in it.
+	// That of an archive snapshot takes twice as long. That of an instant snapshot takes InstantRestore.
+	RestorePerGiB, InstantRestore time.Duration
+	// InstantSnapshot is the time to cut one, or a group. Policy is that to make, join, leave or delete a policy.
+	InstantSnapshot, Policy time.Duration
 }
 
-// RealisticLatency returns the times that have been reported of the real service.
+// RealisticLatency returns the times that have been reported of the real service, where any have been.
 func RealisticLatency() Latency {
 	const ms, s = time.Millisecond, time.Second
 	return Latency{
@@ -78,6 +83,7 @@ func RealisticLatency() Latency {
 		Create: 3 * s, Clone: 8 * s, Restore: 60 * s, Delete: 2 * s,
 		Attach: 4 * s, Detach: 5 * s, Resize: 4 * s,
 		SnapshotCut: 5 * s, SnapshotUpload: 25 * s, DeleteSnapshot: 8 * s,
+		RestorePerGiB: 6 * s, InstantRestore: 20 * s, InstantSnapshot: s, Policy: s,
 	}
 }
 

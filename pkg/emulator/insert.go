@@ -13,6 +13,7 @@ type diskBody struct {
 	Type, StoragePool                       string
 	ReplicaZones, ResourcePolicies          []string
 	SourceSnapshot, SourceImage, SourceDisk string
+	SourceInstantSnapshot                   string
 	DiskEncryptionKey                       *EncryptionKey
 	EnableConfidentialCompute, MultiWriter  bool
 }
@@ -60,7 +61,8 @@ func (r *request) insertDisk() (*job, *Error) {
 }
 
 func (r *request) findOrigin(body diskBody) (from origin, err *Error) {
-	sources := slices.DeleteFunc([]string{body.SourceDisk, body.SourceSnapshot, body.SourceImage}, func(s string) bool { return s == "" })
+	sources := []string{body.SourceDisk, body.SourceSnapshot, body.SourceImage, body.SourceInstantSnapshot}
+	sources = slices.DeleteFunc(sources, func(s string) bool { return s == "" })
 	switch {
 	case len(sources) == 0:
 		return from, nil
@@ -76,6 +78,8 @@ func (r *request) findOrigin(body diskBody) (from origin, err *Error) {
 	field, collection := "sourceSnapshot", "snapshots"
 	if body.SourceImage != "" {
 		field, collection = "sourceImage", "images"
+	} else if body.SourceInstantSnapshot != "" {
+		field, collection = "sourceInstantSnapshot", instantSnapshots
 	}
 	ref, err := r.follow(field, sources[0], collection)
 	if err != nil {
@@ -101,6 +105,8 @@ func (r *request) typeFor(body diskBody, from origin) (string, *Error) {
 		return ref.name, err
 	case from.disk != nil:
 		return from.disk.cloneType(r.target.scope.location), nil
+	case from.snapshot != nil && from.snapshot.instant():
+		return from.snapshot.disk.kind.name, nil
 	}
 	return "pd-standard", nil
 }
@@ -187,6 +193,9 @@ func (r *request) setOrigin(d *disk, from origin) *Error {
 	case from.disk != nil:
 		d.SourceDisk, d.SourceDiskID = from.disk.SelfLink, from.disk.ID
 		return r.checkClone(d, from.disk)
+	case s != nil && s.instant():
+		d.SourceInstant, d.SourceInstantID = s.SelfLink, s.ID
+		return checkInstantRestore(d, s)
 	case s != nil && s.image():
 		d.SourceImage, d.SourceImageID = s.SelfLink, s.ID
 	case s != nil:
@@ -229,12 +238,16 @@ func keyName(key *EncryptionKey) string {
 func (r *request) creation(d *disk, from origin) *job {
 	latency := r.config.Latency
 	var takes time.Duration
-	var source data
+	fill := func() *Error { return nil }
 	switch {
 	case from.disk != nil:
-		d.Status, takes, source = creating, latency.Clone, r.dataOf(from.disk.Resource)
+		d.Status, takes, d.assumedBytes = creating, latency.Clone, from.disk.assumedBytes
+		fill = func() *Error { return r.copyAtOneInstant(diskCopy{from.disk, r.dataOf(d.Resource), d.SizeGiB}) }
 	case from.snapshot != nil:
-		d.Status, takes, source = restoring, latency.Restore, r.dataOf(from.snapshot.Resource)
+		d.Status, takes, d.assumedBytes = restoring, from.snapshot.restoreTime(latency), from.snapshot.storedBytes
+		fill = func() *Error {
+			return hostFailure(r.dataOf(d.Resource).copyFrom(r.dataOf(from.snapshot.Resource), d.SizeGiB))
+		}
 	default:
 		d.Status, takes = creating, latency.Create
 	}
@@ -253,8 +266,8 @@ func (r *request) creation(d *disk, from origin) *job {
 			if slices.ContainsFunc(d.zones, func(l *location) bool { return l.state == StockedOut }) {
 				return ErrStockOut
 			}
-			if err := r.dataOf(d.Resource).copyFrom(source, d.SizeGiB); err != nil {
-				return hostFailure(err)
+			if err := fill(); err != nil {
+				return err
 			}
 			from.release()
 			d.hidden = false
@@ -278,7 +291,9 @@ func (o origin) hold(where *location) {
 	}
 	if s := o.snapshot; s != nil {
 		s.readers++
-		s.restored[where] = append(s.restored[where], time.Now())
+		if !s.instant() {
+			s.restored[where] = append(s.restored[where], time.Now())
+		}
 	}
 }
 

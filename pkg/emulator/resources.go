@@ -62,6 +62,8 @@ type Disk struct {
 	SourceImageID    uint64 `json:"sourceImageId,omitempty,string"`
 	SourceDisk       string `json:"sourceDisk,omitempty"`
 	SourceDiskID     uint64 `json:"sourceDiskId,omitempty,string"`
+	SourceInstant    string `json:"sourceInstantSnapshot,omitempty"`
+	SourceInstantID  uint64 `json:"sourceInstantSnapshotId,omitempty,string"`
 
 	LastAttach string `json:"lastAttachTimestamp,omitempty"`
 	LastDetach string `json:"lastDetachTimestamp,omitempty"`
@@ -98,7 +100,7 @@ type AttachedDisk struct {
 	SizeGiB    int64  `json:"diskSizeGb,omitempty,string"`
 }
 
-// Snapshot is a snapshot or an image.
+// Snapshot is a snapshot, an instant snapshot or an image.
 type Snapshot struct {
 	Resource
 	Status           string            `json:"status,omitempty"`
@@ -114,6 +116,15 @@ type Snapshot struct {
 	SnapshotKey        *EncryptionKey `json:"snapshotEncryptionKey,omitempty"`
 	StorageBytes       string         `json:"storageBytes,omitempty"`
 	StorageBytesStatus string         `json:"storageBytesStatus,omitempty"`
+	SnapshotType       string         `json:"snapshotType,omitempty"`
+	SourceInstant      string         `json:"sourceInstantSnapshot,omitempty"`
+	SourceInstantID    uint64         `json:"sourceInstantSnapshotId,omitempty,string"`
+
+	// Only instant snapshots have these.
+	Zone          string `json:"zone,omitempty"`
+	Region        string `json:"region,omitempty"`
+	SourceGroup   string `json:"sourceInstantSnapshotGroup,omitempty"`
+	SourceGroupID uint64 `json:"sourceInstantSnapshotGroupId,omitempty,string"`
 
 	// Only images have these.
 	ImageKey   *EncryptionKey `json:"imageEncryptionKey,omitempty"`

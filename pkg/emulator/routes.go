@@ -76,6 +76,8 @@ func init() {
 	defineDisks()
 	defineInstances()
 	defineSnapshots()
+	defineInstantSnapshots()
+	definePolicies()
 	defineOperations()
 	defineCatalogue()
 	define(tagging, "tagValues", "tagValues.getNamespaced", "resourcemanager.tagValues.get", (*request).getTagValue)

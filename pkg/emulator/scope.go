@@ -72,6 +72,10 @@ type scope struct {
 	images     collection[*snapshot]
 	operations collection[*operation]
 
+	instantSnapshots collection[*snapshot]
+	instantGroups    collection[*group]
+	policies         collection[*policy]
+
 	// Only regions and global use these.
 	usage usage
 }

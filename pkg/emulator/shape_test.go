@@ -29,7 +29,7 @@ type exchange struct {
 
 // tour calls every method of one API version, so that every field appears in some answer.
 func tour(t *testing.T, version string) (exchanges []exchange) {
-	inCloud(t, emulator.Config{AssumeReferences: true, PageSize: 3, Latency: emulator.Latency{Attach: time.Second}}, func(c cloud) {
+	inCloud(t, emulator.Config{AssumeReferences: true, Unthrottled: true, PageSize: 3, Latency: emulator.Latency{Attach: time.Second}}, func(c cloud) {
 		var last emulator.Call
 		var fault emulator.Fault
 		c.SetFaults(func(call emulator.Call) emulator.Fault { last = call; return fault })
@@ -93,6 +93,7 @@ func tourStops() (stops [][2]string) {
 			{insertInA, `{"name":"` + kind + `",` + common + `,"` + field + `":"` + all + `/copy"}`}, {"GET " + inA + "/disks/" + kind}, {"DELETE " + all + "/copy"},
 		}...)
 	}
+	stops = append(stops, instantTourStops(zonal, twice)...)
 	stops = append(stops, [2]string{insertInA, `{"name":"clone","sourceDisk":"` + inA + `/disks/images"}`})
 	for _, path := range strings.Fields(`zones regions zones/Z regions/R zones/Z/disks zones/Z/disks/clone regions/R/disks zones/Z/instances
 		zones/Z/operations regions/R/operations global/operations zones/Z/diskTypes zones/Z/diskTypes/pd-ssd regions/R/diskTypes
