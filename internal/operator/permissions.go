@@ -14,6 +14,7 @@ var Permissions = []string{
 	"compute.globalOperations.get",
 	"compute.globalOperations.list",
 	"compute.instances.get",
+	"compute.instances.useReadOnly", // Google lists it for snapshots of regional disks
 	"compute.regionOperations.get",
 	"compute.regionOperations.list",
 	"compute.regions.get",

@@ -116,7 +116,7 @@ func NewCluster(s *state.State, remove func(*corev1.Node) bool) *Cluster {
 
 func (c *Cluster) newNodeInfo(node *corev1.Node, attachLimit counters) *NodeInfo {
 	n := &NodeInfo{
-		Node: node, number: c.nodeCount, Zone: kube.NodeZone(node), Machine: cloud.LookupMachine(kube.MachineType(node)),
+		Node: node, number: c.nodeCount, Zone: kube.NodeZone(node), Machine: cloud.MachineOfNode(node.Labels),
 		attachLimit: attachLimit, attached: map[attachment]int{},
 	}
 	c.nodeCount++

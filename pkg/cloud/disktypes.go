@@ -7,7 +7,7 @@ import (
 )
 
 // DiskType holds the facts about one kind of disk. Zero limits are unknown,
-// and left to the cloud to judge.
+// and left to the cloud.
 type DiskType struct {
 	Name string
 	// Known is false for a type that the table lacks.
@@ -19,8 +19,10 @@ type DiskType struct {
 	// ClonesTo is the type that a regional clone takes, if it is another.
 	ClonesTo         string
 	IOPS, Throughput Rate
-	// AccessModes are the values that the accessMode field may take. With none, it stays unset.
-	AccessModes []AccessMode
+	// SharedAs is the access mode in which several instances can hold the type, if it is a Hyperdisk and has one.
+	SharedAs AccessMode
+	// OmitsAccessMode types are created without an access mode unless they are to be shared.
+	OmitsAccessMode bool
 	// FilledBeforeSharing types may be made empty for read-only use: they are written once, then switched.
 	FilledBeforeSharing bool
 	StoragePools        bool
@@ -36,15 +38,19 @@ type Rate struct {
 }
 
 const (
-	tib              = 1024
-	ssdQuota         = "SSD_TOTAL_GB"
-	highAvailability = "hyperdisk-balanced-high-availability"
+	tib      = 1024
+	ssdQuota = "SSD_TOTAL_GB"
+
+	hyperdiskBalanced   = "hyperdisk-balanced"
+	highAvailability    = "hyperdisk-balanced-high-availability"
+	hyperdiskExtreme    = "hyperdisk-extreme"
+	hyperdiskThroughput = "hyperdisk-throughput"
+	hyperdiskML         = "hyperdisk-ml"
 )
 
 var (
 	balancedIOPS       = Rate{Settable: true, PerGiB: 500, FloorCap: 3000}
 	balancedThroughput = Rate{Settable: true, Min: 140}
-	everyAccessMode    = []AccessMode{ReadWriteSingle, ReadWriteMany, ReadOnlyMany}
 )
 
 var diskTypes = []DiskType{
@@ -54,21 +60,24 @@ var diskTypes = []DiskType{
 	// No source confirms pd-extreme's minimum, so the cloud decides.
 	{Name: "pd-extreme", MinGiB: 1, MaxGiB: 64 * tib, IOPS: Rate{Settable: true, Min: 2500}, QuotaMetric: ssdQuota},
 	{
-		Name: "hyperdisk-balanced", MinGiB: 4, MaxGiB: 64 * tib, ClonesTo: highAvailability, QuotaMetric: "HDB_TOTAL_GB",
-		IOPS: balancedIOPS, Throughput: balancedThroughput, AccessModes: everyAccessMode, StoragePools: true,
+		Name: hyperdiskBalanced, MinGiB: 4, MaxGiB: 64 * tib, ClonesTo: highAvailability, QuotaMetric: "HDB_TOTAL_GB",
+		IOPS: balancedIOPS, Throughput: balancedThroughput, SharedAs: ReadWriteMany, StoragePools: true,
 	},
 	{
 		Name: highAvailability, MinGiB: 4, MaxGiB: 64 * tib, RegionalMinGiB: 4, RegionalOnly: true,
-		IOPS: balancedIOPS, Throughput: balancedThroughput, AccessModes: []AccessMode{ReadWriteSingle, ReadWriteMany},
-	},
-	{Name: "hyperdisk-extreme", MinGiB: 64, MaxGiB: 64 * tib, ClonesTo: highAvailability, IOPS: Rate{Settable: true, PerGiB: 2}},
-	{
-		Name: "hyperdisk-throughput", MinGiB: 2 * tib, MaxGiB: 32 * tib,
-		Throughput: Rate{Settable: true, PerGiB: 5.0 / tib, Min: 20}, StoragePools: true,
+		IOPS: balancedIOPS, Throughput: balancedThroughput, SharedAs: ReadWriteMany,
 	},
 	{
-		Name: "hyperdisk-ml", MinGiB: 4, MaxGiB: 64 * tib,
-		Throughput: Rate{Settable: true, PerGiB: 0.12, Min: 400}, AccessModes: everyAccessMode, FilledBeforeSharing: true,
+		Name: hyperdiskExtreme, MinGiB: 64, MaxGiB: 64 * tib, ClonesTo: highAvailability,
+		IOPS: Rate{Settable: true, PerGiB: 2}, SharedAs: ReadWriteMany, OmitsAccessMode: true,
+	},
+	{
+		Name: hyperdiskThroughput, MinGiB: 2 * tib, MaxGiB: 32 * tib,
+		Throughput: Rate{Settable: true, PerGiB: 5.0 / tib, Min: 20}, OmitsAccessMode: true, StoragePools: true,
+	},
+	{
+		Name: hyperdiskML, MinGiB: 4, MaxGiB: 64 * tib,
+		Throughput: Rate{Settable: true, PerGiB: 0.12, Min: 400}, SharedAs: ReadOnlyMany, FilledBeforeSharing: true,
 	},
 }
 
@@ -89,11 +98,27 @@ func LookupDiskType(name string) DiskType {
 		known.Known = true
 		return known
 	}
-	unknown := DiskType{Name: name, MinGiB: 1, RegionalMinGiB: 1, IOPS: Rate{Settable: true}, Throughput: Rate{Settable: true}, StoragePools: true}
-	if unknown.Hyperdisk() {
-		unknown.AccessModes = everyAccessMode
+	return DiskType{
+		Name: name, MinGiB: 1, RegionalMinGiB: 1,
+		IOPS: Rate{Settable: true}, Throughput: Rate{Settable: true}, StoragePools: true,
 	}
-	return unknown
+}
+
+// CheckSharing says why Google's documentation rules out the disk's access mode, or returns nil.
+// The driver asks only once the cloud has refused. A move asks before it stops a pod.
+func (s DiskSpec) CheckSharing() error {
+	switch t := LookupDiskType(s.Type); {
+	case !t.Known:
+		return nil
+	case s.AccessMode == ReadOnlyMany && t.SharedAs != ReadOnlyMany:
+		return Errorf(Invalid, "type %s does not offer ReadOnlyMany; use %s or a pd- type", s.Type, hyperdiskML)
+	case s.AccessMode == ReadWriteMany && t.SharedAs != ReadWriteMany:
+		return Errorf(Invalid, "type %s does not offer ReadWriteMany; use a type such as %s", s.Type, hyperdiskBalanced)
+	case t.FilledBeforeSharing && s.Source.Snapshot != (SnapshotID{}) && s.AccessMode != ReadOnlyMany:
+		return Errorf(Invalid, "a %s disk that is restored from a snapshot cannot be written; "+
+			"give the PVC the access mode ReadOnlyMany, or use another type", s.Type)
+	}
+	return nil
 }
 
 // Hyperdisk reports whether the type belongs to the Hyperdisk family.

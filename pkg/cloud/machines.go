@@ -1,96 +1,120 @@
 package cloud
 
 import (
-	"math"
+	"cmp"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
 )
 
-// MaxAttachLimit is the most disks that any machine takes beside its boot disk.
-const MaxAttachLimit = 127
+const (
+	// DiskTypeLabelPrefix, followed by a disk type, is the key of a Node label and of a topology segment.
+	// The value "true" says that the node can attach that type.
+	DiskTypeLabelPrefix = "disk-type.gke.io/"
+	// MachineTypeLabel is the Node label in which the cloud controller manager records the machine type.
+	MachineTypeLabel     = "node.kubernetes.io/instance-type"
+	betaMachineTypeLabel = "beta.kubernetes.io/instance-type"
 
-// cautiousAttachLimit serves families that the table lacks. New families have
-// had low limits, and a limit set too high leaves pods stuck on a full node.
-const cautiousAttachLimit = 15
-
-// attachStep gives the limit for machines of up to size vCPUs (GPUs for a4x).
-type attachStep struct{ size, limit int64 }
-
-type machineFamily struct {
-	names []string
-	// steps is empty for families that take MaxAttachLimit at every size.
-	steps []attachStep
-	// metalLimit applies to bare-metal machines, if it differs.
-	metalLimit int64
-	// refuses holds prefixes of the disk types that cannot be attached.
-	refuses []string
-	// regionalPD is set for the few families that take regional persistent disks.
-	regionalPD bool
-}
-
-const anySize = math.MaxInt64
-
-var (
-	noPD        = []string{"pd-"}
-	sharedCore  = []string{"f1-micro", "g1-small", "e2-micro", "e2-small", "e2-medium"}
-	machineRows = []machineFamily{
-		{names: []string{"c4"}, steps: []attachStep{{2, 7}, {4, 15}, {24, 31}, {48, 63}, {anySize, 127}}, refuses: noPD},
-		{names: []string{"c4d"}, steps: []attachStep{{2, 3}, {4, 7}, {8, 15}, {96, 31}, {192, 63}, {anySize, 127}}, refuses: noPD},
-		{names: []string{"c4a"}, steps: []attachStep{{2, 7}, {8, 15}, {48, 31}, {anySize, 63}}, refuses: noPD},
-		{names: []string{"n4", "n4d", "n4a"}, steps: []attachStep{{8, 15}, {anySize, 31}}, refuses: noPD},
-		{names: []string{"a4x"}, steps: []attachStep{{1, 63}, {anySize, 127}}, metalLimit: 31, refuses: noPD},
-		{names: []string{"x4"}, steps: []attachStep{{anySize, 39}}, refuses: noPD},
-		{names: []string{"a4", "g4", "m4"}, refuses: noPD},
-		{names: []string{"c3"}, metalLimit: 15, refuses: []string{"pd-standard"}},
-		{names: []string{"e2", "n1", "n2", "n2d", "custom", "f1", "g1"}, regionalPD: true}, // the last three are N1 machines
-		{names: []string{
-			"t2a", "t2d", "c2", "c2d", "c3d", "h3",
-			"m1", "m2", "m3", "z3", "a2", "a3", "g2", "ct3", "ct3p", "ct4p", "ct5l", "ct5lp", "ct5p", "ct6e",
-		}},
-	}
+	// AttachLimitLabel is the Node label that overrides Machine.AttachLimit.
+	AttachLimitLabel = "node-restriction.kubernetes.io/gke-volume-attach-limit-override"
+	// MaxAttachLimit is the most disks that any machine takes in addition to its boot disk.
+	MaxAttachLimit = 127
 )
 
-// Machine holds the facts about one machine type.
+// Machine holds what Google's tables say about one machine type. The tables go out of date,
+// so they serve to warn and to choose. The driver never refuses a request because of them.
 type Machine struct {
-	// Known is false for a family that the table lacks.
+	// Known is false for a series that the tables lack.
 	Known bool
-	// AttachLimit leaves out the boot disk.
+	// AttachLimit counts disks of all types, and leaves out the boot disk.
 	AttachLimit int64
 	// SharedCore machines have a limit that no override can raise.
 	SharedCore bool
-	refuses    []string
-	regionalPD bool
+
+	series string
+	// size is the number of vCPUs, or of GPUs for the A series. It is zero if the name does not tell.
+	size  int64
+	metal bool
+	// labels are the Node's disk-type labels, which override the tables.
+	labels map[string]string
 }
 
 // LookupMachine returns the facts about a machine type such as n4-standard-8.
 func LookupMachine(machineType string) Machine {
-	if slices.Contains(sharedCore, machineType) {
-		return Machine{Known: true, AttachLimit: 15, SharedCore: true, regionalPD: true}
+	parts := append(strings.Split(machineType, "-"), "", "")
+	m := Machine{
+		SharedCore: slices.Contains(sharedCore, machineType),
+		series:     parts[0],
+		metal:      slices.Contains(parts, "metal"),
 	}
-	parts := strings.Split(machineType, "-")
-	for _, family := range machineRows {
-		if slices.Contains(family.names, parts[0]) {
-			return Machine{Known: true, AttachLimit: family.attachLimit(parts), refuses: family.refuses, regionalPD: family.regionalPD}
-		}
-	}
-	return Machine{AttachLimit: cautiousAttachLimit}
+	m.size, _ = strconv.ParseInt(strings.TrimSuffix(parts[2], "g"), 10, 64)
+	m.series = cmp.Or(seriesAliases[parts[0]+"-"+parts[1]], seriesAliases[m.series], m.series)
+	m.Known = knownSeries[m.series]
+	m.AttachLimit = m.attachLimit()
+	return m
 }
 
-func (f machineFamily) attachLimit(parts []string) int64 {
-	if f.metalLimit > 0 && slices.Contains(parts, "metal") {
-		return f.metalLimit
+// MachineOfNode returns the facts about a Node from its labels. A disk-type label is trusted
+// over the tables, because Google grants some projects more types than it lists.
+func MachineOfNode(labels map[string]string) Machine {
+	m := LookupMachine(cmp.Or(labels[MachineTypeLabel], labels[betaMachineTypeLabel]))
+	m.labels = ownDiskTypeLabels(labels)
+	return m
+}
+
+// DiskTypeLabels returns a Node's disk-type labels or, if it has none, those that its machine type deserves.
+func DiskTypeLabels(machineType string, nodeLabels map[string]string) map[string]string {
+	labels := map[string]string{}
+	if maps.Copy(labels, ownDiskTypeLabels(nodeLabels)); len(labels) > 0 {
+		return labels
 	}
-	var size int64 // an unreadable size gets the family's lowest limit
-	if len(parts) > 2 {
-		size, _ = strconv.ParseInt(strings.TrimSuffix(parts[2], "g"), 10, 64)
-	}
-	for _, step := range f.steps {
-		if size <= step.size {
-			return step.limit
+	m := LookupMachine(machineType)
+	for _, diskType := range DiskTypeNames() {
+		// Every series since 2023 has taken Hyperdisk Balanced, so one that the tables lack is taken to.
+		if m.listed(diskType) || (!m.Known && diskType == hyperdiskBalanced) {
+			labels[DiskTypeLabelPrefix+diskType] = "true"
 		}
 	}
-	return MaxAttachLimit
+	return labels
+}
+
+func ownDiskTypeLabels(nodeLabels map[string]string) (own map[string]string) {
+	for key, value := range nodeLabels {
+		if !strings.HasPrefix(key, DiskTypeLabelPrefix) {
+			continue
+		}
+		if own == nil {
+			own = map[string]string{}
+		}
+		own[key] = value
+	}
+	return own
+}
+
+func (m Machine) attachLimit() int64 {
+	switch {
+	case m.SharedCore, !m.Known:
+		// New series have had low limits, and a limit set too high leaves pods stuck on a full node.
+		return 15
+	case m.metal && metalAttachLimits[m.series] > 0:
+		return metalAttachLimits[m.series]
+	}
+	return cmp.Or(attachLimits[m.series].at(m.size), MaxAttachLimit)
+}
+
+// LimitFor is how many disks of one type the machine takes. On some series that is far below AttachLimit.
+func (m Machine) LimitFor(diskType string) int64 {
+	limit := m.AttachLimit
+	switch diskType {
+	case hyperdiskBalanced, highAvailability:
+		limit = min(limit, cmp.Or(balancedLimits[m.series].at(m.size), limit))
+	case hyperdiskExtreme:
+		if balancedLimits[m.series] != nil && !m.metal {
+			limit = extremeLimit
+		}
+	}
+	return limit
 }
 
 // DiskKind is what decides whether a machine takes a disk. Type is empty if it is not known.
@@ -106,10 +130,44 @@ func (k DiskKind) String() string {
 	return k.Type
 }
 
+// Takes reports whether the machine is known to take disks of this kind.
+// A Node with disk-type labels takes only the types that they name.
+func (m Machine) Takes(kind DiskKind) bool {
+	if m.refusesRegional(kind) {
+		return false
+	}
+	if len(m.labels) > 0 {
+		return m.labels[DiskTypeLabelPrefix+kind.Type] == "true"
+	}
+	return m.listed(kind.Type)
+}
+
 // Refuses reports whether the machine is known not to take disks of this kind.
+// For a machine or a type that the tables lack, neither Takes nor Refuses holds.
 func (m Machine) Refuses(kind DiskKind) bool {
-	if m.Known && !m.regionalPD && kind.Regional && strings.HasPrefix(kind.Type, "pd-") {
+	if m.refusesRegional(kind) {
 		return true
 	}
-	return slices.ContainsFunc(m.refuses, func(prefix string) bool { return strings.HasPrefix(kind.Type, prefix) })
+	if value, labelled := m.labels[DiskTypeLabelPrefix+kind.Type]; labelled {
+		return value != "true"
+	}
+	return m.Known && seriesByDiskType[kind.Type] != nil && !m.listed(kind.Type)
+}
+
+// refusesRegional ignores the labels, which do not tell a regional persistent disk from a zonal one.
+func (m Machine) refusesRegional(kind DiskKind) bool {
+	return m.Known && kind.Regional && strings.HasPrefix(kind.Type, "pd-") && !slices.Contains(regionalPDSeries, m.series)
+}
+
+// listed reports whether the tables allow the type on this machine.
+func (m Machine) listed(diskType string) bool {
+	switch {
+	case m.metal && strings.HasPrefix(diskType, "pd-"):
+		return false
+	case m.metal && diskType == hyperdiskThroughput:
+		return m.series == "a4x"
+	case diskType == hyperdiskExtreme && m.size < extremeMinSize[m.series]:
+		return false
+	}
+	return slices.Contains(seriesByDiskType[diskType], m.series)
 }

@@ -7,12 +7,14 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/platter-csi/platter/pkg/cloud"
 )
 
 // Keys that volumes and nodes carry in their topology.
 const (
 	ZoneKey           = "topology.gke.io/zone"
-	DiskTypeKeyPrefix = "disk-type.gke.io/"
+	DiskTypeKeyPrefix = cloud.DiskTypeLabelPrefix
 )
 
 type identity struct {

@@ -90,7 +90,7 @@ func (*request) diskTypes(s *scope) (types collection[*entry]) {
 }
 
 func (r *request) getMachineType() (any, *Error) {
-	m := parseMachine(r.target.name)
+	m := parseMachine(r.target.name, false)
 	return &entry{
 		Resource: Resource{Kind: "compute#machineType", Name: m.name, SelfLink: r.target.link()},
 		Zone:     r.target.scope.location.name, CPUs: m.size, MaxDisks: m.diskLimit(), SharedCPU: new(slices.Contains(sharedCore, m.name)),

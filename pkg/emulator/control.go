@@ -15,7 +15,9 @@ type InstanceSpec struct {
 	Project, Zone, Name string
 	// MachineType defaults to n2-standard-4. It decides the attach limit, the disk types, and SCSI or NVMe.
 	MachineType string
-	Guest       Guest
+	// GPU matters only for N1, which takes no Hyperdisk with one.
+	GPU   bool
+	Guest Guest
 }
 
 // AddInstance adds a running instance, with a boot disk of the same name, and returns its path.
@@ -26,7 +28,8 @@ func (e *Emulator) AddInstance(spec InstanceSpec) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return pathOf(ref.link()), asError(e.addInstance(ref, parseMachine(cmp.Or(spec.MachineType, defaultMachineType)), spec.Guest))
+	m := parseMachine(cmp.Or(spec.MachineType, defaultMachineType), spec.GPU)
+	return pathOf(ref.link()), asError(e.addInstance(ref, m, spec.Guest))
 }
 
 func (e *Emulator) locate(project, where, collection, name string) (reference, *Error) {

@@ -191,10 +191,12 @@ func (e *Emulator) checkReshape(d *disk, change shape) (shape, *Error) {
 	switch {
 	case err != nil:
 		return now, err
+	case next.AccessMode != now.AccessMode && now.AccessMode == readOnlyMany:
+		return now, invalid("resource.accessMode", next.AccessMode, "A READ_ONLY_MANY disk cannot be made writable.")
 	case next.AccessMode != now.AccessMode && len(d.Users) > 0:
 		return now, inUse(d.SelfLink, d.Users[0])
 	case next.SizeGiB != now.SizeGiB && e.tooSoon(d.resized, d.kind.resizePace):
-		return now, badRequest("Cannot resize the disk due to being rate limited.")
+		return now, badRequest("Disk cannot be resized due to being rate limited.")
 	case next.IOPS != now.IOPS && e.tooSoon(d.tuned, d.kind.tunePace):
 		return now, badRequest("Cannot update provisioned IOPS due to being rate limited.")
 	case next.Throughput != now.Throughput && e.tooSoon(d.tuned, d.kind.tunePace):

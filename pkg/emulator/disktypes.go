@@ -37,35 +37,35 @@ const (
 )
 
 var (
-	everyAccessMode = []string{readWriteSingle, readWriteMany, readOnlyMany}
-	onceIn4h        = pace{1, 4 * time.Hour}
-	twiceIn4h       = pace{2, 4 * time.Hour}
-	onceIn6h        = pace{1, 6 * time.Hour}
+	writable  = []string{readWriteSingle, readWriteMany}
+	onceIn4h  = pace{1, 4 * time.Hour}
+	twiceIn4h = pace{2, 4 * time.Hour}
+	onceIn6h  = pace{1, 6 * time.Hour}
 )
 
 // diskTypes is in the order of its names.
 var diskTypes = []*diskType{
 	{
 		name: "hyperdisk-balanced", least: 4, most: 64 * tib, byDefault: 100, regionalClone: highAvailability, metric: "HDB_TOTAL_GB",
-		iops: balancedIOPS(160_000), throughput: balancedThroughput, accessModes: everyAccessMode, pooled: true,
+		iops: balancedIOPS(160_000), throughput: balancedThroughput, accessModes: writable, pooled: true,
 		resizePace: twiceIn4h, tunePace: onceIn4h,
 	},
 	{
 		name: highAvailability, least: 4, most: 64 * tib, byDefault: 100, regionalLeast: 4, regionalOnly: true, regionalClone: highAvailability,
-		iops: balancedIOPS(100_000), throughput: balancedThroughput, accessModes: []string{readWriteSingle, readWriteMany},
+		iops: balancedIOPS(100_000), throughput: balancedThroughput, accessModes: writable,
 		resizePace: twiceIn4h, tunePace: onceIn4h,
 	},
 	{
 		name: "hyperdisk-extreme", least: 64, most: 64 * tib, byDefault: tib, regionalClone: highAvailability,
 		iops:        func(gib int64) span { return span{2 * gib, min(1200*gib, 350_000), 100 * gib} },
-		accessModes: []string{readWriteSingle}, resizePace: onceIn4h, tunePace: onceIn4h,
+		accessModes: writable, resizePace: onceIn4h, tunePace: onceIn4h,
 	},
 	{
 		name: "hyperdisk-ml", least: 4, most: 64 * tib, byDefault: 100,
 		throughput: func(gib, _ int64) span {
 			return span{max(400, ceilDiv(12*gib, 100)), min(1600*gib, 2_097_152), 24 * gib}
 		},
-		accessModes: everyAccessMode, resizePace: onceIn4h, tunePace: onceIn6h,
+		accessModes: []string{readWriteSingle, readOnlyMany}, resizePace: onceIn4h, tunePace: onceIn6h,
 	},
 	{
 		name: "hyperdisk-throughput", least: 2 * tib, most: 32 * tib, byDefault: 2 * tib,
@@ -141,18 +141,19 @@ func (t *diskType) fit(s shape, where *location) (shape, *Error) {
 	if t.iops != nil {
 		iops = t.iops(gib)
 	}
-	iopsErr := iops.settle(&s.IOPS, "provisionedIops", t.name)
+	iopsErr := iops.apply(&s.IOPS, "provisionedIops", t.name)
 	if t.throughput != nil {
 		throughput = t.throughput(gib, int64(s.IOPS))
 	}
-	throughputErr := throughput.settle(&s.Throughput, "provisionedThroughput", t.name)
+	throughputErr := throughput.apply(&s.Throughput, "provisionedThroughput", t.name)
 	if t.hyperdisk() {
 		s.AccessMode = cmp.Or(s.AccessMode, readWriteSingle)
 	}
 	return s, cmp.Or(iopsErr, throughputErr)
 }
 
-func (s span) settle(rate *number, field, typeName string) *Error {
+// apply checks a rate against its range, or fills in the default.
+func (s span) apply(rate *number, field, typeName string) *Error {
 	switch value := int64(*rate); {
 	case value == 0:
 		*rate = number(min(max(s.byDefault, s.least), s.most))

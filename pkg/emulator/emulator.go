@@ -50,6 +50,9 @@ type Config struct {
 	Unthrottled bool
 	// AssumeReferences makes storage pools, resource policies and tags exist once a request names them.
 	AssumeReferences bool
+	// HyperdiskArranged lets C2D, E2, N1, N2 and N2D machines attach Hyperdisk Balanced
+	// and Balanced High Availability, as they can in a project that has arranged it with Google.
+	HyperdiskArranged bool
 	// ForcedHolderLeaves removes the former holder's attachment at a forced attach.
 	// Otherwise it stays listed, without access. No source says which is true.
 	ForcedHolderLeaves bool

@@ -190,6 +190,9 @@ func (r *request) setOptions(d *disk, body diskBody) (err *Error) {
 
 func (r *request) setOrigin(d *disk, from origin) *Error {
 	switch s := from.snapshot; {
+	case s != nil && d.kind.name == "hyperdisk-ml" && d.AccessMode != readOnlyMany:
+		return invalid("resource.accessMode", d.AccessMode,
+			"A hyperdisk-ml disk that is created from a snapshot or an image must be READ_ONLY_MANY.")
 	case from.disk != nil:
 		d.SourceDisk, d.SourceDiskID = from.disk.SelfLink, from.disk.ID
 		return r.checkClone(d, from.disk)

@@ -83,7 +83,7 @@ func (r *request) attachDisk() (*job, *Error) {
 		return nil, err
 	}
 	if r.fault.OtherChannel {
-		if err := a.checkRoom(force, true); err != nil && err.Reason != "" {
+		if err := r.checkRoom(a, force, true); err != nil && err.Reason != "" {
 			r.fault.OtherChannel = false // it has been turned already
 			return nil, err
 		}
@@ -114,7 +114,7 @@ func (a *attachment) checkRequest(force bool) *Error {
 func (d *disk) manyWriters() bool { return *d.MultiWriter || d.AccessMode == readWriteMany }
 
 // checkRoom finds what is only known when the operation's turn has come.
-func (a *attachment) checkRoom(force, atOnce bool) *Error {
+func (e *Emulator) checkRoom(a *attachment, force, atOnce bool) *Error {
 	in, d := a.instance, a.disk
 	if in.gone {
 		return notFound(in.SelfLink)
@@ -129,19 +129,17 @@ func (a *attachment) checkRoom(force, atOnce bool) *Error {
 		}
 	}
 	switch {
-	case !in.machine.takes(d):
+	case !in.machine.takes(d, e.config.HyperdiskArranged):
 		return in.machine.incompatible(d, atOnce)
 	case in.attachment(a.deviceName) != nil:
 		return invalidUsage("The device name '%s' is already in use on '%s'.", a.deviceName, in.Path())
-	case len(in.attachments) >= in.machine.diskLimit():
-		return in.full(d)
 	}
-	return nil
+	return in.checkLimits(d)
 }
 
 func (e *Emulator) attach(a *attachment, force bool) *Error {
 	in, d := a.instance, a.disk
-	if err := a.checkRoom(force, false); err != nil {
+	if err := e.checkRoom(a, force, false); err != nil {
 		return err
 	}
 	if force {

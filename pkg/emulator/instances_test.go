@@ -43,6 +43,13 @@ func TestAttachLimitsIncludeTheBootDisk(t *testing.T) {
 		{"n2-standard-2", "pd-ssd", "LIMIT_EXCEEDED", 127},
 		{"n4-standard-4", "hyperdisk-balanced", "UNSUPPORTED_OPERATION", 15},
 		{"c4d-standard-2", "hyperdisk-balanced", "UNSUPPORTED_OPERATION", 3},
+		{"c3-standard-8", "pd-ssd", "LIMIT_EXCEEDED", 127},
+		{"c3-standard-8", "hyperdisk-balanced", "UNSUPPORTED_OPERATION", 16},
+		{"c3-standard-4", "hyperdisk-ml", "UNSUPPORTED_OPERATION", 24},
+		{"c3d-standard-60", "hyperdisk-extreme", "UNSUPPORTED_OPERATION", 8},
+		{"z3-highmem-88", "hyperdisk-balanced", "UNSUPPORTED_OPERATION", 32},
+		{"h3-standard-88", "hyperdisk-balanced", "UNSUPPORTED_OPERATION", 8},
+		{"a3-highgpu-8g", "hyperdisk-balanced", "UNSUPPORTED_OPERATION", 32},
 	} {
 		inCloud(t, emulator.Config{}, func(c cloud) {
 			vm := c.addInstance(emulator.InstanceSpec{Name: "vm", MachineType: test.machine})
@@ -54,10 +61,31 @@ func TestAttachLimitsIncludeTheBootDisk(t *testing.T) {
 	}
 }
 
+func TestOlderMachinesTakeHyperdiskBalancedOnlyByArrangement(t *testing.T) {
+	const refused = "UNSUPPORTED_OPERATION"
+	for _, test := range []struct {
+		machine       string
+		gpu, arranged bool
+		want          string
+	}{
+		{"n2-standard-4", false, false, refused},
+		{"n2-standard-4", false, true, "ok"},
+		{"n1-standard-4", false, true, "ok"},
+		{"n1-standard-4", true, true, refused},
+		{"t2d-standard-4", false, true, refused},
+	} {
+		inCloud(t, emulator.Config{HyperdiskArranged: test.arranged}, func(c cloud) {
+			vm := c.addInstance(emulator.InstanceSpec{Name: "vm", MachineType: test.machine, GPU: test.gpu})
+			disk := c.addDisk(emulator.DiskSpec{Name: "data", Type: "hyperdisk-balanced"})
+			c.expect(test.want, "POST "+vm+"/attachDisk", source(disk, "data"))
+		})
+	}
+}
+
 func TestReadersShareADiskButNotWithAWriter(t *testing.T) {
 	inCloud(t, emulator.Config{}, func(c cloud) {
 		vm := func(name string) string {
-			return "POST " + c.addInstance(emulator.InstanceSpec{Name: name}) + "/attachDisk"
+			return "POST " + c.addInstance(emulator.InstanceSpec{Name: name, MachineType: "a2-highgpu-1g"}) + "/attachDisk"
 		}
 		one, two, three := vm("one"), vm("two"), vm("three")
 		reader := func(disk string) string { return `{"source":"` + disk + `","mode":"READ_ONLY"}` }
@@ -76,6 +104,7 @@ func TestReadersShareADiskButNotWithAWriter(t *testing.T) {
 		c.expect("ok", one, reader(ml))
 		c.expect("ok", two, reader(ml))
 		c.expect("400 invalid", three, source(ml, "ml"))
+		c.expect("400 invalid", "PATCH "+ml+"?paths=accessMode", `{"accessMode":"READ_WRITE_SINGLE"}`)
 	})
 }
 

@@ -29,8 +29,9 @@ func (e *Emulator) serveMetadata(r *http.Request, instancePath string) response 
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	in := &instance{
-		Instance: Instance{Resource: Resource{Name: "control-plane", ID: 1}}, machine: parseMachine(defaultMachineType),
-		scope: e.projects[e.config.Project].in(e.locations["zones/"+e.config.Zones[0]]),
+		Instance: Instance{Resource: Resource{Name: "control-plane", ID: 1}},
+		machine:  parseMachine(defaultMachineType, false),
+		scope:    e.projects[e.config.Project].in(e.locations["zones/"+e.config.Zones[0]]),
 	}
 	if instancePath != "" {
 		var err *Error

@@ -43,7 +43,7 @@ func tour(t *testing.T, version string) (exchanges []exchange) {
 			exchanges = append(exchanges, x)
 			return x.answer
 		}
-		c.addInstance(emulator.InstanceSpec{Name: "vm"})
+		c.addInstance(emulator.InstanceSpec{Name: "vm", MachineType: "c3-standard-8"})
 		c.addInstance(emulator.InstanceSpec{Name: "vm-2"})
 		c.SetLocation("europe-west1-b", emulator.Unreachable)
 		for _, stop := range tourStops() {

@@ -78,18 +78,19 @@ func TestAttachLimitOverride(t *testing.T) {
 	s.Delete(pod)
 }
 
-func TestDiskTypeFollowsTheNodesLabels(t *testing.T) {
+// The nodes are N2 machines, and start without disk-type labels.
+func TestDiskTypeFollowsTheNode(t *testing.T) {
 	s := alone(t)
 	const pdKey = "disk-type.gke.io/pd-balanced"
-	s.register(cluster.NodeB1, pdKey, "true")
+	s.register(cluster.NodeB1, "disk-type.gke.io/hyperdisk-balanced", "true")
 	class := s.class(parameters{"type": "dynamic", "provisioned-iops-on-create": "3500"})
 	pinning := cluster.Class(s.Namespace+"-pinning",
 		parameters{"type": "pd-balanced", "use-allowed-disk-topology": "true"})
 	s.Create(class, pinning, s.claim("old", "10Gi"), s.claim("new", "10Gi"), cluster.Claim("pinned", pinning.Name, "1Gi"))
-	s.run(podOn(cluster.NodeB1, "labelled", "old", "pinned"), podOn(cluster.NodeA2, "plain", "new"))
+	s.run(podOn(cluster.NodeA2, "plain", "old", "pinned"), podOn(cluster.NodeB1, "labelled", "new"))
 
-	check(t, "the type on the labelled node", path.Base(s.disk("old").Type), "pd-balanced")
-	check(t, "the type on the other", path.Base(s.disk("new").Type), "hyperdisk-balanced")
+	check(t, "the type on the plain node", path.Base(s.disk("old").Type), "pd-balanced")
+	check(t, "the type on the labelled one", path.Base(s.disk("new").Type), "hyperdisk-balanced")
 	check(t, "the latter's IOPS", s.disk("new").IOPS, 3500)
 	checkContains(t, "the pinned volume's affinity", s.AwaitBound("pinned").Spec.NodeAffinity.String(), pdKey)
 

@@ -12,26 +12,21 @@ import (
 )
 
 func TestReadOnlyMany(t *testing.T) {
-	t.Parallel()
-	for _, diskType := range []string{"pd-balanced", "hyperdisk-ml"} {
-		t.Run(diskType, func(t *testing.T) {
-			s := parallel(t)
-			s.Create(s.class(parameters{"type": diskType}), s.claim("data", "4Gi"))
-			writer := podOn(cluster.NodeA1, "writer", "data")
-			s.run(writer)
-			s.write("writer", "data")
-			s.Delete(writer)
-			s.awaitDetached(s.disk("data").Name)
-			s.snapshot("data", nil)
+	s := parallel(t)
+	s.Create(s.class(parameters{"type": "pd-balanced"}), s.claim("data", "4Gi"))
+	writer := podOn(cluster.NodeA1, "writer", "data")
+	s.run(writer)
+	s.write("writer", "data")
+	s.Delete(writer)
+	s.awaitDetached(s.disk("data").Name)
+	s.snapshot("data", nil)
 
-			s.Create(restoring("data", withAccess(corev1.ReadOnlyMany, s.claim("shared", "4Gi"))))
-			s.run(podOn(cluster.NodeA1, "first", "shared"))
-			s.run(podOn(cluster.NodeA2, "second", "shared"))
-			s.checkWritten("first", "shared")
-			s.checkWritten("second", "shared")
-			s.checkFails("second", "touch /shared/file", "Read-only file system")
-		})
-	}
+	s.Create(restoring("data", withAccess(corev1.ReadOnlyMany, s.claim("shared", "4Gi"))))
+	s.run(podOn(cluster.NodeA1, "first", "shared"))
+	s.run(podOn(cluster.NodeA2, "second", "shared"))
+	s.checkWritten("first", "shared")
+	s.checkWritten("second", "shared")
+	s.checkFails("second", "touch /shared/file", "Read-only file system")
 }
 
 func TestMultiWriterBlock(t *testing.T) {

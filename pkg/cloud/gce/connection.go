@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"os"
 	"strings"
 
 	"cloud.google.com/go/auth/credentials"
@@ -15,6 +16,8 @@ import (
 	"github.com/platter-csi/platter/internal/version"
 	"github.com/platter-csi/platter/pkg/cloud"
 )
+
+const defaultUniverse = "googleapis.com"
 
 type connection struct {
 	http     *http.Client
@@ -30,7 +33,7 @@ func newConnection(lifetime context.Context, config Config) (connection, error) 
 		}
 		endpoint = u.Scheme + "://" + u.Host
 	}
-	client, universe := config.HTTPClient, "googleapis.com"
+	client, universe := config.HTTPClient, defaultUniverse
 	switch {
 	case client != nil:
 	case strings.HasPrefix(endpoint, "http://"):
@@ -53,9 +56,10 @@ func authenticatedClient(ctx context.Context) (client *http.Client, universe str
 	if err != nil {
 		return nil, "", err
 	}
-	if universe, err = creds.UniverseDomain(ctx); err != nil {
-		return nil, "", err
-	}
+	// The metadata server gets one second to answer this, and is often slower while a pod starts.
+	// The library then goes by the variable or the default, and a key for another universe fails its first call.
+	detected, _ := creds.UniverseDomain(ctx)
+	universe = cmp.Or(os.Getenv("GOOGLE_CLOUD_UNIVERSE_DOMAIN"), detected, defaultUniverse)
 	client, err = httptransport.NewClient(&httptransport.Options{Credentials: creds, UniverseDomain: universe, DisableTelemetry: true})
 	return client, universe, err
 }

@@ -86,16 +86,36 @@ func classify(status int, reason, message string) *apiError {
 	if !ok {
 		e = apiError{kind: cloud.Transient, cause: unanswered}
 	}
-	// Only the wording tells these two from the other conditions that share their reasons.
-	switch {
-	case e.cause == rateLimited && strings.Contains(message, "Filtered list cost overhead"):
-		e.cause = filtersSpent
-	case e.cause == unsupported && strings.Contains(message, "disks count should be less than"):
-		// A machine's limit for one Hyperdisk type can be far below its limit for all disks.
-		e = apiError{kind: cloud.Exhausted}
-	}
 	e.message = message
+	if e.cause == rateLimited && strings.Contains(message, "Filtered list cost overhead") {
+		e.cause = filtersSpent
+	}
+	for _, known := range byWording {
+		if e.kind == cloud.Invalid && strings.Contains(message, known.words) {
+			return &apiError{kind: known.kind, message: message + " (" + known.advice + ")"}
+		}
+	}
 	return &e
+}
+
+// byWording lists conditions that will pass, but that the service reports as a bad request. Only
+// their wording tells them apart. As InvalidArgument, the resizer would mark the PVC infeasible.
+var byWording = []struct {
+	words  string
+	kind   cloud.Kind
+	advice string
+}{
+	{
+		"due to being rate limited", cloud.Exhausted,
+		"a Hyperdisk can be changed only once or twice in 4 to 6 hours; the change is tried again until then",
+	},
+	{"there is an ongoing mutation", cloud.Transient, "it is tried again once the disk's running operation has ended"},
+	{"exceeds the overprovisioning limit", cloud.Exhausted, "the storage pool is full"},
+	{
+		"disks count should be less than", cloud.Exhausted,
+		"this machine takes few disks of this type; to keep the scheduler within that limit, set the Node label " +
+			cloud.AttachLimitLabel,
+	},
 }
 
 // callError replaces the library's error, whose gRPC status would turn a rate limit into PermissionDenied.
@@ -103,6 +123,10 @@ func callError(method string, err error) error {
 	refused, isAuth := errors.AsType[*auth.Error](err)
 	if _, noAccount := errors.AsType[metadata.NotDefinedError](err); noAccount || (isAuth && !refused.Temporary()) {
 		return cloud.Errorf(cloud.Denied, "%s: the Google credentials gave no token: %v", method, err)
+	}
+	if e, ok := errors.AsType[*metadata.Error](err); ok && byStatus[e.Code].kind == cloud.Denied {
+		return cloud.Errorf(cloud.Denied, "%s: the metadata server gave no token; with Workload Identity, check that "+
+			"the pod's ServiceAccount has roles/iam.workloadIdentityUser on its Google service account: %v", method, err)
 	}
 	answer, ok := errors.AsType[*googleapi.Error](err)
 	if !ok {

@@ -28,6 +28,7 @@ var Permissions = []string{
 	"compute.instances.attachDisk",
 	"compute.instances.detachDisk",
 	"compute.instances.get",
+	"compute.instances.useReadOnly", // Google lists it for snapshots of regional disks
 	"compute.regionOperations.get",
 	"compute.regionOperations.list",
 	"compute.regions.get",

@@ -23,7 +23,7 @@ func (s *Service) GetCapacity(ctx context.Context, req *csi.GetCapacityRequest) 
 		return &csi.GetCapacityResponse{AvailableCapacity: unboundedGiB * cloud.GiB}, nil
 	}
 	class = class.Resolve(class.TypeFor(req.GetAccessibleTopology().GetSegments()))
-	possible := supports(class, req.GetVolumeCapabilities())
+	possible := supports(req.GetVolumeCapabilities())
 	region := s.cloud.Region()
 	if term := req.GetAccessibleTopology(); len(term.GetSegments()) > 0 {
 		zones, err := zonesOf([]*csi.Topology{term})
@@ -62,14 +62,14 @@ func (s *Service) freeGiB(ctx context.Context, class params.Class, region string
 	return free, err
 }
 
-// supports passes over capabilities without an access mode, which say nothing of how the volume will be used.
-func supports(class params.Class, capabilities []*csi.VolumeCapability) bool {
+// supports ignores capabilities without an access mode, which say nothing of how the volume will be used.
+func supports(capabilities []*csi.VolumeCapability) bool {
 	capabilities = slices.DeleteFunc(slices.Clone(capabilities), func(c *csi.VolumeCapability) bool {
 		return c.GetAccessMode().GetMode() == csi.VolumeCapability_AccessMode_UNKNOWN
 	})
 	if len(capabilities) == 0 {
 		return true
 	}
-	usage, err := params.ParseUsage(capabilities)
-	return err == nil && usage.Offered(class.Type)
+	_, err := params.ParseUsage(capabilities)
+	return err == nil
 }

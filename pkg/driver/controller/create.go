@@ -27,7 +27,7 @@ func (s *Service) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest
 	defer release()
 	disk, err := s.cloud.EnsureDisk(ctx, wanted)
 	if err != nil {
-		return nil, fmt.Errorf("create disk %s: %w", wanted.Name, err)
+		return nil, fmt.Errorf("create disk %s: %w", wanted.Name, s.explainRefusal(r, err))
 	}
 	driver.DescribeDisk(ctx, disk.DiskSpec)
 	if disk, err = s.withMultiWriter(ctx, disk, r.Volume.Usage); err != nil {

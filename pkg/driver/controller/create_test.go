@@ -137,11 +137,11 @@ func TestAccessModesByDiskType(t *testing.T) {
 	}
 	for diskType, want := range map[string][]string{
 		"pd-ssd":                               {"", "", "", "", "multiWriter", ""},
-		"hyperdisk-balanced":                   {single, single, single, readOnly, many, refused},
-		"hyperdisk-ml":                         {single, single, single, readOnly, many, refused},
+		"hyperdisk-balanced":                   {single, single, single, refused, many, refused},
+		"hyperdisk-ml":                         {refused, refused, refused, readOnly, refused, refused},
 		"hyperdisk-balanced-high-availability": {single, single, single, refused, many, refused},
 		"hyperdisk-throughput":                 {"", "", "", refused, refused, refused},
-		"hyperdisk-extreme":                    {"", "", "", refused, refused, refused},
+		"hyperdisk-extreme":                    {"", "", "", refused, many, refused},
 	} {
 		t.Run(diskType, func(t *testing.T) {
 			scenario(t, func(r *rig) {

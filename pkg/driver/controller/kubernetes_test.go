@@ -87,7 +87,7 @@ func TestDynamicTypeFollowsTheSelectedNodesLabels(t *testing.T) {
 		}
 		r.equal(path.Base(r.disk(r.create("on-old", options("data-web-0", "old")...)).Type), "pd-balanced")
 		a.locked(func() { r.equal(a.requests["GET "+claims+"/data-web-0"], 1) })
-		r.equal(path.Base(r.disk(r.create("immediate", options("data-web-1", "")...)).Type), "hyperdisk-balanced")
+		r.equal(path.Base(r.disk(r.create("immediate", options("data-web-1", "")...)).Type), "pd-balanced")
 		a.delete(nodes, "old")
 		r.ok(r.tryCreate("on-old", options("data-web-0", "old")...))
 		r.fails(r.tryCreate("late", options("data-web-2", "old")...), codes.ResourceExhausted, "node old has gone")

@@ -44,20 +44,26 @@ func (s *Service) selectedNode(readClaim claimReader) (map[string]string, error)
 	return labels, nil
 }
 
-// resolveType settles a dynamic class. It prefers the node's labels to the request's
-// first term, which has no disk-type keys if the class's allowedTopologies have none.
+// resolveType chooses the type of a dynamic class. It prefers the selected node's labels to the
+// request's first term, which has no disk-type keys if the class's allowedTopologies have none.
 func (s *Service) resolveType(r createRequest, readClaim claimReader) (params.Class, error) {
-	labels := r.firstTerm
-	if readClaim != nil && len(r.Class.Types()) > 1 {
-		node, err := s.selectedNode(readClaim)
-		if err != nil {
-			return r.Class, err
-		}
-		if node != nil {
-			labels = node
+	if readClaim == nil || len(r.Class.Types()) == 1 {
+		return r.Class.Resolve(r.Class.TypeFor(r.firstTerm)), nil
+	}
+	node, err := s.selectedNode(readClaim)
+	if node != nil || err != nil {
+		return r.Class.Resolve(r.Class.TypeFor(node)), err
+	}
+	// Without a selected node, the pod may run on any node in the zones that the disk can be in.
+	candidates := r.candidateZones()
+	isCandidate := func(zone string) bool { return len(candidates) == 0 || slices.Contains(candidates, zone) }
+	for _, diskType := range r.Class.Types() {
+		class := r.Class.Resolve(diskType)
+		if slices.ContainsFunc(s.config.Cluster.ZonesTaking(class.Kind()), isCandidate) {
+			return class, nil
 		}
 	}
-	return r.Class.Resolve(r.Class.TypeFor(labels)), nil
+	return r.Class.Resolve(r.Class.TypeFor(r.firstTerm)), nil
 }
 
 // widen adds the zones that the provisioner passed over to the requisite ones,
@@ -81,8 +87,8 @@ func (s *Service) withNodes(class params.Class) []string {
 	if s.config.Cluster == nil {
 		return nil
 	}
-	if class.DiskTypeTopology {
-		if zones := s.config.Cluster.ZonesTaking(class.Type); len(zones) > 0 {
+	if class.DiskTypeTopology || class.WasDynamic {
+		if zones := s.config.Cluster.ZonesTaking(class.Kind()); len(zones) > 0 {
 			return zones
 		}
 	}

@@ -40,6 +40,17 @@ func (s *Service) plan(ctx context.Context, r createRequest) (spec cloud.DiskSpe
 	return s.config.Disk(r.Request)
 }
 
+// explainRefusal adds the likely cause, in Kubernetes's terms, if the cloud refused a disk that Google's tables rule out.
+func (s *Service) explainRefusal(r createRequest, refusal error) error {
+	if cloud.KindOf(refusal) != cloud.Invalid {
+		return refusal
+	}
+	if spec, err := s.config.Disk(r.Request); err == nil && spec.CheckSharing() != nil {
+		return fmt.Errorf("%w: %w", spec.CheckSharing(), refusal)
+	}
+	return refusal
+}
+
 func (s *Service) cloneSource(ctx context.Context, id cloud.DiskID) (cloud.Disk, error) {
 	disk, err := s.cloud.Disk(ctx, id)
 	switch {

@@ -187,7 +187,7 @@ func TestCapacityIsWhatTheQuotaLeaves(t *testing.T) {
 		r.equal(capacity("europe-west1-b", anyMode)[2], int64(65536))
 		r.equal(capacity("a", anyMode, "type", "hyperdisk-throughput")[1:], []int64{2048, 32768})
 		r.equal(capacity("a", anyMode, "zone", zone("b")), none)
-		r.equal(capacity("a", block(manyWriters), "type", "hyperdisk-throughput"), none)
+		r.equal(capacity("a", mount(manyWriters)), none)
 		r.cloud.SetQuota(region, "SSD_TOTAL_GB", 20)
 		r.equal(capacity("a", anyMode, "replication-type", "regional-pd"), []int64{0, 10, 0})
 		if capacity("a", anyMode, "tpye", "pd-ssd")[0] < 65536 {

@@ -15,8 +15,6 @@ import (
 	"github.com/platter-csi/platter/pkg/driver"
 )
 
-const attachLimitLabel = "node-restriction.kubernetes.io/gke-volume-attach-limit-override"
-
 // instance is what the metadata server says of this machine.
 type instance struct {
 	cloud.InstanceID
@@ -40,15 +38,15 @@ func (s *Service) NodeGetInfo(ctx context.Context, _ *csi.NodeGetInfoRequest) (*
 				"node", s.config.NodeName, "error", err)
 		}
 	}
-	segments := map[string]string{driver.ZoneKey: instance.Zone}
-	for key, value := range labels {
-		if strings.HasPrefix(key, driver.DiskTypeKeyPrefix) {
-			segments[key] = value
-		}
+	segments := map[string]string{}
+	// The kubelet copies the segments into the Node's labels for good, so none is added while those are unknown.
+	if err == nil {
+		segments = cloud.DiskTypeLabels(instance.machineType, labels)
 	}
+	segments[driver.ZoneKey] = instance.Zone
 	return &csi.NodeGetInfoResponse{
 		NodeId:             instance.String(),
-		MaxVolumesPerNode:  s.attachLimit(ctx, instance.machineType, labels[attachLimitLabel]),
+		MaxVolumesPerNode:  s.attachLimit(ctx, instance.machineType, labels[cloud.AttachLimitLabel]),
 		AccessibleTopology: &csi.Topology{Segments: segments},
 	}, nil
 }
@@ -87,12 +85,12 @@ func (s *Service) attachLimit(ctx context.Context, machineType, override string)
 		}
 		s.config.Log.WarnContext(ctx,
 			"ignoring the attach limit's override: it must be from 1 to the maximum, on a machine without shared cores",
-			"label", attachLimitLabel, "value", override, "maximum", cloud.MaxAttachLimit, "machineType", machineType)
+			"label", cloud.AttachLimitLabel, "value", override, "maximum", cloud.MaxAttachLimit, "machineType", machineType)
 	}
 	if !machine.Known {
 		s.config.Log.WarnContext(ctx,
 			"unknown machine family, so the attach limit is cautious; set the label on the Node to raise it",
-			"machineType", machineType, "limit", machine.AttachLimit, "label", attachLimitLabel)
+			"machineType", machineType, "limit", machine.AttachLimit, "label", cloud.AttachLimitLabel)
 	}
 	return machine.AttachLimit
 }

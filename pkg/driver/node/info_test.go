@@ -76,7 +76,7 @@ func TestInfoComesFromTheMetadataServer(t *testing.T) {
 		id, p := runOn(t, machineType), newPlugin(t, "")
 		info := p.info(t)
 		if info.GetNodeId() != id || info.GetMaxVolumesPerNode() != limit ||
-			!maps.Equal(info.GetAccessibleTopology().GetSegments(), map[string]string{"topology.gke.io/zone": "us-central1-b"}) {
+			info.GetAccessibleTopology().GetSegments()["topology.gke.io/zone"] != "us-central1-b" {
 			t.Errorf("%s: got %v, want %s with %d disks", machineType, info, id, limit)
 		}
 		if machineType == "q9-standard-64" {
@@ -115,6 +115,23 @@ func TestNodeLabelsSetTheLimitAndDiskTypes(t *testing.T) {
 				t.Errorf("got %v, want %d disks and %v", info, c.want, topology)
 			}
 		})
+	}
+}
+
+func TestUnlabelledNodeReportsTheDiskTypesOfItsMachine(t *testing.T) {
+	runOn(t, "h3-standard-88")
+	runInPod(t, map[string]string{"team": "db"})
+	want := map[string]string{
+		"topology.gke.io/zone":                  "us-central1-b",
+		"disk-type.gke.io/pd-balanced":          "true",
+		"disk-type.gke.io/hyperdisk-balanced":   "true",
+		"disk-type.gke.io/hyperdisk-throughput": "true",
+	}
+	if got := newPlugin(t, "worker").info(t).GetAccessibleTopology().GetSegments(); !maps.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+	if got := newPlugin(t, "forbidden").info(t).GetAccessibleTopology().GetSegments(); len(got) != 1 {
+		t.Errorf("a Node that could not be read got %v, want only its zone", got)
 	}
 }
 

@@ -150,7 +150,7 @@ func (c *Cluster) startCloud() error {
 	if err := os.Mkdir(disks, 0o700); err != nil {
 		return err
 	}
-	c.Cloud = emulator.New(emulator.Config{Dir: disks, Permissions: gce.Permissions})
+	c.Cloud = emulator.New(emulator.Config{Dir: disks, Permissions: gce.Permissions, HyperdiskArranged: true})
 	address, err := serve(c.Cloud)
 	if err != nil {
 		return err

@@ -144,6 +144,9 @@ func TestAPodsDisksChangeZoneTogetherButKeepTheirClass(t *testing.T) {
 func TestAChangeOfZoneKeepsWhatTheDiskHasWhateverItsClassSaysNow(t *testing.T) {
 	const key = "projects/p/locations/us-central1/keyRings/r/cryptoKeys/k"
 	w := operatortest.NewWorld(1)
+	for i := range w.Nodes {
+		w.Nodes[i].Labels[corev1.LabelInstanceTypeStable] = "n4-standard-4"
+	}
 	disk := &w.Disks[0]
 	disk.Type, disk.Performance, disk.KMSKey = "hyperdisk-balanced", cloud.Performance{IOPS: 9000, ThroughputMiB: 300}, key+"/cryptoKeyVersions/3"
 	disk.SnapshotSchedules, disk.Labels = []string{"daily"}, cloud.Labels{"team": "db", "volume-publish-status-gke-io": "provisioned"}

@@ -131,19 +131,22 @@ func read(ctx context.Context, request *rest.Request, into any) error {
 // NodeZones lists the zones that have nodes, in no order.
 func (c *Cluster) NodeZones() []string { return c.nodes.keys() }
 
-// ZonesTaking lists the zones with a node that is labelled for the disk type, in no order.
-func (c *Cluster) ZonesTaking(diskType string) []string {
-	takes := func(node string) bool { return c.NodeTopology(node)[driver.DiskTypeKeyPrefix+diskType] == "true" }
-	return slices.DeleteFunc(c.NodeZones(), func(zone string) bool { return !slices.ContainsFunc(c.nodes.names(zone), takes) })
+// ZonesTaking lists the zones with a node that is known to attach disks of this kind, in no order.
+func (c *Cluster) ZonesTaking(kind cloud.DiskKind) []string {
+	takes := func(node string) bool { return cloud.MachineOfNode(c.NodeTopology(node)).Takes(kind) }
+	return slices.DeleteFunc(c.NodeZones(), func(zone string) bool {
+		return !slices.ContainsFunc(c.nodes.names(zone), takes)
+	})
 }
 
-// NodeTopology returns a node's zone, under driver.ZoneKey, and its disk-type labels, or nil
-// if no such node has a zone. The caller must not change them.
+// NodeTopology returns a node's zone, under driver.ZoneKey, its machine type and its disk-type labels.
+// It is nil if no such node has a zone. The caller must not change them.
 func (c *Cluster) NodeTopology(name string) map[string]string { return c.nodes.get(name).Labels }
 
 func zoneOf(node *object[nodeSpec, none]) string { return node.Labels[driver.ZoneKey] }
 
-// topologyLabels keeps the zone and the disk types. A node has the driver's own zone key only once the driver has registered there.
+// topologyLabels keeps the zone, the machine type and the disk types.
+// A node has the driver's own zone key only once the driver has registered there.
 func topologyLabels(labels map[string]string) map[string]string {
 	zone := cmp.Or(labels[driver.ZoneKey], labels[zoneLabel])
 	if _, err := cloud.RegionOf(zone); err != nil {
@@ -151,7 +154,7 @@ func topologyLabels(labels map[string]string) map[string]string {
 	}
 	kept := map[string]string{driver.ZoneKey: zone}
 	for key, value := range labels {
-		if strings.HasPrefix(key, driver.DiskTypeKeyPrefix) {
+		if key == cloud.MachineTypeLabel || strings.HasPrefix(key, driver.DiskTypeKeyPrefix) {
 			kept[key] = value
 		}
 	}

@@ -3,7 +3,6 @@ package params
 import (
 	"cmp"
 	"fmt"
-	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
@@ -45,33 +44,22 @@ func ParseUsage(capabilities []*csi.VolumeCapability) (Usage, error) {
 	return u, nil
 }
 
-// accessMode is the Hyperdisk access mode that the usage needs, or empty for a type that has none.
+// accessMode is the Hyperdisk access mode that the usage needs, or empty if none is sent.
+// Whether the type offers that mode is for the cloud to say.
 func (u Usage) accessMode(t cloud.DiskType) (cloud.AccessMode, error) {
-	if !t.Hyperdisk() {
-		return "", nil
-	}
-	mode, name := cloud.ReadWriteSingle, "ReadWriteOnce"
 	switch {
+	case !t.Hyperdisk():
+		return "", nil
 	case u.manyWriters:
-		mode, name = cloud.ReadWriteMany, "ReadWriteMany"
+		return cloud.ReadWriteMany, nil
 	case u.manyReaders && u.readOnly:
-		mode, name = cloud.ReadOnlyMany, "ReadOnlyMany"
+		return cloud.ReadOnlyMany, nil
 	case u.oneReader || (u.manyReaders && !t.FilledBeforeSharing):
-		return "", driver.Invalid("a %s disk is either writable or ReadOnlyMany; give the claim one access mode", t.Name)
-	}
-	if slices.Contains(t.AccessModes, mode) {
-		return mode, nil
-	}
-	if mode == cloud.ReadWriteSingle {
+		return "", driver.Invalid("a %s disk is either writable or ReadOnlyMany; give the PVC one access mode", t.Name)
+	case t.OmitsAccessMode:
 		return "", nil
 	}
-	return "", driver.Invalid("type %s does not offer %s; use ReadWriteOnce, or a type such as hyperdisk-balanced", t.Name, name)
-}
-
-// Offered reports whether a disk of this type can be made for the usage.
-func (u Usage) Offered(diskType string) bool {
-	_, err := u.accessMode(cloud.LookupDiskType(diskType))
-	return err == nil
+	return cloud.ReadWriteSingle, nil
 }
 
 // NeedsMultiWriter reports whether a disk of this type needs DiskSpec.MultiWriter for the usage.

@@ -32,13 +32,13 @@ type Class struct {
 	Labels            LabelTemplates
 	ResourceTags      []cloud.ResourceTag
 	DiskTypeTopology  bool
+	// WasDynamic is set once Resolve has chosen the type of a dynamic class.
+	WasDynamic bool
 	// Tags name the claim, if the sidecar did.
 	Tags cloud.Tags
 
 	pdType, hyperdiskType string
 	preferPD              bool
-	// wasDynamic stays set after Resolve, so that With also drops rates that were meant for the other type.
-	wasDynamic bool
 }
 
 const (
@@ -52,7 +52,7 @@ var classTable = table[Class]{kind: "StorageClass", parameters: append([]paramet
 	{
 		key: "type", preset: "pd-standard",
 		doc: "The disk type: `" + strings.Join(cloud.DiskTypeNames(), "`, `") + "`, or a newer one, which the cloud judges. " +
-			"`dynamic` chooses between `pd-type` and `hyperdisk-type` by the node's `" + driver.DiskTypeKeyPrefix + "` labels.",
+			"`dynamic` chooses between `pd-type` and `hyperdisk-type` by what the node can attach.",
 		set: into(parseName, func(c *Class) *string { return &c.Type }),
 	}, {
 		key: "replication-type", preset: "none",
@@ -68,7 +68,7 @@ var classTable = table[Class]{kind: "StorageClass", parameters: append([]paramet
 		set: into(ParseZones, func(c *Class) *[]string { return &c.AllowedZones }),
 	}, {
 		key: "fstype", aliases: []string{sidecarPrefix + "fstype"},
-		doc: "`ext4`, `ext3`, `xfs` or `btrfs`. Without it, volumes get ext4.",
+		doc: "`ext4`, `ext3`, `ext2`, `xfs` or `btrfs`. Without it, volumes get ext4.",
 		set: into(filesystem.Parse, func(c *Class) *filesystem.Type { return &c.FSType }),
 	}, {
 		key: filesystem.BlockSizeKey,
@@ -122,7 +122,7 @@ var classTable = table[Class]{kind: "StorageClass", parameters: append([]paramet
 		set: into(parseName, func(c *Class) *string { return &c.hyperdiskType }),
 	}, {
 		key: "disk-type-preference", preset: "hyperdisk-type",
-		doc: "With `type: dynamic`, `pd-type` or `hyperdisk-type`: the choice when the node's labels allow both or neither.",
+		doc: "With `type: dynamic`, `pd-type` or `hyperdisk-type`: the choice when the node takes both or neither.",
 		set: into(either("hyperdisk-type", "pd-type"), func(c *Class) *bool { return &c.preferPD }),
 	}, {
 		key: "enable-multi-zone-provisioning", preset: "false", doc: "Only `false`: multi-zone volumes are not supported.",
@@ -222,7 +222,7 @@ func (c Class) With(extras Extras, attributes Attributes) Class {
 	c.ResourceTags = extras.tagsUnder(c.ResourceTags)
 	c.IOPS = cmp.Or(attributes.IOPS, c.IOPS)
 	c.ThroughputMiB = cmp.Or(attributes.ThroughputMiB, c.ThroughputMiB)
-	if c.wasDynamic {
+	if c.WasDynamic {
 		return c.withoutUnsupported()
 	}
 	return c
@@ -246,9 +246,16 @@ func (c Class) Types() []string {
 // TypeFor chooses among Types for a node with these labels or topology segments.
 func (c Class) TypeFor(nodeLabels map[string]string) string {
 	types := c.Types()
-	taken := slices.IndexFunc(types, func(t string) bool { return nodeLabels[driver.DiskTypeKeyPrefix+t] == "true" })
+	if len(types) == 1 {
+		return types[0]
+	}
+	machine := cloud.MachineOfNode(nodeLabels)
+	taken := slices.IndexFunc(types, func(t string) bool { return machine.Takes(c.Resolve(t).Kind()) })
 	return types[max(taken, 0)]
 }
+
+// Kind is what decides which machines take the class's disks.
+func (c Class) Kind() cloud.DiskKind { return cloud.DiskKind{Type: c.Type, Regional: c.Regional} }
 
 // Resolve settles a dynamic class on one of its Types, and drops the
 // parameters that were meant for the other. Any other class stays as it is.
@@ -256,7 +263,7 @@ func (c Class) Resolve(diskType string) Class {
 	if c.Type != dynamicType {
 		return c
 	}
-	c.Type, c.wasDynamic = diskType, true
+	c.Type, c.WasDynamic = diskType, true
 	c.Regional = c.Regional || cloud.LookupDiskType(diskType).RegionalOnly
 	return c.withoutUnsupported()
 }
