@@ -24,6 +24,8 @@ type Request struct {
 	Selected string
 	// Source holds the zones of the disk that is being cloned.
 	Source []string
+	// Down are zones that do not answer. One of them is chosen only if there is no other choice.
+	Down []string
 }
 
 // Usable returns the candidates that have nodes or, if none has, all of them.
@@ -64,7 +66,7 @@ func (r Request) among(candidates []string) ([]string, error) {
 		}
 		return r.around(r.Selected, candidates)
 	}
-	usable := r.preferNodes(candidates)
+	usable := r.preferUp(r.preferNodes(candidates))
 	if !r.Regional || len(usable) == 1 {
 		return r.around(spread(r.Name, usable, 1)[0], candidates)
 	}
@@ -88,7 +90,7 @@ func (r Request) besideSource(candidates []string) ([]string, error) {
 		return sorted([]string{home, r.Selected}), nil
 	case len(r.Source) == 1:
 		return r.around(home, nearby)
-	case len(intersect(r.Source, nearby)) == len(r.Source) && (r.Selected == "" || slices.Contains(r.Source, r.Selected)):
+	case len(intersect(r.Source, r.preferUp(nearby))) == len(r.Source) && (r.Selected == "" || slices.Contains(r.Source, r.Selected)):
 		return sorted(r.Source), nil
 	}
 	return r.among(nearby)
@@ -104,10 +106,14 @@ func (r Request) around(first string, candidates []string) ([]string, error) {
 	if len(spare) == 0 {
 		spare = r.Fallback
 	}
-	for _, zones := range [][]string{candidates, sorted(spare)} {
-		others := slices.DeleteFunc(inRegionOf(first, zones), func(zone string) bool { return zone == first })
-		if len(others) > 0 {
-			return sorted([]string{first}, spread(r.Name, r.preferNodes(others), 1)), nil
+	for _, avoided := range [][]string{r.Down, nil} {
+		for _, zones := range [][]string{candidates, sorted(spare)} {
+			others := slices.DeleteFunc(inRegionOf(first, zones), func(zone string) bool {
+				return zone == first || slices.Contains(avoided, zone)
+			})
+			if len(others) > 0 {
+				return sorted([]string{first}, spread(r.Name, r.preferNodes(others), 1)), nil
+			}
 		}
 	}
 	return nil, cloud.Errorf(cloud.Invalid, "a regional disk needs two zones of one region, and only %s is on offer; "+
@@ -118,6 +124,15 @@ func (r Request) around(first string, candidates []string) ([]string, error) {
 func (r Request) preferNodes(zones []string) []string {
 	if withNodes := intersect(zones, r.WithNodes); len(withNodes) > 0 {
 		return withNodes
+	}
+	return zones
+}
+
+// preferUp leaves out the zones that are down, unless that leaves none.
+func (r Request) preferUp(zones []string) []string {
+	up := slices.DeleteFunc(slices.Clone(zones), func(zone string) bool { return slices.Contains(r.Down, zone) })
+	if len(up) > 0 {
+		return up
 	}
 	return zones
 }

@@ -13,8 +13,10 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/stats"
 
 	"github.com/platter-csi/platter/internal/version"
+	"github.com/platter-csi/platter/pkg/cloud"
 )
 
 // maxRequestBytes is far above what the CSI spec's size limits allow a request to hold.
@@ -26,12 +28,24 @@ const maxRequestBytes = 1 << 20
 func NewServer(driverName string, log *slog.Logger, registry prometheus.Registerer) *grpc.Server {
 	server := grpc.NewServer(
 		grpc.UnaryInterceptor(newInterceptor(driverName, log, registry).intercept),
+		grpc.StatsHandler(termPerConnection{}),
 		grpc.MaxRecvMsgSize(maxRequestBytes),
 		grpc.WaitForHandlers(true),
 	)
 	csi.RegisterIdentityServer(server, identity{name: driverName, version: version.String()})
 	return server
 }
+
+// termPerConnection gives the calls of each connection a cloud.Term of their own.
+type termPerConnection struct{}
+
+func (termPerConnection) TagConn(ctx context.Context, _ *stats.ConnTagInfo) context.Context {
+	return cloud.WithTerm(ctx)
+}
+
+func (termPerConnection) TagRPC(ctx context.Context, _ *stats.RPCTagInfo) context.Context { return ctx }
+func (termPerConnection) HandleConn(context.Context, stats.ConnStats)                     {}
+func (termPerConnection) HandleRPC(context.Context, stats.RPCStats)                       {}
 
 // Listen opens unix:/path, unix:///path or tcp://host:port, replacing a socket that a crash left behind.
 func Listen(ctx context.Context, endpoint string) (net.Listener, error) {

@@ -111,6 +111,8 @@ type Emulator struct {
 	// references holds storage pools and resource policies by path.
 	references   map[string]bool
 	disabledKeys map[string]bool
+
+	unreachableSignal UnreachableSignal
 }
 
 // New returns an empty cloud. It starts no goroutine and opens no socket.

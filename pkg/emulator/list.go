@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"encoding/base64"
 	"fmt"
+	"iter"
 	"reflect"
 	"slices"
+	"sort"
 	"strconv"
 	"strings"
 )
@@ -72,24 +74,53 @@ func aggregatedList[T item](kind string, of members[T], scopes ...string) handle
 			return nil, err
 		}
 		body, byScope := r.newList(kind+"AggregatedList"), map[string]map[string]any{}
+		var partial bool
 		for _, l := range r.order {
 			if scope, _, _ := strings.Cut(l.path, "/"); !slices.Contains(scopes, scope) {
 				continue
 			}
 			if !l.state.reachable() {
-				body.Unreachables = append(body.Unreachables, l.path)
-				byScope[l.path] = scopeWarning("UNREACHABLE", "The scope '%s' is unreachable.", l.path)
+				partial = true
+				r.reportUnreachable(l.path, body, byScope)
 			} else if items := p.take(l.path, of(r, r.target.scope.project.in(l))); len(items) > 0 {
 				byScope[l.path] = map[string]any{r.route.collection: items}
 			} else {
 				byScope[l.path] = scopeWarning("NO_RESULTS_ON_PAGE", "There are no results for scope '%s' on this page.", l.path)
 			}
 		}
-		if len(body.Unreachables) > 0 && !r.acceptsPartialSuccess() {
+		if partial && !r.acceptsPartialSuccess() {
 			return nil, errUnreachable
 		}
 		body.Items, body.NextPageToken = byScope, p.next
 		return body, r.spendFilterBudget(p.discarded)
+	}
+}
+
+// UnreachableSignal is how an aggregated list says that it could not reach a scope.
+type UnreachableSignal int
+
+// The API describes both signals, and no source says that they always come together.
+const (
+	BothSignals UnreachableSignal = iota
+	// OnlyUnreachables names the scope in the list's unreachables, and leaves it out of its items.
+	OnlyUnreachables
+	// OnlyScopeWarning gives the scope the warning UNREACHABLE.
+	OnlyScopeWarning
+)
+
+// SetUnreachableSignal applies to the lists that follow.
+func (e *Emulator) SetUnreachableSignal(signal UnreachableSignal) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.unreachableSignal = signal
+}
+
+func (r *request) reportUnreachable(scope string, body *listBody, byScope map[string]map[string]any) {
+	if r.unreachableSignal != OnlyScopeWarning {
+		body.Unreachables = append(body.Unreachables, scope)
+	}
+	if r.unreachableSignal != OnlyUnreachables {
+		byScope[scope] = scopeWarning("UNREACHABLE", "The scope '%s' is unreachable.", scope)
 	}
 }
 
@@ -152,18 +183,26 @@ func (p *pager[T]) key(member T) string {
 	return member.header().Name
 }
 
+// inOrder returns the members from the page's first on.
+func (p *pager[T]) inOrder(scope string, all collection[T]) iter.Seq2[int, T] {
+	// Operations are many, and the order of their names is already that of their age.
+	_, byAge := any(all).(collection[*operation])
+	backward := p.newestFirst && byAge
+	if p.newestFirst && !byAge {
+		all = slices.SortedFunc(slices.Values(all), func(a, b T) int { return cmp.Compare(b.header().ID, a.header().ID) })
+	}
+	onPage := func(i int) bool { return scope != p.fromScope || p.key(all[i]) >= p.fromKey }
+	if backward {
+		return slices.Backward(all[:sort.Search(len(all), func(i int) bool { return !onPage(i) })])
+	}
+	return slices.All(all[sort.Search(len(all), onPage):])
+}
+
 func (p *pager[T]) take(scope string, all collection[T]) (items []any) {
 	if p.next != "" || scope < p.fromScope {
 		return nil
 	}
-	if p.newestFirst {
-		all = slices.SortedFunc(slices.Values(all), func(a, b T) int { return cmp.Compare(b.header().ID, a.header().ID) })
-	}
-	if scope == p.fromScope {
-		start, _ := slices.BinarySearchFunc(all, p.fromKey, func(member T, key string) int { return strings.Compare(p.key(member), key) })
-		all = all[start:]
-	}
-	for _, member := range all {
+	for _, member := range p.inOrder(scope, all) {
 		switch {
 		case p.discarded > max(p.discardsLeft, freeDiscards):
 			return nil // the request will be refused

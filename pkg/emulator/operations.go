@@ -13,8 +13,8 @@ const (
 	maxQueued     = 32
 	maxConcurrent = 500
 	maxWait       = 2 * time.Minute
-	// retention is the least that the real service promises.
-	retention = time.Hour
+	// retention is the longest that the real service keeps a finished operation, and so the dearest for filters.
+	retention = 14 * 24 * time.Hour
 	account   = "driver@sandbox.iam.gserviceaccount.com"
 )
 
@@ -89,7 +89,7 @@ func mutation(operationType string, plan func(*request) (*job, *Error)) handler 
 
 func (r *request) newOperation(operationType, requestID string, work *job) *operation {
 	s, now, id := r.target.scope, time.Now(), r.newID()
-	name := fmt.Sprintf("operation-%013d-%013x-%08x-%08x", now.UnixMilli(), now.UnixMicro(), uint32(id), uint32(id*2654435761))
+	name := operationName(now, id)
 	op := &operation{scope: s, job: work, fault: r.fault, finished: make(chan struct{}), Operation: Operation{
 		Resource:  Resource{Kind: "compute#operation", ID: id, Name: name, SelfLink: s.linkTo("operations", name)},
 		RequestID: requestID, Type: operationType, TargetLink: work.target.SelfLink, TargetID: work.target.ID,
@@ -102,6 +102,33 @@ func (r *request) newOperation(operationType, requestID string, work *job) *oper
 	}
 	op.count(1)
 	return op
+}
+
+// operationName sorts by time, as the real service's names do.
+func operationName(at time.Time, id uint64) string {
+	return fmt.Sprintf("operation-%013d-%013x-%08x-%08x", at.UnixMilli(), at.UnixMicro(), uint32(id), uint32(id*2654435761))
+}
+
+// AddFinishedOperations gives a zone of the home project the history of a busy one: n operations on instances
+// that are gone, spread evenly over the period that ends now. The zone must have no operation that is newer.
+// It panics if there is no such zone.
+func (e *Emulator) AddFinishedOperations(zone string, n int, period time.Duration) {
+	l := e.locations["zones/"+zone]
+	if l == nil {
+		panic(fmt.Sprintf("emulator: no zone %q; see Config.Zones", zone))
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	s, now := e.projects[e.config.Project].in(l), time.Now()
+	for i := range n {
+		at, id := now.Add(-period/time.Duration(n)*time.Duration(n-i)), e.newID()
+		name, stamp := operationName(at, id), timestamp(at)
+		s.operations.add(&operation{scope: s, ended: at, Operation: Operation{
+			Resource: Resource{Kind: "compute#operation", ID: id, Name: name, SelfLink: s.linkTo("operations", name)},
+			Zone:     s.link, Type: "insert", TargetLink: s.linkTo("instances", fmt.Sprint("batch-", i)), TargetID: id,
+			Status: done, User: account, Progress: new(100), InsertTime: stamp, StartTime: stamp, EndTime: stamp,
+		}})
+	}
 }
 
 func (op *operation) count(change int) {

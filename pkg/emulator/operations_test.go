@@ -16,7 +16,7 @@ const (
 	dataDisk  = `{"name":"data"}`
 )
 
-func TestARequestIDReplaysItsOperationForAnHour(t *testing.T) {
+func TestARequestIDReplaysItsOperationFor14Days(t *testing.T) {
 	inCloud(t, emulator.Config{}, func(c cloud) {
 		const insert = insertInA + "?requestId=0b0e8f4c-1f6e-4a37-9c55-3d1f5a6b7c8d"
 		first := c.call(insert, dataDisk)
@@ -24,7 +24,9 @@ func TestARequestIDReplaysItsOperationForAnHour(t *testing.T) {
 		c.equal("replayed operation", c.call(insert, dataDisk).Name, first.Name)
 		c.equal("disks after the replay", len(c.Disks()), 0)
 
-		time.Sleep(time.Hour + time.Second)
+		time.Sleep(14*24*time.Hour - time.Second)
+		c.expect("ok", "GET "+inA+"/operations/"+first.Name, "")
+		time.Sleep(2 * time.Second)
 		c.expect("404 notFound", "GET "+inA+"/operations/"+first.Name, "")
 		c.expect("ok", insert, dataDisk)
 		c.equal("disks once it is forgotten", len(c.Disks()), 1)

@@ -3,7 +3,6 @@ package gce
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"cloud.google.com/go/compute/apiv1/computepb"
 
@@ -19,15 +18,9 @@ type AttachRequest struct {
 	Force bool
 }
 
-// pairing is a disk and the instance that it is put on or taken off.
-type pairing struct {
-	disk     cloud.DiskID
-	instance cloud.InstanceID
-}
-
 // Attach returns once the disk is attached and no earlier operation can undo that.
 func (c *Client) Attach(ctx context.Context, req AttachRequest) (attachment cloud.Attachment, err error) {
-	if req.Disk, err = c.resolve(ctx, req.Disk); err != nil {
+	if req.Disk, err = c.resolveNear(ctx, req.Disk, req.Instance.Zone); err != nil {
 		return attachment, err
 	}
 	if req.ReadOnly {
@@ -40,15 +33,15 @@ func (c *Client) Attach(ctx context.Context, req AttachRequest) (attachment clou
 		return attachment, err
 	}
 	defer release()
-	pair := pairing{req.Disk, req.Instance}
-	defer func() {
-		if err != nil && !final(err) {
-			c.unsureAttaches.Store(pair, true)
-		}
-	}()
-	if _, unsure := c.unsureAttaches.LoadAndDelete(pair); unsure {
-		// Joining the last try keeps retries from filling the instance's queue.
-		instance, err := c.settledInstance(ctx, req)
+	// Joining an earlier try also keeps retries from filling the instance's queue.
+	where := scopeOfInstance(req.Instance)
+	var tried bool
+	earlier, err := c.earlierOperations(ctx, where)()
+	if err == nil {
+		tried, err = c.awaitAll(ctx, where, earlier, couldMove(req.Disk, req.Instance))
+	}
+	if tried || err != nil {
+		instance, err := c.instanceAfter(ctx, req.Instance, asRetryable(err))
 		if err != nil {
 			return attachment, err
 		}
@@ -60,52 +53,38 @@ func (c *Client) Attach(ctx context.Context, req AttachRequest) (attachment clou
 }
 
 func (c *Client) attach(ctx context.Context, req AttachRequest) (cloud.Attachment, error) {
-	op, failure := c.start(ctx, c.attachDisk(req))
-	if failure != nil && !final(failure) {
-		return cloud.Attachment{}, failure
-	}
+	failure := c.do(ctx, c.attachDisk(req))
 	if failure == nil {
-		alone := async(func() (bool, error) { return c.runsAlone(ctx, req, op) })
-		finished, err := c.await(ctx, op)
-		if err != nil {
-			return cloud.Attachment{}, err
-		}
-		failure = operationError(finished)
-		if certain, err := alone(); err == nil && certain && failure == nil {
-			return cloud.Attachment{Disk: req.Disk, DeviceName: req.Disk.DeviceName(), ReadOnly: req.ReadOnly}, nil
-		}
+		return cloud.Attachment{Disk: req.Disk, DeviceName: req.Disk.DeviceName(), ReadOnly: req.ReadOnly}, nil
+	}
+	if !final(failure) {
+		return cloud.Attachment{}, fmt.Errorf("attach %s to %s: %w", req.Disk.Name, req.Instance.Name, failure)
 	}
 	// The service refuses a disk that this very instance holds just as it refuses one held elsewhere.
-	instance, err := c.settledInstance(ctx, req)
+	// That it holds the disk counts only once no detach is queued, which a read does not show.
+	_, err := c.awaitRunning(ctx, scopeOfInstance(req.Instance), couldMove(req.Disk, req.Instance))
+	instance, err := c.instanceAfter(ctx, req.Instance, err)
 	if err != nil {
 		return cloud.Attachment{}, err
 	}
 	if held, ok := instance.Attachment(req.Disk); ok {
 		return held, req.checkMode(held)
 	}
-	if failure == nil || cloud.KindOf(failure) == cloud.InUse && c.heldByNoOther(ctx, req) {
+	if cloud.KindOf(failure) == cloud.InUse && c.heldByNoOther(ctx, req) {
 		return cloud.Attachment{}, cloud.Errorf(cloud.Transient, "an earlier detach has just run on disk %s", req.Disk.Name)
 	}
 	return cloud.Attachment{}, c.explain(ctx, req, instance, failure)
 }
 
-// runsAlone reports whether own was seen unfinished with no other operation on its disk. Then none can end after it.
-func (c *Client) runsAlone(ctx context.Context, req AttachRequest, own *computepb.Operation) (bool, error) {
-	if done(own) {
-		return false, nil
+// instanceAfter reads an instance after a wait for its operations. If that
+// failed, the only answer that still counts is that there is no such instance.
+func (c *Client) instanceAfter(ctx context.Context, id cloud.InstanceID, waitErr error) (cloud.Instance, error) {
+	if IsOutage(waitErr) {
+		return cloud.Instance{}, waitErr
 	}
-	pending, err := c.pendingBeside.get(ctx, scopeOfInstance(req.Instance))
-	concerns := couldMove(req.Disk, req.Instance)
-	pending = slices.DeleteFunc(slices.Clone(pending), func(op *computepb.Operation) bool { return !concerns(op) })
-	return len(pending) == 1 && pending[0].GetName() == own.GetName(), err
-}
-
-// settledInstance reads the instance after the operations that could move the disk have ended.
-func (c *Client) settledInstance(ctx context.Context, req AttachRequest) (cloud.Instance, error) {
-	_, settleErr := c.awaitRunning(ctx, scopeOfInstance(req.Instance), couldMove(req.Disk, req.Instance))
-	instance, err := c.Instance(ctx, req.Instance)
-	if settleErr != nil && !notFound(err) {
-		return instance, settleErr
+	instance, err := c.Instance(ctx, id)
+	if waitErr != nil && !notFound(err) {
+		return instance, waitErr
 	}
 	return instance, err
 }
@@ -170,7 +149,6 @@ func (c *Client) Detach(ctx context.Context, disk cloud.DiskID, instance cloud.I
 		return err
 	}
 	defer release()
-	c.unsureAttaches.Delete(pairing{disk, instance})
 	get := func() (cloud.Instance, error) { return c.Instance(ctx, instance) }
 	err = converge(ctx, c, scopeOfInstance(instance), couldMove(disk, instance), get, func(vm cloud.Instance) (write, error) {
 		if attachment, ok := vm.Attachment(disk); ok {

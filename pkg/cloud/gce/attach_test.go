@@ -2,6 +2,8 @@ package gce
 
 import (
 	"fmt"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -22,8 +24,6 @@ func TestLateDetachCannotUndoAnAttach(t *testing.T) {
 		}
 		check(t, r.cloud.DetachDisk(disk.ID.String()))
 		r = r.restarted()
-		_, err := r.Attach(t.Context(), req)
-		wantKind(t, err, cloud.Transient)
 		must(r.Attach(t.Context(), req))(t)
 		if time.Sleep(time.Hour); !r.attached(disk) {
 			t.Error("the old detach removed the disk after the attach had succeeded")
@@ -136,21 +136,42 @@ func TestMachineThatIsFullOfOneTypeIsExhausted(t *testing.T) {
 	})
 }
 
-func TestAbandonedAttachIsForgottenOnceDetached(t *testing.T) {
+// Within one term, nothing but its own record tells the client that it has left an operation running.
+func TestOperationThatWasGivenUpIsAwaitedWithinTheTerm(t *testing.T) {
+	for _, fault := range []emulator.Fault{{Stall: time.Minute}, {Stall: time.Minute, LoseReply: true}} {
+		emulated(t, func(t *testing.T, r rig) {
+			disk := r.zonalDisk()
+			req := AttachRequest{Disk: disk.ID, Instance: r.vm}
+			must(r.Attach(r.term, req))(t)
+			r.cloud.FailNext("instances.detachDisk", 1, fault)
+			if r.Detach(r.within(300*time.Millisecond), disk.ID, r.vm) == nil {
+				t.Fatal("a stalled detach succeeded")
+			}
+			check(t, r.cloud.DetachDisk(disk.ID.String()))
+			must(r.Attach(r.term, req))(t)
+			if time.Sleep(time.Hour); !r.attached(disk) {
+				t.Error("the old detach removed the disk after the attach had succeeded")
+			}
+		})
+	}
+}
+
+func TestRequestThatChangesNothingWaitsForAnotherControllersOperation(t *testing.T) {
 	emulated(t, func(t *testing.T, r rig) {
 		disk := r.zonalDisk()
-		if _, err := r.Attach(r.within(time.Second), AttachRequest{Disk: disk.ID, Instance: r.vm}); final(err) {
-			t.Fatalf("got %v, want an open outcome", err)
+		r.cloud.FailNext("instances.attachDisk", 1, emulator.Fault{Stall: time.Minute})
+		if _, err := r.restarted().Attach(r.within(time.Second), AttachRequest{Disk: disk.ID, Instance: r.vm}); err == nil {
+			t.Fatal("a stalled attach succeeded")
 		}
-		check(t, r.Detach(t.Context(), disk.ID, r.vm))
-		for key := range r.unsureAttaches.Range {
-			t.Errorf("%v is still remembered", key)
+		check(t, r.Detach(r.term, disk.ID, r.vm))
+		if time.Sleep(time.Hour); r.attached(disk) {
+			t.Error("the other controller's attach ran after the detach had succeeded")
 		}
 	})
 }
 
 func (r rig) life(vm cloud.InstanceID, name string) error {
-	ctx := r.t.Context()
+	ctx := r.term
 	disk, err := r.EnsureDisk(ctx, request(name, specIn(vm.Zone)))
 	if err != nil {
 		return err
@@ -177,11 +198,57 @@ func (r rig) lives(n, instances int) {
 }
 
 func TestCallsForAVolumesLife(t *testing.T) {
-	for volumes, limit := range map[int]int{1: 13, 100: 7} {
+	for volumes, limit := range map[int]int{1: 10, 100: 6} {
 		emulated(t, func(t *testing.T, r rig) {
+			check(t, r.life(r.vm, "first"))
+			r.cloud.ResetCalls()
 			r.lives(volumes, volumes)
 			if r.totalCalls() > limit*volumes {
 				t.Errorf("%d volumes took %d calls: %v", volumes, r.totalCalls(), r.cloud.Calls())
+			}
+		})
+	}
+}
+
+func TestFinishedOperationsCostNothing(t *testing.T) {
+	for period, wantFilters := range map[time.Duration]int64{13 * 24 * time.Hour: 0, time.Minute: 1} {
+		emulated(t, func(t *testing.T, r rig) {
+			r.cloud.AddFinishedOperations(zoneA, 50_000, period)
+			var filters atomic.Int64
+			r.cloud.SetFaults(func(call emulator.Call) emulator.Fault {
+				if call.Filter != "" && strings.Contains(call.Method, "Operations") {
+					filters.Add(1)
+				}
+				return emulator.Fault{}
+			})
+			check(t, r.life(r.vm, "first"))
+			r.lives(50, 50)
+			if r.totalCalls() > 7*51 || filters.Load() != wantFilters {
+				t.Errorf("history of %s: %d filters on operations among %v", period, filters.Load(), r.cloud.Calls())
+			}
+		})
+	}
+}
+
+func TestRunningOperationIsFoundBehindManyNewerOnes(t *testing.T) {
+	for name, budget := range map[string]emulator.Fault{"filtered": {}, "no budget": {Refuse: emulator.ErrFilterBudget}} {
+		emulated(t, func(t *testing.T, r rig) {
+			disk := r.zonalDisk()
+			r.cloud.FailNext("instances.attachDisk", 1, emulator.Fault{Stall: 30 * time.Minute})
+			if _, err := r.Attach(r.within(time.Second), AttachRequest{Disk: disk.ID, Instance: r.vm}); err == nil {
+				t.Fatal("a stalled attach succeeded")
+			}
+			time.Sleep(10 * time.Minute)
+			r.cloud.AddFinishedOperations(zoneA, 1200, time.Minute)
+			r.cloud.SetFaults(func(call emulator.Call) emulator.Fault {
+				if call.Filter == "" {
+					return emulator.Fault{}
+				}
+				return budget
+			})
+			check(t, r.restarted().Detach(t.Context(), disk.ID, r.vm))
+			if time.Sleep(time.Hour); r.attached(disk) {
+				t.Errorf("%s: the old attach ran after the detach had succeeded", name)
 			}
 		})
 	}

@@ -2,6 +2,7 @@ package gce
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"sync"
 	"time"
@@ -25,7 +26,9 @@ var patience = map[cause]time.Duration{
 var noRetry = gax.WithRetry(nil)
 
 // attempt makes one request.
-func attempt[T any](ctx context.Context, c *Client, method string, timeout time.Duration, request func(context.Context) (T, error)) (T, error) {
+func attempt[T any](
+	ctx context.Context, c *Client, method string, timeout time.Duration, request func(context.Context) (T, error),
+) (T, error) {
 	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	defer context.AfterFunc(c.lifetime, cancel)()
@@ -37,6 +40,8 @@ func attempt[T any](ctx context.Context, c *Client, method string, timeout time.
 		err = ctx.Err()
 	case c.lifetime.Err() != nil:
 		err = c.lifetime.Err()
+	case IsOutage(err):
+		err, _ = errors.AsType[*outageError](err) // without the URL that the HTTP client adds
 	default:
 		err = callError(method, err)
 	}
@@ -50,6 +55,10 @@ func read[T any](ctx context.Context, c *Client, method string, request func(con
 }
 
 func retry[T any](ctx context.Context, c *Client, try func() (T, error)) (T, error) {
+	return retryFor(ctx, c, patience, try)
+}
+
+func retryFor[T any](ctx context.Context, c *Client, patience map[cause]time.Duration, try func() (T, error)) (T, error) {
 	var pause backoff
 	var last cause
 	var since time.Time

@@ -1,9 +1,9 @@
 // Package gce carries out disk work on the Compute Engine API.
 //
-// Every method is idempotent, and right after a timeout, a lost reply, a
-// restart or a change of leader: what it knows, it reads from the cloud. A
-// final error (any cloud.Kind but Transient) means that nothing is left
-// running. Callers keep their own calls on one volume from overlapping.
+// Every method is idempotent, and gives the right answer after a timeout, a lost reply, a restart or a change of
+// leader. A final error (any cloud.Kind but Transient) means that the call has left nothing running. Callers keep
+// their own calls on one volume from overlapping. A caller that is the only one to do its kind of work saves
+// requests by saying so with cloud.WithTerm.
 package gce
 
 import (
@@ -25,9 +25,7 @@ const (
 	// urgentSpacing separates shared reads that a caller is waiting on. They
 	// overlap, since queueing behind one list would add a whole round trip.
 	urgentSpacing = 40 * time.Millisecond
-	// relaxedSpacing is for checks that run beside an operation, and so have time.
-	relaxedSpacing = 250 * time.Millisecond
-	// pollSpacing keeps to a few lists a second in each zone; filtered lists have a budget of their own.
+	// pollSpacing keeps to a few lists a second in each zone.
 	pollSpacing = 200 * time.Millisecond
 	// writesPerInstance, for attaches and again for detaches, stays under the
 	// 32 operations that an instance queues. Neither kind can starve the other.
@@ -43,21 +41,24 @@ type Client struct {
 	lifetime context.Context // bounds reads that several callers share
 	stop     context.CancelFunc
 
-	disksByName   *batcher[string, projectList[cloud.Disk]]
-	insertsByName *batcher[string, projectList[*computepb.Operation]]
-	pendingNow    *batcher[scope, []*computepb.Operation]
-	pendingBeside *batcher[scope, []*computepb.Operation]
-	polls         *batcher[scope, []*computepb.Operation]
-	watchers      watchers
+	disksByName *batcher[string, projectList[cloud.Disk]]
+	recent      *batcher[scope, []*computepb.Operation]
+	polls       *batcher[scope, map[string]*computepb.Operation]
+	watchers    watchers
+	zones       zoneCache
 	// refilled fires when a call that a rate limit had refused succeeds.
 	refilled signal
 
-	lastStart atomic.Pointer[cursor]
-
 	attaching, detaching *keyed.Limiter[cloud.InstanceID]
-	// unsureAttaches holds each pairing whose last attach ended without a result. It only saves a duplicate write.
-	unsureAttaches sync.Map
-	unsureZones    unsureZones
+
+	// abandoned counts the writes that this client gave up on without seeing them end.
+	abandoned atomic.Uint64
+	// lastInsert maps the name of a disk whose create has no result yet to the scope in which it was begun.
+	lastInsert sync.Map
+	// noLookupsUntil maps a project to the time until which its disks are not looked up with a filter.
+	noLookupsUntil sync.Map
+	// resolved maps a handle without a zone to the disk that it last stood for.
+	resolved sync.Map
 }
 
 // New returns a Client. It makes no Compute call.
@@ -66,6 +67,8 @@ func New(ctx context.Context, config Config) (*Client, error) {
 		project:   config.Project,
 		zone:      config.Zone,
 		metrics:   newMetrics(config.Metrics),
+		watchers:  watchers{byScope: map[scope]*watched{}, quickest: map[string]time.Duration{}},
+		zones:     zoneCache{turn: make(chan struct{}, 1)},
 		attaching: keyed.NewLimiter[cloud.InstanceID](writesPerInstance),
 		detaching: keyed.NewLimiter[cloud.InstanceID](writesPerInstance),
 	}
@@ -84,10 +87,8 @@ func New(ctx context.Context, config Config) (*Client, error) {
 		return nil, err
 	}
 	c.disksByName = newBatcher(c.lifetime, urgentSpacing, c.listDisksNamed)
-	c.insertsByName = newBatcher(c.lifetime, relaxedSpacing, c.listOperationsOn)
-	c.pendingNow = newBatcher(c.lifetime, urgentSpacing, c.listPending)
-	c.pendingBeside = newBatcher(c.lifetime, relaxedSpacing, c.listPending)
-	c.polls = newBatcher(c.lifetime, pollSpacing, c.listOperationsNamed)
+	c.recent = newBatcher(c.lifetime, urgentSpacing, c.listRecent)
+	c.polls = newBatcher(c.lifetime, pollSpacing, c.listPolled)
 	c.polls.paced = true
 	return c, nil
 }
@@ -138,7 +139,9 @@ func (a *api) connect(ctx context.Context, config Config) (err error) {
 	)
 }
 
-func open[C any](ctx context.Context, client *C, construct func(context.Context, ...option.ClientOption) (C, error), options []option.ClientOption) (err error) {
+func open[C any](ctx context.Context, client *C,
+	construct func(context.Context, ...option.ClientOption) (C, error), options []option.ClientOption,
+) (err error) {
 	*client, err = construct(ctx, options...)
 	return err
 }

@@ -22,6 +22,7 @@ const defaultUniverse = "googleapis.com"
 type connection struct {
 	http     *http.Client
 	endpoint string
+	outages  *outages
 }
 
 func newConnection(lifetime context.Context, config Config) (connection, error) {
@@ -45,8 +46,10 @@ func newConnection(lifetime context.Context, config Config) (connection, error) 
 			return connection{}, cloud.Errorf(cloud.Denied, "no Google credentials: %v", err)
 		}
 	}
+	breakers := &outages{next: cmp.Or(client.Transport, http.DefaultTransport), lifetime: lifetime}
 	return connection{
-		http:     &http.Client{Transport: &transport{base: client, lifetime: lifetime}},
+		outages:  breakers,
+		http:     &http.Client{Transport: &transport{base: client, outages: breakers, lifetime: lifetime}},
 		endpoint: cmp.Or(endpoint, "https://compute."+universe),
 	}, nil
 }
@@ -72,13 +75,17 @@ func withFields(ctx context.Context, mask string) context.Context {
 // transport supplies what the client library lacks.
 type transport struct {
 	base     *http.Client
+	outages  *outages
 	lifetime context.Context
 }
 
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	ctx, cancel := req.Context(), context.CancelFunc(func() {})
-	if ctx.Done() == nil { // the library's lists drop their context
+	var ctx context.Context
+	var cancel context.CancelFunc
+	if req.Context().Done() == nil { // the library's lists drop their context
 		ctx, cancel = context.WithTimeout(t.lifetime, attemptTimeout)
+	} else {
+		ctx, cancel = context.WithCancel(req.Context())
 	}
 	req = req.Clone(ctx)
 	req.Header.Set("User-Agent", "platter/"+version.String())
@@ -94,7 +101,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	req.URL.RawQuery = query.Encode()
 
-	resp, err := cmp.Or(t.base.Transport, http.DefaultTransport).RoundTrip(req)
+	resp, err := t.outages.send(req, cancel)
 	if err != nil {
 		cancel()
 		return nil, err

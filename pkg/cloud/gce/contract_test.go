@@ -113,7 +113,10 @@ func TestContractMigratedHandlesAndLists(t *testing.T) {
 			handle.Zone, handle.Region = "", cloud.Unspecified
 		}
 		must(r.Attach(t.Context(), AttachRequest{Disk: handle, Instance: r.vm}))(t)
-		listed := listAll(t, func(token string) ([]cloud.Disk, string, error) { return r.ListDisks(t.Context(), 7, token) })
+		listed := listAll(t, func(token string) ([]cloud.Disk, string, error) {
+			page, err := r.ListDisks(t.Context(), 7, token)
+			return page.Disks, page.Next, err
+		})
 		everywhere, _, err := r.ProjectDisks(t.Context(), r.project)
 		check(t, err)
 		for _, disks := range [][]cloud.Disk{listed, everywhere} {
@@ -151,20 +154,21 @@ func TestContractHyperdiskGrowsWithItsFloor(t *testing.T) {
 func TestContractAcceptedOperationsAreListedAtOnce(t *testing.T) {
 	contract(t, func(t *testing.T, r rig) {
 		disk := r.zonalDisk()
-		inserts := must(r.insertsByName.get(t.Context(), r.project, disk.ID.Name))(t)
-		if !slices.ContainsFunc(inserts.items, onDisk(disk.ID)) {
-			t.Errorf("the insert is not among %v", inserts.items)
-		}
+		where := scopeOfInstance(r.vm)
 		op := must(r.start(t.Context(), r.attachDisk(AttachRequest{Disk: disk.ID, Instance: r.vm})))(t)
-		pending := must(r.pendingNow.get(t.Context(), scopeOfInstance(r.vm)))(t)
-		i := slices.IndexFunc(pending, func(o *computepb.Operation) bool { return o.GetName() == op.GetName() })
-		if i < 0 || !couldMove(disk.ID, r.vm)(pending[i]) || mayConcern(pending[i], "another-disk") {
-			t.Fatalf("the attach is not among %v, or lacks its request ID", pending)
+		newest := must(r.operationLister(where, operationQuery{orderBy: newestFirst}).page(t.Context(), r.Client, 100, ""))(t)
+		running := must(r.operationLister(where, operationQuery{filter: new("status != DONE")}).all(t.Context(), r.Client))(t)
+		for _, listed := range [][]*computepb.Operation{newest.items, running.items} {
+			i := slices.IndexFunc(listed, func(o *computepb.Operation) bool { return o.GetName() == op.GetName() })
+			if i < 0 || !couldMove(disk.ID, r.vm)(listed[i]) || mayConcern(listed[i], "another-disk") {
+				t.Fatalf("the attach is not among %v, or lacks its request ID", listed)
+			}
+		}
+		attach := slices.IndexFunc(newest.items, couldMove(disk.ID, r.vm))
+		if insert := slices.IndexFunc(newest.items, onDisk(disk.ID)); insert < attach {
+			t.Errorf("the insert is not listed after the attach, which is newer: %v", newest.items)
 		}
 		check(t, operationError(must(r.await(t.Context(), op))(t)))
-		if polled := must(r.polls.get(t.Context(), scopeOfInstance(r.vm), op.GetName()))(t); len(polled) != 1 || !done(polled[0]) {
-			t.Errorf("a poll by name gave %v", polled)
-		}
 	})
 }
 
@@ -183,7 +187,7 @@ func TestContractRequestIDReplaysItsOperation(t *testing.T) {
 func TestContractDiskCanBeDeletedByNumber(t *testing.T) {
 	inBothScopes(t, func(t *testing.T, r rig, spec cloud.DiskSpec) {
 		disk := r.disk(spec)
-		check(t, r.discardDisk(t.Context(), disk))
+		check(t, r.DiscardDisk(t.Context(), disk))
 		_, err := r.Disk(t.Context(), disk.ID)
 		wantKind(t, err, cloud.NotFound)
 	})

@@ -5,8 +5,6 @@ import (
 	"context"
 	"slices"
 
-	"cloud.google.com/go/compute/apiv1/computepb"
-
 	"github.com/platter-csi/platter/pkg/cloud"
 )
 
@@ -17,10 +15,15 @@ type DiskRequest struct {
 	FormerName string
 	// Tags go into the description, and tell this disk from a foreign one of the same name.
 	Tags cloud.Tags
-	// Zones holds every zone that the disk may be in; while one of them does not answer, none is made. Empty means the home region.
+	// Zones holds every zone that the disk may be put in. Empty means the home region.
 	Zones []string
-	// Plan runs beside the look-up. Its result and its error count only if there is no disk yet.
+	// Plan runs while the disk is looked up. Its result and its error count only if there is no disk yet.
 	Plan func(context.Context) (cloud.DiskSpec, error)
+	// PlanWithout, if set, plans again when Plan has chosen one of the zones that are down.
+	PlanWithout func(ctx context.Context, down []string) (cloud.DiskSpec, error)
+	// Swept says that a disk which nobody uses is deleted later. An earlier try's
+	// disk is then given up if its zone is down, or is no longer among Zones.
+	Swept bool
 }
 
 func (r DiskRequest) owns(disk cloud.Disk) bool {
@@ -34,15 +37,21 @@ func (r DiskRequest) owns(disk cloud.Disk) bool {
 	return theirs.CreatedBy == ours.CreatedBy
 }
 
+// givesUp reports whether an earlier try's disk is left to the sweep, because it is where no pod can use it.
+func (r DiskRequest) givesUp(disk cloud.Disk) bool {
+	return r.Swept && len(r.Zones) > 0 && !disk.ID.Regional() && !slices.Contains(r.Zones, disk.ID.Zone) &&
+		!disk.EverAttached()
+}
+
 // EnsureDisk returns the request's disk once it is ready, making it if no
 // earlier try did. The caller checks that a disk that was found fits.
 //
-// Names are unique only within a zone, so two controllers that both find
-// nothing can each make a disk. Each therefore looks for the other's insert
-// after its own was accepted: at least the later one sees it, and gives way.
+// Names are unique only within a zone, and a zone that is down may hide an earlier try's disk. EnsureDisk
+// makes another all the same. It never deletes a ready disk, since only Kubernetes knows which one is in use.
 func (c *Client) EnsureDisk(ctx context.Context, req DiskRequest) (cloud.Disk, error) {
 	if !cloud.ValidName(req.Name) || (req.FormerName != "" && !cloud.ValidName(req.FormerName)) {
-		return cloud.Disk{}, cloud.Errorf(cloud.Invalid, "%.80q and %.80q must be legal disk names", req.Name, req.FormerName)
+		return cloud.Disk{}, cloud.Errorf(cloud.Invalid, "%.80q and %.80q must be legal disk names",
+			req.Name, req.FormerName)
 	}
 	planning, cancel := context.WithCancel(ctx)
 	plan := async(func() (cloud.DiskSpec, error) { return req.Plan(planning) })
@@ -51,136 +60,176 @@ func (c *Client) EnsureDisk(ctx context.Context, req DiskRequest) (cloud.Disk, e
 		_, _ = plan()
 	}()
 
-	req.Zones = c.unsureZones.widen(req)
 	disk, err := c.findOrCreate(ctx, req, plan)
 	if err == nil || final(err) {
-		c.unsureZones.Delete(req.Name)
+		c.lastInsert.Delete(req.Name)
 	}
 	return disk, err
 }
 
-func (c *Client) findOrCreate(ctx context.Context, req DiskRequest, plan func() (cloud.DiskSpec, error)) (cloud.Disk, error) {
-	found, err := c.findDisks(ctx, req)
+func (c *Client) findOrCreate(
+	ctx context.Context, req DiskRequest, plan func() (cloud.DiskSpec, error),
+) (cloud.Disk, error) {
+	found, err := c.findEarlierTries(ctx, req)
 	if err != nil {
 		return cloud.Disk{}, err
 	}
-	if len(found) > 0 {
-		contested, err := c.awaitInserts(ctx, req, func(op *computepb.Operation) bool { return done(op) && op.GetTargetId() == found[0].UID })
-		if err != nil {
-			return cloud.Disk{}, err
-		}
-		if len(found) == 1 && found[0].Status == cloud.StatusReady && !contested {
-			return found[0], nil
-		}
-		if disk, err := c.soleDisk(ctx, req); !notFound(err) {
-			return disk, err
-		}
+	if disk, err := c.readyDisk(ctx, found.items); !notFound(err) {
+		return disk, err
 	}
-	return c.create(ctx, req, plan)
-}
-
-func (c *Client) create(ctx context.Context, req DiskRequest, plan func() (cloud.DiskSpec, error)) (cloud.Disk, error) {
-	disk, op, failure := c.startInsert(ctx, req, plan)
-	if failure != nil && !final(failure) {
-		return cloud.Disk{}, failure
+	begun, hidden := c.lastInsertOf(req.Name)
+	hidden = hidden && slices.Contains(found.unreachable, begun.location())
+	if hidden && !req.Swept {
+		return cloud.Disk{}, cloud.Errorf(cloud.Transient,
+			"an earlier try began the disk in %s, which does not answer", begun.location())
 	}
-	own := func(other *computepb.Operation) bool { return other.GetName() == op.GetName() }
-	rivals := async(func() (bool, error) { return c.awaitInserts(ctx, req, own) })
-	if failure == nil {
-		finished, err := c.await(ctx, op)
-		if err != nil {
-			return cloud.Disk{}, err
-		}
-		failure = operationError(finished)
+	var disk cloud.Disk
+	spec, err := c.planAroundOutages(ctx, req, plan, found.unreachable)
+	if err == nil {
+		disk, err = c.create(ctx, req, spec)
 	}
-	contested, err := rivals()
-	if err != nil {
-		return cloud.Disk{}, err
-	}
-	// A finished insert proves a blank disk ready. One with content may still be filling.
-	if failure == nil && !contested && disk.Source.Blank() {
-		return disk, nil
-	}
-	// A failure is final only if no disk has come of this try or of any other.
-	if disk, err = c.soleDisk(ctx, req); notFound(err) {
-		return disk, cmp.Or(failure, cloud.Errorf(cloud.Transient, "disk %s failed as it was made, and was removed", req.Name))
+	// The provisioner should come back for the hidden disk. Only Exhausted gets the pod another node, though.
+	if hidden && cloud.KindOf(err) != cloud.Exhausted {
+		err = asRetryable(err)
 	}
 	return disk, err
 }
 
-// startInsert also returns the disk as it will be if the operation succeeds.
-func (c *Client) startInsert(ctx context.Context, req DiskRequest, plan func() (cloud.DiskSpec, error)) (cloud.Disk, *computepb.Operation, error) {
+func (c *Client) lastInsertOf(name string) (scope, bool) {
+	value, _ := c.lastInsert.Load(name)
+	where, ok := value.(scope)
+	return where, ok
+}
+
+// planAroundOutages returns a spec whose zones all answer.
+func (c *Client) planAroundOutages(
+	ctx context.Context, req DiskRequest, plan func() (cloud.DiskSpec, error), unreachable []string,
+) (cloud.DiskSpec, error) {
+	down := zoneNames(unreachable)
+	isDown := func(zone string) bool {
+		return slices.Contains(down, zone) || c.api.outages.staysDown(ctx, "zones/"+zone)
+	}
 	spec, err := plan()
-	if err != nil {
-		return cloud.Disk{}, nil, err
+	for replanned := false; err == nil; replanned = true {
+		i := slices.IndexFunc(spec.Zones, isDown)
+		if i < 0 {
+			break
+		}
+		zone := spec.Zones[i]
+		if req.PlanWithout == nil || (replanned && slices.Contains(down, zone)) {
+			return spec, &outageError{"zones/" + zone}
+		}
+		down = append(down, zone)
+		spec, err = req.PlanWithout(ctx, down)
 	}
+	return spec, err
+}
+
+func (c *Client) create(ctx context.Context, req DiskRequest, spec cloud.DiskSpec) (cloud.Disk, error) {
 	spec.Tags = req.Tags
 	id, err := placeDisk(c.project, req.Name, spec.Zones)
 	if err != nil {
-		return cloud.Disk{}, nil, err
+		return cloud.Disk{}, err
 	}
 	if spec.Source.Disk != (cloud.DiskID{}) {
 		if spec.Source.Disk, err = c.resolve(ctx, spec.Source.Disk); err != nil {
-			return cloud.Disk{}, nil, err
+			return cloud.Disk{}, err
 		}
 	}
-	c.unsureZones.Store(req.Name, req.Zones)
-	op, err := c.start(ctx, c.insertDisk(id, spec))
-	if err != nil {
-		return cloud.Disk{}, nil, err
+	c.lastInsert.Store(req.Name, scopeOfDisk(id))
+	op, failure := c.start(ctx, c.insertDisk(id, spec))
+	if failure == nil {
+		if op, err = c.await(ctx, op); err != nil {
+			return cloud.Disk{}, err
+		}
+		failure = operationError(op)
 	}
-	// The link gives the project as every later read will, even if it is configured by number.
-	id = cmp.Or(diskOfLink(op.GetTargetLink()), id)
-	return cloud.Disk{ID: id, DiskSpec: spec, UID: op.GetTargetId(), Status: cloud.StatusReady}, op, nil
+	switch {
+	case op == nil && !final(failure):
+		return cloud.Disk{}, failure
+	case failure == nil && spec.Source.Blank():
+		// A finished insert proves a blank disk ready. One with content may still be filling.
+		// The link gives the project as every later read will, even if it is configured by number.
+		id = cmp.Or(diskOfLink(op.GetTargetLink()), id)
+		return cloud.Disk{ID: id, DiskSpec: spec, UID: op.GetTargetId(), Status: cloud.StatusReady}, nil
+	}
+	return c.insertedDisk(ctx, req, id, failure)
 }
 
-// soleDisk waits for the request's disks, keeps one and deletes the rest.
-// Its only final error is NotFound, when none is left.
-func (c *Client) soleDisk(ctx context.Context, req DiskRequest) (cloud.Disk, error) {
-	found, err := c.findDisks(ctx, req)
-	if err != nil {
-		return cloud.Disk{}, err
+// insertedDisk reads what has come of an insert. A failure is final only if it has left no disk.
+func (c *Client) insertedDisk(ctx context.Context, req DiskRequest, id cloud.DiskID, failure error) (cloud.Disk, error) {
+	nameTaken := cloud.KindOf(failure) == cloud.Mismatch
+	if nameTaken {
+		// Another controller may be inserting it, and a disk does not show at once.
+		if _, err := c.awaitRunning(ctx, scopeOfDisk(id), req.isInsert); err != nil {
+			return cloud.Disk{}, err
+		}
 	}
-	slices.SortFunc(found, keepFirst)
-	var kept *cloud.Disk
-	for _, disk := range found {
-		switch disk, err = c.awaitDisk(ctx, disk); {
+	disk, err := c.getDisk(ctx, id)
+	switch {
+	case notFound(err), cloud.KindOf(err) == cloud.Invalid:
+	case err != nil:
+		return cloud.Disk{}, asRetryable(err)
+	case !req.owns(disk):
+		return cloud.Disk{}, cmp.Or(failure, cloud.Errorf(cloud.Mismatch, "disk %s belongs to someone else", id))
+	default:
+		if disk, err = c.readyDisk(ctx, []cloud.Disk{disk}); !notFound(err) {
+			return disk, err
+		}
+	}
+	if failure == nil || nameTaken {
+		failure = cloud.Errorf(cloud.Transient, "disk %s failed as it was made, and was removed", req.Name)
+	}
+	return cloud.Disk{}, failure
+}
+
+// readyDisk returns the best of a request's disks once it is ready, and deletes the failed ones that it meets.
+// Its only final error is NotFound, when none is left.
+func (c *Client) readyDisk(ctx context.Context, disks []cloud.Disk) (cloud.Disk, error) {
+	slices.SortFunc(disks, bestFirst)
+	for _, disk := range disks {
+		switch disk, err := c.awaitDisk(ctx, disk); {
 		case notFound(err):
 		case err != nil:
 			return cloud.Disk{}, asRetryable(err)
-		case kept == nil && disk.Status == cloud.StatusReady:
-			kept = &disk
-		case disk.Status != cloud.StatusReady && disk.Status != cloud.StatusFailed:
+		case disk.Status == cloud.StatusReady:
+			return disk, nil
+		case disk.Status != cloud.StatusFailed:
 			return cloud.Disk{}, cloud.Errorf(cloud.Transient, "disk %s is %s", disk.ID, disk.Status)
 		case disk.EverAttached():
-			return cloud.Disk{}, cloud.Errorf(cloud.Transient, "disk %s has failed or has a twin, but may hold data; delete the one that is not needed", disk.ID)
+			return cloud.Disk{}, cloud.Errorf(cloud.Transient,
+				"disk %s has failed, but may hold data; delete it if it is not needed", disk.ID)
 		default:
-			if err := c.discardDisk(ctx, disk); err != nil {
+			if err := c.DiscardDisk(ctx, disk); err != nil {
 				return cloud.Disk{}, asRetryable(err)
 			}
 		}
 	}
-	if kept == nil {
-		return cloud.Disk{}, cloud.Errorf(cloud.NotFound, "there is no disk %s", req.Name)
-	}
-	return *kept, nil
+	return cloud.Disk{}, cloud.Errorf(cloud.NotFound, "no earlier try has left a disk")
 }
 
-// keepFirst is the order on which all controllers agree. Only the oldest twin can have been handed out unopposed.
-func keepFirst(a, b cloud.Disk) int {
-	if a.EverAttached() != b.EverAttached() {
-		if a.EverAttached() {
-			return -1
+// bestFirst prefers a disk that may hold data, then a ready one, then the newest.
+// A second disk is made only while the first is out of reach, so the newest is the likeliest to have been returned.
+func bestFirst(a, b cloud.Disk) int {
+	rank := func(d cloud.Disk) int {
+		switch {
+		case d.EverAttached():
+			return 0
+		case isReady(d):
+			return 1
 		}
-		return 1
+		return 2
 	}
-	return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.UID, b.UID))
+	return cmp.Or(cmp.Compare(rank(a), rank(b)), b.Created.Compare(a.Created), cmp.Compare(b.UID, a.UID))
 }
+
+func isReady(disk cloud.Disk) bool { return disk.Status == cloud.StatusReady }
 
 // awaitDisk follows a disk out of the states that end by themselves.
 func (c *Client) awaitDisk(ctx context.Context, disk cloud.Disk) (cloud.Disk, error) {
+	passing := []cloud.Status{cloud.StatusCreating, cloud.StatusRestoring, cloud.StatusDeleting}
 	var pause backoff
-	for disk.Status == cloud.StatusCreating || disk.Status == cloud.StatusRestoring || disk.Status == cloud.StatusDeleting {
+	for slices.Contains(passing, disk.Status) {
 		err := pause.sleep(ctx)
 		if err == nil {
 			disk, err = c.getDisk(ctx, disk.ID)

@@ -130,21 +130,22 @@ func (c *Client) diskLister(where scope) lister[cloud.Disk] {
 	return lister[cloud.Disk]{diskMethod(where.region != "", "list"), "items(selfLink,sizeGb,status,users,replicaZones)", fetch}
 }
 
-// listProjectDisks covers every zone and region in one call a page.
-func (c *Client) listProjectDisks(ctx context.Context, project string, filter *string) (projectList[cloud.Disk], error) {
+// projectDiskLister covers every zone and region in one call a page. The mask selects from the disks of a scope.
+func (c *Client) projectDiskLister(project string, filter *string, mask string) lister[cloud.Disk] {
 	fetch := func(ctx context.Context, size int, token string) (page[cloud.Disk], error) {
 		it := c.api.disks.AggregatedList(ctx, &computepb.AggregatedListDisksRequest{Project: project, Filter: filter})
 		scopes, next, err := it.InternalFetch(size, token)
 		reply, _ := it.Response.(*computepb.DiskAggregatedList)
-		p := page[cloud.Disk]{next: next, unreachable: scopeNames(reply.GetUnreachables())}
+		// The service has two ways to say that it could not reach a scope, and no source promises both.
+		unreachable := reply.GetUnreachables()
+		var disks []cloud.Disk
 		for _, s := range scopes {
-			p.items = append(p.items, disksOf(s.Value.GetDisks())...)
+			disks = append(disks, disksOf(s.Value.GetDisks())...)
+			if s.Value.GetWarning().GetCode() == computepb.Warning_UNREACHABLE.String() {
+				unreachable = append(unreachable, s.Key)
+			}
 		}
-		return p, err
+		return page[cloud.Disk]{items: disks, next: next, unreachable: scopeNames(unreachable)}, err
 	}
-	return lister[cloud.Disk]{"disks.aggregatedList", "unreachables,items/*/disks", fetch}.all(ctx, c)
-}
-
-func (c *Client) listDisksNamed(ctx context.Context, project string, endings []string) (projectList[cloud.Disk], error) {
-	return c.listProjectDisks(ctx, project, endsWith("name", endings))
+	return lister[cloud.Disk]{"disks.aggregatedList", "unreachables,items/*/warning/code,items/*/" + mask, fetch}
 }

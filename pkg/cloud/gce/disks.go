@@ -28,8 +28,9 @@ func (c *Client) DeleteDisk(ctx context.Context, id cloud.DiskID) error {
 	return c.remove(ctx, c.deleteDisk(id), scopeOfDisk(id), onDisk(id))
 }
 
-// discardDisk deletes by number. A delete by name that arrived late could remove a good disk that has taken the name since.
-func (c *Client) discardDisk(ctx context.Context, disk cloud.Disk) error {
+// DiscardDisk deletes the very disk that was read, by its number. A delete by
+// name that arrived late could remove a good disk that has taken the name since.
+func (c *Client) DiscardDisk(ctx context.Context, disk cloud.Disk) error {
 	byNumber := disk.ID
 	byNumber.Name = strconv.FormatUint(disk.UID, 10)
 	return c.remove(ctx, c.deleteDisk(byNumber), scopeOfDisk(disk.ID), onDisk(disk.ID))

@@ -10,6 +10,11 @@ import (
 // scope is a zone, a region or, with neither, a whole project.
 type scope struct{ project, zone, region string }
 
+func (s scope) global() bool { return s.zone == "" && s.region == "" }
+
+// location is zones/Z or regions/R.
+func (s scope) location() string { return cloud.DiskID{Zone: s.zone, Region: s.region}.Scope() }
+
 func scopeOfDisk(id cloud.DiskID) scope { return scope{id.Project, id.Zone, id.Region} }
 
 func scopeOfInstance(id cloud.InstanceID) scope { return scope{project: id.Project, zone: id.Zone} }

@@ -23,15 +23,26 @@ const (
 	maxCursorParts = 32
 )
 
-// ListDisks returns a page of the home region's disks, reading its zones side
-// by side. Only ID, SizeGiB, Zones, Status and Users are set. It fails when a
-// zone does not answer, since a missing disk would read as a detached one.
-func (c *Client) ListDisks(ctx context.Context, limit int, token string) ([]cloud.Disk, string, error) {
+// DiskPage is a part of the list of the home region's disks.
+type DiskPage struct {
+	// Disks have only ID, SizeGiB, Zones, Status and Users.
+	Disks []cloud.Disk
+	// Down holds the zones/Z and regions/R that did not answer. This page and the later ones lack their disks.
+	Down []string
+	// Next is the token of the next page, and empty on the last.
+	Next string
+}
+
+// ListDisks returns a page of the home region's disks, reading its zones side by side.
+func (c *Client) ListDisks(ctx context.Context, limit int, token string) (result DiskPage, err error) {
 	at, err := parseCursor(token, func(part string) bool {
 		return part == c.region || (cloud.ValidName(part) && inRegion(part, c.region))
 	})
+	if token == "" {
+		at, err = c.startOfRegion(ctx)
+	}
 	if err != nil {
-		return nil, "", err
+		return result, err
 	}
 	listerOf := func(part string) lister[cloud.Disk] {
 		if part == c.region {
@@ -40,30 +51,23 @@ func (c *Client) ListDisks(ctx context.Context, limit int, token string) ([]clou
 		return c.diskLister(scope{project: c.project, zone: part})
 	}
 	every := func(cloud.Disk) bool { return true }
-	if token != "" {
-		return advance(ctx, c, at, limit, every, listerOf)
-	}
-	// The zones of the last list are tried while the present ones are read, and count only if they are the same.
-	present := async(func() (cursor, error) { return c.startOfRegion(ctx) })
-	if last := c.lastStart.Load(); last != nil {
-		disks, next, err := advance(ctx, c, maps.Clone(*last), limit, every, listerOf)
-		if start, startErr := present(); startErr == nil && maps.Equal(start, *last) {
-			return disks, next, err
+	for {
+		result.Disks, result.Next, err = advance(ctx, c, maps.Clone(at), limit, every, listerOf)
+		outage, ok := errors.AsType[*outageError](err)
+		if !ok {
+			return result, err
 		}
+		result.Down = append(result.Down, outage.location)
+		delete(at, lastPart(outage.location))
 	}
-	if at, err = present(); err != nil {
-		return nil, "", err
-	}
-	c.lastStart.Store(new(maps.Clone(at)))
-	return advance(ctx, c, at, limit, every, listerOf)
 }
 
 // startOfRegion is the cursor before the first disk of the home region and of each of its zones.
 func (c *Client) startOfRegion(ctx context.Context) (cursor, error) {
-	zones, err := c.regionZones(ctx)
+	zones, err := c.allZones(ctx)
 	start := cursor{c.region: ""}
 	for _, zone := range zones {
-		start[zone.GetName()] = ""
+		start[zone] = ""
 	}
 	return start, err
 }
@@ -73,7 +77,7 @@ func (c *Client) ProjectDisks(ctx context.Context, project string) (disks []clou
 	if !cloud.ValidProject(project) {
 		return nil, nil, cloud.Errorf(cloud.Invalid, "%.80q is not a project ID", project)
 	}
-	list, err := c.listProjectDisks(ctx, project, nil)
+	list, err := c.projectDiskLister(project, nil, "disks").all(ctx, c)
 	return list.items, list.unreachable, err
 }
 

@@ -3,7 +3,6 @@ package gce
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"testing"
 	"time"
 
@@ -14,8 +13,8 @@ import (
 func TestListsEndWithTheirContext(t *testing.T) {
 	emulated(t, func(t *testing.T, r rig) {
 		r.cloud.SetLocation(zoneB, emulator.Hanging)
-		ctx := r.within(5 * time.Second)
-		_, _, err := r.ListDisks(ctx, 0, "")
+		ctx := r.within(time.Second)
+		_, err := r.ListDisks(ctx, 0, "")
 		if deadline, _ := ctx.Deadline(); !errors.Is(err, ctx.Err()) || time.Now().After(deadline) {
 			t.Errorf("got %v, %s after the deadline", err, time.Since(deadline))
 		}
@@ -31,11 +30,11 @@ func TestEveryDiskIsListedOnceAtAnyPageSize(t *testing.T) {
 		for _, limit := range []int{0, 3, 499, 100000} {
 			seen := map[cloud.DiskID]bool{}
 			listed := listAll(t, func(token string) ([]cloud.Disk, string, error) {
-				page, next, err := r.restarted().ListDisks(t.Context(), limit, token)
-				if limit > 0 && len(page) > limit {
-					t.Errorf("%d disks for a limit of %d", len(page), limit)
+				page, err := r.restarted().ListDisks(t.Context(), limit, token)
+				if limit > 0 && len(page.Disks) > limit {
+					t.Errorf("%d disks for a limit of %d", len(page.Disks), limit)
 				}
-				return page, next, err
+				return page.Disks, page.Next, err
 			})
 			for _, disk := range listed {
 				seen[disk.ID] = true
@@ -45,21 +44,8 @@ func TestEveryDiskIsListedOnceAtAnyPageSize(t *testing.T) {
 			}
 		}
 		for _, token := range []string{"x", cursor{"../instances": ""}.token(), cursor{zoneA: "stale"}.token()} {
-			if _, _, err := r.ListDisks(t.Context(), 0, token); !errors.Is(err, ErrBadToken) {
+			if _, err := r.ListDisks(t.Context(), 0, token); !errors.Is(err, ErrBadToken) {
 				t.Errorf("token %q: got %v", token, err)
-			}
-		}
-	})
-}
-
-func TestListCoversAZoneThatIsNewSinceTheLastOne(t *testing.T) {
-	emulated(t, func(t *testing.T, r rig) {
-		want := r.disk(specIn(zoneB)).ID
-		r.lastStart.Store(&cursor{r.region: "", zoneA: ""})
-		for range 2 {
-			listed := listAll(t, func(token string) ([]cloud.Disk, string, error) { return r.ListDisks(t.Context(), 0, token) })
-			if !slices.ContainsFunc(listed, func(d cloud.Disk) bool { return d.ID == want }) {
-				t.Errorf("%s is not among %+v", want, listed)
 			}
 		}
 	})

@@ -3,8 +3,6 @@ package gce
 import (
 	"context"
 	"path"
-	"slices"
-	"sync"
 	"time"
 
 	compute "cloud.google.com/go/compute/apiv1"
@@ -13,16 +11,8 @@ import (
 	"github.com/platter-csi/platter/pkg/cloud"
 )
 
-const (
-	// The service holds a wait for about two minutes.
-	waitTimeout = 150 * time.Second
-	// With more operations than this in a zone, one list costs less than a wait for each.
-	fewOperations = 6
-	// An operation that takes longer than this is cheaper to wait for.
-	pollPatience = 10 * time.Second
-	// After a refused poll, the budget for lists is left to the reads that need it.
-	pollRest = time.Minute
-)
+// The service holds a wait for about two minutes.
+const waitTimeout = 150 * time.Second
 
 // write is a request that starts an operation.
 type write struct {
@@ -40,6 +30,7 @@ func started(op *compute.Operation, err error) (*computepb.Operation, error) {
 }
 
 // start sends a write, and resends it under the same ID while its fate is unknown.
+// A caller that has a cloud.Term must await the operation, or later calls would not know of it.
 func (c *Client) start(ctx context.Context, w write) (*computepb.Operation, error) {
 	var requestID string
 	var maybeSent bool
@@ -57,8 +48,9 @@ func (c *Client) start(ctx context.Context, w write) (*computepb.Operation, erro
 		maybeSent = maybeSent || causeOf(err) == unanswered
 		return op, err
 	})
-	if maybeSent {
-		return op, asRetryable(err)
+	if maybeSent && err != nil {
+		c.abandoned.Add(1)
+		return nil, asRetryable(err)
 	}
 	return op, err
 }
@@ -83,93 +75,37 @@ func (c *Client) await(ctx context.Context, op *computepb.Operation) (*computepb
 		return op, nil
 	}
 	where := scopeOfLink(op.GetSelfLink())
-	defer c.watchers.enter(where)()
-	for start := time.Now(); c.watchers.crowded(where) && time.Since(start) < pollPatience; {
-		listed, err := c.polls.get(ctx, where, op.GetName())
-		if ctx.Err() != nil {
-			return nil, ctx.Err()
+	stopPolling, leave := c.watchers.enter(where, op.GetName())
+	defer leave()
+	result := c.poll(ctx, where, op)
+	stopPolling()
+	if result == nil {
+		var err error
+		if result, err = c.waitUntilDone(ctx, where, op.GetName()); err != nil {
+			// Uploads of snapshots, which are global, are left running as a matter of course.
+			if !where.global() {
+				c.abandoned.Add(1)
+			}
+			return nil, asRetryable(err)
 		}
-		if causeOf(err) == rateLimited {
-			continue // a wait for each would use up the next period's quota as well
-		}
-		if err != nil {
-			c.watchers.rest()
-		}
-		i := slices.IndexFunc(listed, func(o *computepb.Operation) bool { return o.GetName() == op.GetName() })
-		if i < 0 {
-			break
-		}
-		if done(listed[i]) {
-			return listed[i], nil
-		}
+	} else {
+		result = withResult(op, result)
 	}
+	c.watchers.learnDuration(result)
+	return result, nil
+}
+
+func (c *Client) waitUntilDone(ctx context.Context, where scope, name string) (*computepb.Operation, error) {
 	var pause backoff
-	for {
-		latest, err := retry(ctx, c, func() (*computepb.Operation, error) { return c.wait(ctx, where, op.GetName()) })
+	for ctx.Err() == nil {
+		latest, err := retry(ctx, c, func() (*computepb.Operation, error) { return c.wait(ctx, where, name) })
 		if err != nil || done(latest) {
-			return latest, asRetryable(err)
+			return latest, err
 		}
 		// The service may end a wait early, even at once.
-		if err := pause.sleep(ctx); err != nil {
-			return nil, err
-		}
+		_ = pause.sleep(ctx) // the loop's condition sees the same error
 	}
-}
-
-// awaitAll waits for the listed operations that match, and reports whether there were any.
-func (c *Client) awaitAll(ctx context.Context, listed []*computepb.Operation, match func(*computepb.Operation) bool) (bool, error) {
-	var found bool
-	for _, op := range listed {
-		if match(op) {
-			found = true
-			if _, err := c.await(ctx, op); err != nil {
-				return true, err
-			}
-		}
-	}
-	return found, nil
-}
-
-// awaitRunning waits for the operations that match and are running now, and reports whether there were any.
-func (c *Client) awaitRunning(ctx context.Context, where scope, match func(*computepb.Operation) bool) (bool, error) {
-	pending, err := c.pendingNow.get(ctx, where)
-	if err != nil {
-		return false, asRetryable(err)
-	}
-	return c.awaitAll(ctx, pending, match)
-}
-
-// watchers counts the operations that are being awaited in each scope.
-type watchers struct {
-	mu          sync.Mutex
-	count       map[scope]int
-	restedUntil time.Time
-}
-
-func (w *watchers) enter(where scope) (leave func()) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.count == nil {
-		w.count = map[scope]int{}
-	}
-	w.count[where]++
-	return func() {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.count[where]--
-	}
-}
-
-func (w *watchers) crowded(where scope) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.count[where] > fewOperations && time.Now().After(w.restedUntil)
-}
-
-func (w *watchers) rest() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.restedUntil = time.Now().Add(pollRest)
+	return nil, ctx.Err()
 }
 
 // targets reports whether an operation acts on the named resource of its scope.
@@ -178,6 +114,6 @@ func targets(op *computepb.Operation, collection, name string) bool {
 	return last == name && path.Base(parent) == collection
 }
 
-func onDisk(id cloud.DiskID) func(*computepb.Operation) bool {
+func onDisk(id cloud.DiskID) operationMatcher {
 	return func(op *computepb.Operation) bool { return targets(op, "disks", id.Name) }
 }

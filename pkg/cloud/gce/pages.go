@@ -2,8 +2,10 @@ package gce
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/platter-csi/platter/pkg/cloud"
 )
@@ -35,7 +37,13 @@ func pageOf[T any](items []T, next string, err error) (page[T], error) {
 
 // try fetches a page once. It returns when ctx ends, which the library's lists do not.
 func (l lister[T]) try(ctx context.Context, c *Client, size int, token string) (page[T], error) {
-	return attempt(ctx, c, l.method, attemptTimeout, func(ctx context.Context) (page[T], error) {
+	return l.tryWithin(ctx, c, attemptTimeout, size, token)
+}
+
+func (l lister[T]) tryWithin(
+	ctx context.Context, c *Client, timeout time.Duration, size int, token string,
+) (page[T], error) {
+	return attempt(ctx, c, l.method, timeout, func(ctx context.Context) (page[T], error) {
 		var result page[T]
 		failed := make(chan error, 1)
 		go func() {
@@ -57,9 +65,13 @@ func (l lister[T]) page(ctx context.Context, c *Client, size int, token string) 
 }
 
 func (l lister[T]) all(ctx context.Context, c *Client) (projectList[T], error) {
+	return readPages(func(token string) (page[T], error) { return l.page(ctx, c, maxPageSize, token) })
+}
+
+func readPages[T any](read func(token string) (page[T], error)) (projectList[T], error) {
 	var list projectList[T]
 	for token := ""; ; {
-		p, err := l.page(ctx, c, maxPageSize, token)
+		p, err := read(token)
 		if err != nil {
 			return projectList[T]{}, err
 		}
@@ -80,20 +92,24 @@ type projectList[T any] struct {
 	unreachable []string
 }
 
-// complete fails if the list may lack something in the zones or their regions.
-// With no zones, that is anywhere in the home region.
-func (l projectList[T]) complete(zones []string, home string) error {
-	for _, missing := range l.unreachable {
-		kind, name, _ := strings.Cut(missing, "/")
-		matters := len(zones) == 0 && (home == "" || name == home || inRegion(name, home))
-		for _, zone := range zones {
-			matters = matters || name == zone || (kind == "regions" && inRegion(zone, name))
-		}
-		if matters {
-			return cloud.Errorf(cloud.Transient, "%s is unreachable, and the disk may be there", missing)
+// complete fails if the list may lack something in the region or, if that is empty, anywhere.
+func (l projectList[T]) complete(region string) error {
+	for _, location := range l.unreachable {
+		if name := lastPart(location); region == "" || name == region || inRegion(name, region) {
+			return fmt.Errorf("%w, and the disk may be there", &outageError{location})
 		}
 	}
 	return nil
+}
+
+// zoneNames returns each Z of zones/Z.
+func zoneNames(locations []string) (zones []string) {
+	for _, location := range locations {
+		if zone, ok := strings.CutPrefix(location, "zones/"); ok {
+			zones = append(zones, zone)
+		}
+	}
+	return zones
 }
 
 // scopeNames reduces what the service reports as unreachable, which may be links, to zones/Z and regions/R.

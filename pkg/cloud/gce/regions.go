@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"cloud.google.com/go/compute/apiv1/computepb"
 
@@ -27,13 +28,46 @@ func (c *Client) Zones(ctx context.Context) ([]string, error) {
 	return up, err
 }
 
+// allZones returns the home region's zones, also those that are down.
+func (c *Client) allZones(ctx context.Context) (names []string, err error) {
+	zones, err := c.regionZones(ctx)
+	for _, zone := range zones {
+		names = append(names, zone.GetName())
+	}
+	return names, err
+}
+
+// zoneCache holds the home region's zones. Their status only guides a choice: a create finds out what answers now.
+type zoneCache struct {
+	// turn is a lock that a caller can stop waiting for.
+	turn    chan struct{}
+	zones   []*computepb.Zone
+	expires time.Time
+}
+
+const zoneCacheTime = 5 * time.Minute
+
 func (c *Client) regionZones(ctx context.Context) ([]*computepb.Zone, error) {
+	select {
+	case c.zones.turn <- struct{}{}:
+		defer func() { <-c.zones.turn }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	if time.Now().Before(c.zones.expires) {
+		return c.zones.zones, nil
+	}
 	request := &computepb.ListZonesRequest{Project: c.project}
 	fetch := func(ctx context.Context, size int, token string) (page[*computepb.Zone], error) {
 		return pageOf(c.api.zones.List(ctx, request).InternalFetch(size, token))
 	}
 	list, err := lister[*computepb.Zone]{"zones.list", "items(name,status)", fetch}.all(ctx, c)
-	return slices.DeleteFunc(list.items, func(z *computepb.Zone) bool { return !inRegion(z.GetName(), c.region) }), err
+	if err != nil {
+		return nil, err
+	}
+	c.zones.zones = slices.DeleteFunc(list.items, func(z *computepb.Zone) bool { return !inRegion(z.GetName(), c.region) })
+	c.zones.expires = time.Now().Add(zoneCacheTime)
+	return c.zones.zones, nil
 }
 
 // FreeQuotaGiB returns how much more of a disk type the region's quota allows, if the API shows that quota.

@@ -27,6 +27,11 @@ func (c *Client) matches(handle, disk cloud.DiskID) bool {
 
 // resolve completes a handle. Only an unspecified zone costs a call.
 func (c *Client) resolve(ctx context.Context, id cloud.DiskID) (cloud.DiskID, error) {
+	return c.resolveNear(ctx, id, "")
+}
+
+// resolveNear is like resolve, for a caller that can use the disk only if it is in the given zone.
+func (c *Client) resolveNear(ctx context.Context, id cloud.DiskID, zone string) (cloud.DiskID, error) {
 	id = c.atHome(id)
 	if id.Project == cloud.Unspecified || id.Region == cloud.Unspecified {
 		return id, cloud.Errorf(cloud.Invalid, "%s names no project or region, and none is configured", id)
@@ -34,7 +39,8 @@ func (c *Client) resolve(ctx context.Context, id cloud.DiskID) (cloud.DiskID, er
 	if id.Zone != cloud.Unspecified {
 		return id, nil
 	}
-	list, err := c.disksNamed(ctx, id.Project, nil, id.Name)
+	homeRegion := func() ([]scope, error) { return c.scopesOf(ctx, id.Project, nil) }
+	list, err := c.disksNamed(ctx, id.Project, homeRegion, id.Name)
 	if err != nil {
 		return id, err
 	}
@@ -44,15 +50,18 @@ func (c *Client) resolve(ctx context.Context, id cloud.DiskID) (cloud.DiskID, er
 			found = append(found, disk.ID)
 		}
 	}
-	if len(found) > 1 {
-		return id, cloud.Errorf(cloud.Invalid, "%s could be any of %v; give its PersistentVolume a zone label", id, found)
+	// A zone that did not answer may hold the disk, or another of its name.
+	incomplete := list.complete(c.region)
+	last, _ := c.resolved.Load(id)
+	switch {
+	case len(found) > 1:
+		return id, cloud.Errorf(cloud.Invalid, "%s could be any of %v; give its PV a zone label", id, found)
+	case len(found) == 1 && (incomplete == nil || found[0].Zone == zone || found[0] == last):
+		c.resolved.Store(id, found[0])
+		return found[0], nil
+	case incomplete != nil:
+		return id, incomplete
 	}
-	// A zone that did not answer may hold the disk, or a namesake that makes the handle ambiguous.
-	if err := list.complete(nil, c.region); err != nil {
-		return id, err
-	}
-	if len(found) == 0 {
-		return id, cloud.Errorf(cloud.NotFound, "no zone of the region has a disk named %s", id.Name)
-	}
-	return found[0], nil
+	c.resolved.Delete(id)
+	return id, cloud.Errorf(cloud.NotFound, "no zone of the region has a disk named %s", id.Name)
 }

@@ -20,6 +20,8 @@ type rig struct {
 	*Client
 	t  *testing.T
 	vm cloud.InstanceID
+	// term is the context of a sidecar that stays the leader.
+	term context.Context
 	// cloud is nil on a real project.
 	cloud *emulator.Emulator
 }
@@ -37,7 +39,7 @@ func contract(t *testing.T, test func(*testing.T, rig)) {
 	vm := must(cloud.ParseInstanceID(node))(t)
 	client := must(New(t.Context(), Config{Project: vm.Project, Zone: vm.Zone, Endpoint: os.Getenv("PLATTER_CONTRACT_ENDPOINT")}))(t)
 	t.Cleanup(client.Close)
-	test(t, rig{Client: client, t: t, vm: vm})
+	test(t, rig{Client: client, t: t, vm: vm, term: cloud.WithTerm(t.Context())})
 }
 
 func emulated(t *testing.T, test func(*testing.T, rig)) {
@@ -54,6 +56,7 @@ func emulated(t *testing.T, test func(*testing.T, rig)) {
 func (r rig) restarted() rig {
 	r.Client = must(New(r.t.Context(), Config{Project: r.vm.Project, Zone: r.vm.Zone, HTTPClient: r.cloud.Client()}))(r.t)
 	r.t.Cleanup(r.Close)
+	r.term = cloud.WithTerm(r.t.Context())
 	return r
 }
 
@@ -99,7 +102,7 @@ func specIn(zones ...string) cloud.DiskSpec {
 // disk makes a disk, and removes it when the test ends.
 func (r rig) disk(spec cloud.DiskSpec) cloud.Disk {
 	r.t.Helper()
-	disk := must(r.EnsureDisk(r.t.Context(), request(scratchName(), spec)))(r.t)
+	disk := must(r.EnsureDisk(r.term, request(scratchName(), spec)))(r.t)
 	if r.cloud == nil {
 		r.t.Cleanup(func() {
 			ctx := context.WithoutCancel(r.t.Context())
@@ -131,7 +134,7 @@ func inBothScopes(t *testing.T, test func(*testing.T, rig, cloud.DiskSpec)) {
 }
 
 func (r rig) within(d time.Duration) context.Context {
-	ctx, cancel := context.WithTimeout(r.t.Context(), d)
+	ctx, cancel := context.WithTimeout(r.term, d)
 	r.t.Cleanup(cancel)
 	return ctx
 }

@@ -35,7 +35,8 @@ func (s *Service) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest
 		return nil, cloud.Errorf(cloud.Transient, "read disk %s: %v", disk.ID, err)
 	}
 	if err := r.misfit(disk); err != nil {
-		return nil, cloud.Errorf(cloud.Mismatch, "disk %s exists already and does not fit the request: %v; delete the disk if nothing uses it", disk.ID, err)
+		return nil, cloud.Errorf(cloud.Mismatch,
+			"disk %s exists already and does not fit the request: %v; delete the disk if nothing uses it", disk.ID, err)
 	}
 	return &csi.CreateVolumeResponse{Volume: &csi.Volume{
 		VolumeId:           disk.ID.String(),
@@ -50,9 +51,14 @@ func (s *Service) diskRequest(name string, r createRequest) gce.DiskRequest {
 	request := gce.DiskRequest{
 		Name: s.config.DiskName(name),
 		Tags: r.Tags,
-		// An outage elsewhere holds nothing up. Fallback zones need no mention: a regional disk is listed under its region.
+		// Fallback zones need no mention: a regional disk is listed under its region.
 		Zones: r.candidateZones(),
 		Plan:  func(ctx context.Context) (cloud.DiskSpec, error) { return s.plan(ctx, r) },
+		PlanWithout: func(ctx context.Context, down []string) (cloud.DiskSpec, error) {
+			without := r
+			without.down = down
+			return s.plan(ctx, without)
+		},
 	}
 	if name != request.Name && cloud.ValidName(name) {
 		request.FormerName = name

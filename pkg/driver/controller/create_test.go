@@ -311,12 +311,23 @@ func TestFullCloudLetsTheSchedulerChooseAgain(t *testing.T) {
 func TestLifeOfAVolumeTakesFewCalls(t *testing.T) {
 	scenario(t, func(r *rig) {
 		node := r.node("n1", "a", "")
-		volume := r.create("data", claim("data"), offered("a b c"))
-		r.ok(r.publish(volume, node))
-		r.ok(r.unpublish(volume, node))
-		r.ok(r.remove(volume.GetVolumeId()))
-		if r.Log(r.calls(), r.cloud.Calls()); r.calls() > 13 {
-			r.Error("that is more than 13 calls")
+		// The first life on a connection also lists the operations of three zones and their region.
+		for _, want := range []int{14, 10} {
+			r.cloud.ResetCalls()
+			volume := r.create("data", claim("data"), offered("a b c"))
+			r.ok(r.publish(volume, node))
+			r.ok(r.unpublish(volume, node))
+			r.ok(r.remove(volume.GetVolumeId()))
+			r.equal(r.calls(), want)
 		}
+	})
+}
+
+func TestRepeatedCreateTakesOneCall(t *testing.T) {
+	scenario(t, func(r *rig) {
+		first := r.create("data", offered("a b c"))
+		r.cloud.ResetCalls()
+		r.equal(r.create("data", offered("a b c")).GetVolumeId(), first.GetVolumeId())
+		r.equal(r.calls(), 1)
 	})
 }

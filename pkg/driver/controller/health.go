@@ -103,46 +103,62 @@ func (s *Service) survey(ctx context.Context) (map[string]conditions, error) {
 			return nil, nil
 		}
 	}
+	var down []string
 	for token, more := "", true; more; more = token != "" {
-		disks, next, err := s.cloud.ListDisks(ctx, 0, token)
+		page, err := s.cloud.ListDisks(ctx, 0, token)
 		if err != nil {
 			return nil, err
 		}
-		for _, disk := range disks {
-			migrated := disk.ID
-			migrated.Project = cloud.Unspecified
-			for _, id := range []string{disk.ID.String(), migrated.String()} {
-				if len(conditionsOf(disk, s.expectedNodes(id))) == 0 {
-					delete(suspects, id)
-				} else if kubernetes == nil {
-					suspects[disk.ID.String()] = true
-				}
-			}
+		for _, disk := range page.Disks {
+			s.updateSuspects(suspects, disk)
 		}
-		token = next
+		down, token = append(down, page.Down...), page.Next
 	}
-	return s.confirm(ctx, suspects)
+	return s.confirm(ctx, suspects, down)
+}
+
+// updateSuspects clears the volumes of a healthy disk. Without Kubernetes, it adds a disk that is not healthy.
+func (s *Service) updateSuspects(suspects map[string]bool, disk cloud.Disk) {
+	migrated := disk.ID
+	migrated.Project = cloud.Unspecified
+	for _, id := range []string{disk.ID.String(), migrated.String()} {
+		if len(conditionsOf(disk, s.expectedNodes(id))) == 0 {
+			delete(suspects, id)
+		} else if s.config.Cluster == nil {
+			suspects[disk.ID.String()] = true
+		}
+	}
 }
 
 // confirm reads each suspect by itself: a list is not one moment, and covers only the home region.
-func (s *Service) confirm(ctx context.Context, suspects map[string]bool) (map[string]conditions, error) {
+func (s *Service) confirm(ctx context.Context, suspects map[string]bool, down []string) (map[string]conditions, error) {
+	unavailable := func(why string) conditions {
+		return condition(csi.VolumeHealthErrorType_INACCESSIBLE, "DiskUnavailable", "the driver cannot read the disk: "+why)
+	}
 	unhealthy := map[string]conditions{}
 	for volumeID := range suspects {
 		id, err := cloud.ParseDiskID(volumeID)
 		if err != nil || id.MultiZone() {
 			continue
 		}
+		if slices.Contains(down, id.Scope()) {
+			unhealthy[volumeID] = unavailable("the Compute API does not answer for " + id.Scope())
+			continue
+		}
 		disk, err := s.cloud.Disk(ctx, id)
 		var found conditions
 		switch {
 		case notFound(err):
-			found = condition(csi.VolumeHealthErrorType_DATA_LOSS, "DiskGone", "the disk no longer exists; restore a snapshot into a new claim")
+			found = condition(csi.VolumeHealthErrorType_DATA_LOSS, "DiskGone",
+				"the disk no longer exists; restore a snapshot into a new PVC")
 		case err == nil:
 			found = conditionsOf(disk, s.expectedNodes(volumeID))
+		case gce.IsOutage(err):
+			found = unavailable(err.Error())
 		case cloud.KindOf(err) == cloud.Transient || ctx.Err() != nil:
 			return nil, err
 		default:
-			found = condition(csi.VolumeHealthErrorType_INACCESSIBLE, "DiskUnavailable", "the driver cannot read the disk: "+err.Error())
+			found = unavailable(err.Error())
 		}
 		if len(found) > 0 {
 			unhealthy[volumeID] = found

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
@@ -23,11 +24,20 @@ func (s *Service) ListVolumes(ctx context.Context, req *csi.ListVolumesRequest) 
 	if req.GetMaxEntries() < 0 {
 		return nil, errNegativeLimit
 	}
-	disks, next, err := s.cloud.ListDisks(ctx, int(req.GetMaxEntries()), req.GetStartingToken())
+	page, err := s.cloud.ListDisks(ctx, int(req.GetMaxEntries()), req.GetStartingToken())
 	if err != nil {
 		return nil, listError(err)
 	}
-	reply := &csi.ListVolumesResponse{NextToken: next}
+	hidden, err := s.attachedIn(page.Down)
+	if err != nil {
+		return nil, err
+	}
+	disks := append(page.Disks, hidden...)
+	if limit := int(req.GetMaxEntries()); limit > 0 && len(disks) > limit {
+		return nil, cloud.Errorf(cloud.Transient,
+			"no answer from %v, and the disks that are attached there do not fit into max_entries", page.Down)
+	}
+	reply := &csi.ListVolumesResponse{NextToken: page.Next}
 	for _, disk := range disks {
 		reply.Entries = append(reply.Entries, &csi.ListVolumesResponse_Entry{
 			Volume: volumeOf(disk),
@@ -35,6 +45,52 @@ func (s *Service) ListVolumes(ctx context.Context, req *csi.ListVolumesRequest) 
 		})
 	}
 	return reply, nil
+}
+
+// attachedIn stands in for the list of the locations that are down, with the disks that Kubernetes has attached
+// there. The attacher takes a disk that is not listed for detached, and would try to attach each of them again.
+func (s *Service) attachedIn(down []string) (disks []cloud.Disk, err error) {
+	if len(down) == 0 {
+		return nil, nil
+	}
+	kubernetes := s.config.Cluster
+	if kubernetes == nil || !kubernetes.Synced() {
+		return nil, cloud.Errorf(cloud.Transient, "no answer from %v, where disks may be attached", down)
+	}
+	for _, handle := range kubernetes.BoundVolumes() {
+		id, err := cloud.ParseDiskID(handle)
+		if err != nil {
+			continue
+		}
+		if id.Project == cloud.Unspecified {
+			id.Project = s.cloud.Project()
+		}
+		for _, disk := range attachedDisks(id, kubernetes.AttachedNodes(handle)) {
+			if slices.Contains(down, disk.ID.Scope()) {
+				disks = append(disks, disk)
+			}
+		}
+	}
+	return disks, nil
+}
+
+// attachedDisks returns the disks that a handle stands for on these nodes. A zonal disk is in its node's zone.
+func attachedDisks(id cloud.DiskID, nodeIDs []string) (disks []cloud.Disk) {
+	for _, nodeID := range nodeIDs {
+		node, err := cloud.ParseInstanceID(nodeID)
+		if err != nil {
+			continue
+		}
+		if !id.Regional() {
+			id.Zone = node.Zone
+		}
+		i := slices.IndexFunc(disks, func(disk cloud.Disk) bool { return disk.ID == id })
+		if i < 0 {
+			i, disks = len(disks), append(disks, cloud.Disk{ID: id})
+		}
+		disks[i].Users = append(disks[i].Users, node)
+	}
+	return disks
 }
 
 // listError gives a bad token the code that makes the caller start again.

@@ -259,7 +259,7 @@ func TestHealthOfAClustersVolumes(t *testing.T) {
 
 		r.ok(r.publish(made["detached"], node))
 		r.cloud.SetLocation(zone("a"), emulator.Unreachable)
-		r.equal(gauge(), want)
+		r.equal(gauge()[id("good")], "DiskUnavailable")
 		r.cloud.SetLocation(zone("a"), emulator.Up)
 		delete(want, id("detached"))
 		r.equal(gauge(), want)

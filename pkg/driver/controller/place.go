@@ -5,11 +5,9 @@ import (
 	"context"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/platter-csi/platter/internal/placement"
 	"github.com/platter-csi/platter/pkg/cloud"
-	"github.com/platter-csi/platter/pkg/cloud/gce"
 	"github.com/platter-csi/platter/pkg/driver"
 	"github.com/platter-csi/platter/pkg/driver/controller/cluster"
 	"github.com/platter-csi/platter/pkg/driver/controller/params"
@@ -99,14 +97,14 @@ func (s *Service) withNodes(class params.Class) []string {
 // preferred zone is the scheduler's choice or only the sidecar's rotation; the claim does.
 func (s *Service) place(ctx context.Context, r createRequest, sourceZones []string, readClaim claimReader) (_ []string, err error) {
 	offer := placement.Request{
-		Name: cmp.Or(r.Tags.ClaimName, r.Tags.VolumeName), Source: sourceZones,
+		Name: cmp.Or(r.Tags.ClaimName, r.Tags.VolumeName), Source: sourceZones, Down: r.down,
 		Allowed: r.Class.AllowedZones, WithNodes: s.withNodes(r.Class),
 	}
 	if offer.Requisite, err = s.widen(ctx, r, readClaim); err != nil {
 		return nil, err
 	}
 	if len(offer.Allowed)+len(offer.Requisite)+len(offer.WithNodes) == 0 {
-		if offer.WithNodes, err = s.upZones.get(ctx, s.cloud); err != nil {
+		if offer.WithNodes, err = s.cloud.Zones(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -128,6 +126,10 @@ func (s *Service) place(ctx context.Context, r createRequest, sourceZones []stri
 		return nil, err
 	}
 	offer.Selected = node[driver.ZoneKey]
+	if slices.Contains(r.down, offer.Selected) && len(offer.Candidates()) > 1 && len(sourceZones) == 0 {
+		return nil, cloud.Errorf(cloud.Exhausted,
+			"the selected node is in %s, which does not answer; the scheduler will choose again", offer.Selected)
+	}
 	return s.config.Zones(r.Class, offer)
 }
 
@@ -136,32 +138,5 @@ func (s *Service) sameEitherWay(class params.Class, offer placement.Request, pre
 	hashed, hashErr := s.config.Zones(class, offer)
 	offer.Selected = preferred
 	pinned, pinErr := s.config.Zones(class, offer)
-	return hashed, preferred != "" && hashErr == nil && pinErr == nil && slices.Equal(hashed, pinned)
-}
-
-// zoneCache lets a burst of requests without topology share one read of the
-// region's zones. They only guide the choice: the cloud refuses a zone that has since gone down.
-type zoneCache struct {
-	turn    chan struct{}
-	zones   []string
-	expires time.Time
-}
-
-const zoneCacheTime = 30 * time.Second
-
-func (c *zoneCache) get(ctx context.Context, client *gce.Client) ([]string, error) {
-	select {
-	case c.turn <- struct{}{}:
-		defer func() { <-c.turn }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-	if time.Now().After(c.expires) {
-		zones, err := client.Zones(ctx)
-		if err != nil {
-			return nil, err
-		}
-		c.zones, c.expires = zones, time.Now().Add(zoneCacheTime)
-	}
-	return c.zones, nil
+	return hashed, preferred != "" && len(offer.Down) == 0 && hashErr == nil && pinErr == nil && slices.Equal(hashed, pinned)
 }

@@ -25,6 +25,8 @@ type createRequest struct {
 	// omitted are zones with nodes that requisite may lack by accident. The provisioner offers
 	// only nodes that have all the topology keys of one node, and disk-type keys differ between machines.
 	omitted []string
+	// down holds the zones that do not answer, once that is known.
+	down []string
 	// firstTerm describes the selected node, if there is one.
 	firstTerm map[string]string
 }

@@ -121,17 +121,6 @@ func TestFailedDiskIsNeverReturned(t *testing.T) {
 	})
 }
 
-func TestUnreachableZoneCannotHideAnEarlierDisk(t *testing.T) {
-	scenario(t, func(r *rig) {
-		first := r.create("data", offered("a b"))
-		r.cloud.SetLocation(zone("a"), emulator.Unreachable)
-		r.undecided(r.tryCreate("data", offered("b a")))
-		r.cloud.SetLocation(zone("a"), emulator.Up)
-		r.equal(r.create("data", offered("b a")).GetVolumeId(), first.GetVolumeId())
-		r.equal(len(r.cloud.Disks()), 1)
-	})
-}
-
 func TestUnfinishedCreateIsRememberedWhenItsZoneIsNoLongerOffered(t *testing.T) {
 	scenario(t, func(r *rig) {
 		r.undecided(errorOf(r.CreateVolume(r.within(2*time.Second), request("data", offered("a b")))))

@@ -33,7 +33,6 @@ type Service struct {
 	cloud     *gce.Client
 	config    Config
 	busy      *keyed.Limiter[subject]
-	upZones   zoneCache
 	unhealthy *prometheus.GaugeVec
 }
 
@@ -51,7 +50,6 @@ func New(client *gce.Client, config Config) *Service {
 		cloud:     client,
 		config:    config,
 		busy:      keyed.NewLimiter[subject](1),
-		upZones:   zoneCache{turn: make(chan struct{}, 1)},
 		unhealthy: newHealthGauge(config.Metrics),
 	}
 }

@@ -32,6 +32,11 @@ type (
 	}
 )
 
+// Synced reports whether BoundVolumes and AttachedNodes have what they need.
+func (c *Cluster) Synced() bool {
+	return c.volumes.HasSynced() && c.attachments.HasSynced() && c.csiNodes.HasSynced()
+}
+
 // BoundVolumes lists the IDs of the driver's volumes that have a claim, in no order.
 func (c *Cluster) BoundVolumes() []string { return c.volumes.keys() }
 
