@@ -1,0 +1,51 @@
+// Package recovery runs the recovery controller on a cluster in memory, while people and faults get in its way,
+// and checks that no replica is torn, loses data or stays down. docs/recovery-simulation.md describes the model.
+package recovery
+
+import (
+	"flag"
+	"log/slog"
+	"maps"
+	"testing"
+	"testing/synctest"
+)
+
+var (
+	firstSeed = flag.Int("first", 1, "the first seed")
+	seeds     = flag.Int("seeds", 60, "how many seeds to run")
+	keepGoing = flag.Bool("keep-going", false, "go on after a violation, and tell the story of the first of each kind")
+)
+
+func TestNoReplicaIsTornLostOrLeftDownWhateverHappens(t *testing.T) {
+	slog.SetDefault(slog.New(slog.DiscardHandler))
+	seen, violations := map[string]bool{}, map[rule]int{}
+	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+		var w *world
+		synctest.Test(t, func(t *testing.T) { w = simulate(t, uint64(seed)) })
+		maps.Copy(seen, w.seen)
+		if v := w.violation; v != nil {
+			t.Errorf("violation at seed %d: %s: %s", seed, v.rule, v.detail)
+			if violations[v.rule]++; violations[v.rule] == 1 {
+				t.Logf("%+v\n%s", w.scenario, v.story)
+			}
+			if !*keepGoing {
+				return
+			}
+		}
+	}
+	t.Logf("%d seeds; violations: %v", *seeds, violations)
+	// A simulation in which nothing happens would pass too.
+	for _, name := range expectedEvents() {
+		if !seen[name] && *seeds >= 60 {
+			t.Errorf("no seed had %q", name)
+		}
+	}
+}
+
+func expectedEvents() []string {
+	names := []string{"Moved", "Finished", "Reverting", "Restoring", "Aborted", wentBack, rolledBack}
+	for _, a := range actions {
+		names = append(names, a.name)
+	}
+	return names
+}
