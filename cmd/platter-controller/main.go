@@ -52,6 +52,7 @@ func (o *options) run(ctx context.Context, program driver.Program) error {
 	service := controller.New(client, config)
 	if config.Cluster != nil {
 		go config.Cluster.RemoveStartupTaints(ctx)
+		go config.Cluster.FillAllowedTopologies(ctx)
 		go service.WatchHealth(ctx, program.Log)
 	}
 	server := driver.NewServer(program.Name, program.Log, program.Metrics)

@@ -102,6 +102,10 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [csinodes, storageclasses, volumeattributesclasses]
     verbs: [get, list, watch]
+  # The driver copies a class's allowed-zones into its allowedTopologies, where the scheduler reads them.
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [patch]
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [get, list, watch, patch]

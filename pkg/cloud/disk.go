@@ -98,6 +98,15 @@ type Disk struct {
 	LabelFingerprint                    string
 }
 
+// MultiZoneLabel marks the disks for which a multi-zone handle stands. Its value does not matter.
+const MultiZoneLabel = "goog-gke-multi-zone"
+
+// MultiZone reports whether the disk is one zone's copy of a multi-zone volume.
+func (d Disk) MultiZone() bool {
+	_, labelled := d.Labels[MultiZoneLabel]
+	return labelled && !d.ID.Regional()
+}
+
 // EverAttached reports whether an instance can have written to the disk.
 func (d Disk) EverAttached() bool { return len(d.Users) > 0 || !d.LastAttached.IsZero() }
 

@@ -10,6 +10,9 @@ import (
 // volume that was migrated from the in-tree provisioner.
 const Unspecified = "UNSPECIFIED"
 
+// multiZone stands for the zone in a multi-zone handle.
+const multiZone = "multi-zone"
+
 // MaxNameLength is the longest name of a disk, snapshot, image or instance.
 const MaxNameLength = 63
 
@@ -73,7 +76,15 @@ func (id DiskID) Location() string { return cmp.Or(id.Zone, id.Region) }
 func (id DiskID) Regional() bool { return id.Region != "" }
 
 // MultiZone reports whether this is one of GKE's handles for same-named disks in several zones.
-func (id DiskID) MultiZone() bool { return id.Zone == "multi-zone" }
+func (id DiskID) MultiZone() bool { return id.Zone == multiZone }
+
+// In returns the ID of the disk of the same project and name in a zone.
+func (id DiskID) In(zone string) DiskID {
+	return DiskID{Project: id.Project, Zone: zone, Name: id.Name}
+}
+
+// InEveryZone returns the multi-zone handle that stands for this disk and those of its name in other zones.
+func (id DiskID) InEveryZone() DiskID { return id.In(multiZone) }
 
 // DeviceName is the name under which the disk is attached, and which it reports to the guest.
 func (id DiskID) DeviceName() string {

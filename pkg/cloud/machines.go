@@ -29,6 +29,8 @@ type Machine struct {
 	Known bool
 	// AttachLimit counts disks of all types, and leaves out the boot disk.
 	AttachLimit int64
+	// CautiousLimit is set if AttachLimit is a low guess. A limit set too high leaves pods stuck on a full node.
+	CautiousLimit bool
 	// SharedCore machines have a limit that no override can raise.
 	SharedCore bool
 
@@ -51,6 +53,7 @@ func LookupMachine(machineType string) Machine {
 	m.size, _ = strconv.ParseInt(strings.TrimSuffix(parts[2], "g"), 10, 64)
 	m.series = cmp.Or(seriesAliases[parts[0]+"-"+parts[1]], seriesAliases[m.series], m.series)
 	m.Known = knownSeries[m.series]
+	m.CautiousLimit = !m.Known || slices.Contains(seriesWithoutLimits, m.series)
 	m.AttachLimit = m.attachLimit()
 	return m
 }
@@ -94,8 +97,7 @@ func ownDiskTypeLabels(nodeLabels map[string]string) (own map[string]string) {
 
 func (m Machine) attachLimit() int64 {
 	switch {
-	case m.SharedCore, !m.Known:
-		// New series have had low limits, and a limit set too high leaves pods stuck on a full node.
+	case m.SharedCore, m.CautiousLimit:
 		return 15
 	case m.metal && metalAttachLimits[m.series] > 0:
 		return metalAttachLimits[m.series]

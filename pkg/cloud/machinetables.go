@@ -73,11 +73,9 @@ var (
 		"n4d": {{8, 15}, {anySize, 31}},
 		"a4x": {{1, 63}, {anySize, 127}},
 		"x4":  {{anySize, 39}},
-		// No source for these two was found, so they get the limit of an unknown series.
-		"h4d":   {{anySize, 15}},
-		"tpu7x": {{anySize, 15}},
 	}
-	metalAttachLimits = map[string]int64{"a4x": 31, "c3": 15}
+	seriesWithoutLimits = []string{"h4d", "tpu7x"}
+	metalAttachLimits   = map[string]int64{"a4x": 31, "c3": 15}
 
 	// balancedLimits count Hyperdisk Balanced volumes on the series that take 127 persistent disks but few Hyperdisks.
 	balancedLimits = map[string]limitsBySize{

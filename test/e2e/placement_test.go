@@ -80,42 +80,53 @@ func TestImmediateBindingKeepsToAllowedZonesWithNodes(t *testing.T) {
 
 func TestDelayedBindingKeepsToAllowedZones(t *testing.T) {
 	t.Parallel()
-	// The scheduler knows allowedTopologies. Only the driver knows allowed-zones, and has it choose again.
-	refusals := map[string]struct{ about, text string }{
-		"allowed-zones":     {"data", "can only be made in [" + cluster.ZoneB + "]"},
-		"allowedTopologies": {"pod", "didn't find available persistent volumes to bind"},
-	}
 	for name, limit := range zoneLimits {
 		t.Run(name, func(t *testing.T) {
 			s := parallel(t)
 			class := s.class(nil)
 			limit(class, cluster.ZoneB, cluster.ZoneC)
+			// Unless it knows the class's zones, the scheduler sends this pod to zone A every time.
 			pod := cluster.Pod("pod", "data")
-			pod.Spec.NodeSelector = map[string]string{s.Namespace: "fits"}
-			setLabel(s, cluster.NodeA2, s.Namespace, "fits")
-			s.Create(class, s.claim("data", "1Gi"), pod)
-			s.AwaitEvent(refusals[name].about, refusals[name].text)
-			check(t, "the number of disks", len(s.disks()), 0)
-
-			setLabel(s, cluster.NodeB1, s.Namespace, "fits")
-			setLabel(s, cluster.NodeA2, s.Namespace, "")
-			s.AwaitRunning("pod")
-			check(t, "the disk's zone", path.Base(s.disk("data").Zone), cluster.ZoneB)
+			pod.Spec.Affinity = preferZone(cluster.ZoneA)
+			s.Create(class, s.claim("data", "1Gi"))
+			s.run(pod)
+			check(t, "the pod's node", pod.Spec.NodeName, cluster.NodeB1)
+			check(t, "the number of disks", len(s.disks()), 1)
 		})
 	}
 }
 
-// Left to allowed-zones alone, the scheduler may choose a refused node again and again.
-func TestAllowedTopologiesGuideThePodToAnAllowedZone(t *testing.T) {
-	s := parallel(t)
-	class := s.class(nil)
-	for _, limit := range zoneLimits {
-		limit(class, cluster.ZoneB, cluster.ZoneC)
+func preferZone(zone string) *corev1.Affinity {
+	inZone := corev1.NodeSelectorRequirement{
+		Key: corev1.LabelTopologyZone, Operator: corev1.NodeSelectorOpIn, Values: []string{zone},
 	}
-	pod := cluster.Pod("pod", "data")
-	s.Create(class, s.claim("data", "1Gi"))
-	s.run(pod)
-	check(t, "the pod's node", pod.Spec.NodeName, cluster.NodeB1)
+	return &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
+		PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{{
+			Weight: 100, Preference: corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{inZone}},
+		}},
+	}}
+}
+
+// Parameters cannot be edited, so people export a class, change it, and replace it.
+func TestClassThatIsReplacedFollowsItsNewZones(t *testing.T) {
+	s := parallel(t)
+	class := s.class(parameters{"allowed-zones": cluster.ZoneB})
+	s.Create(class)
+	s.Await(class, "to get allowedTopologies", func() bool { return len(class.AllowedTopologies) > 0 })
+
+	replacement := s.class(parameters{"allowed-zones": cluster.ZoneA})
+	replacement.Annotations, replacement.AllowedTopologies = class.Annotations, class.AllowedTopologies
+	s.Delete(class)
+	s.Create(replacement, s.claim("data", "1Gi"))
+	s.run(cluster.Pod("pod", "data"))
+	check(t, "the disk's zone", path.Base(s.disk("data").Zone), cluster.ZoneA)
+}
+
+// The disk waits there for a node, as it does with allowedTopologies.
+func TestImmediateBindingUsesAnAllowedZoneWithoutNodes(t *testing.T) {
+	s := parallel(t)
+	s.Create(immediate(s.class(parameters{"allowed-zones": cluster.ZoneC})), s.claim("data", "1Gi"))
+	check(t, "the disk's zone", path.Base(s.disk("data").Zone), cluster.ZoneC)
 }
 
 // setLabel labels a node, or removes the label if value is empty.

@@ -179,12 +179,14 @@ func (a *apiServer) items(collection string) (items []object) {
 
 func (a *apiServer) patch(req *http.Request) error {
 	body, _ := io.ReadAll(req.Body)
-	patch, err := jsonpatch.DecodePatch(body)
-	if err != nil {
-		return err
-	}
 	text, _ := json.Marshal(a.objects[req.URL.Path])
-	if text, err = patch.Apply(text); err != nil {
+	patch, err := jsonpatch.DecodePatch(body)
+	if req.Header.Get("Content-Type") == "application/merge-patch+json" {
+		text, err = jsonpatch.MergePatch(text, body)
+	} else if err == nil {
+		text, err = patch.Apply(text)
+	}
+	if err != nil {
 		return err
 	}
 	var o object

@@ -87,7 +87,7 @@ func (s *Service) attachLimit(ctx context.Context, machineType, override string)
 			"ignoring the attach limit's override: it must be from 1 to the maximum, on a machine without shared cores",
 			"label", cloud.AttachLimitLabel, "value", override, "maximum", cloud.MaxAttachLimit, "machineType", machineType)
 	}
-	if !machine.Known {
+	if machine.CautiousLimit {
 		s.config.Log.WarnContext(ctx,
 			"unknown machine family, so the attach limit is cautious; set the label on the Node to raise it",
 			"machineType", machineType, "limit", machine.AttachLimit, "label", cloud.AttachLimitLabel)

@@ -28,13 +28,13 @@ import (
 //go:embed node.sh
 var nodeScript string
 
-// defaultMachineType takes every kind of disk in the emulator.
+// defaultMachineType takes zonal and regional persistent disks and, in this cluster's project, Hyperdisk Balanced.
 const defaultMachineType = "n2-standard-4"
 
 // NodeSpec describes a node and its instance, which share a name.
 type NodeSpec struct {
 	Name, Zone string
-	// MachineType defaults to one that takes every kind of disk.
+	// MachineType defaults to defaultMachineType.
 	MachineType string
 	// Labels are added to the usual ones.
 	Labels map[string]string

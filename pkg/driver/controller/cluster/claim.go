@@ -3,7 +3,6 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -26,19 +25,4 @@ func (c *Cluster) Claim(ctx context.Context, namespace, name string) (Claim, err
 		SelectedNode: claim.Annotations["volume.kubernetes.io/selected-node"],
 		Class:        cmp.Or(claim.Annotations["volume.beta.kubernetes.io/storage-class"], claim.Spec.StorageClassName),
 	}, nil
-}
-
-// AllowsAnyTopology reports whether the StorageClass exists and has no allowedTopologies.
-func (c *Cluster) AllowsAnyTopology(ctx context.Context, name string) (bool, error) {
-	if name == "" {
-		return false, nil
-	}
-	var class struct {
-		AllowedTopologies []json.RawMessage `json:"allowedTopologies"`
-	}
-	err := read(ctx, c.storage.Get().Resource("storageclasses").Name(name), &class)
-	if err != nil && !apierrors.IsNotFound(err) {
-		return false, cloud.Errorf(cloud.Transient, "read StorageClass %s to place its disk: %v", name, err)
-	}
-	return err == nil && len(class.AllowedTopologies) == 0, nil
 }

@@ -1,6 +1,6 @@
 // Package cluster is the little that the controller needs of Kubernetes: the
 // cluster's identity, the zones that have nodes, a claim's selected node, the
-// volumes in use, and the start-up taint.
+// volumes in use, the start-up taint, and the zones of StorageClasses.
 package cluster
 
 import (
@@ -53,6 +53,7 @@ type Cluster struct {
 	log           *slog.Logger
 	core, storage group
 	nodes         watched[nodeSpec, none]
+	classes       watched[none, none]
 	csiNodes      watched[csiNodeSpec, none]
 	volumes       watched[volumeSpec, volumeStatus]
 	attachments   watched[attachmentSpec, attachmentStatus]
@@ -69,6 +70,7 @@ func Connect(ctx context.Context, config *rest.Config, driverName string, log *s
 	}
 	c := &Cluster{driverName: driverName, log: log, core: core, storage: storage}
 	c.nodes = watch[nodeSpec, none](core, "Node", "nodes", indexBy(zoneOf), topologyLabels)
+	c.classes = watch[none, none](storage, "StorageClass", "storageclasses", nil, noLabels)
 	c.csiNodes = watch[csiNodeSpec, none](storage, "CSINode", "csinodes", nil, noLabels)
 	c.volumes = watch[volumeSpec, volumeStatus](core, "PersistentVolume", "persistentvolumes", indexBy(c.boundHandle), zonesLabel)
 	c.attachments = watch[attachmentSpec, attachmentStatus](storage, "VolumeAttachment", "volumeattachments", indexBy(attachedVolume), noLabels)
@@ -89,7 +91,7 @@ func Connect(ctx context.Context, config *rest.Config, driverName string, log *s
 func (c *Cluster) follow(lifetime, starting context.Context) error {
 	starting, giveUp := context.WithCancelCause(starting)
 	defer giveUp(nil)
-	for _, informer := range []cache.SharedIndexInformer{c.nodes, c.csiNodes, c.volumes, c.attachments} {
+	for _, informer := range []cache.SharedIndexInformer{c.nodes, c.classes, c.csiNodes, c.volumes, c.attachments} {
 		_ = informer.SetWatchErrorHandler(func(_ *cache.Reflector, err error) { // fails only once the informer runs
 			c.log.Warn("could not follow the cluster, and will try again", "error", err)
 			if informer == c.nodes && apierrors.IsForbidden(err) {

@@ -27,7 +27,7 @@ var (
 	placeholderPattern = regexp.MustCompile(`\$\{[^}]*\}`)
 	resourceTagPattern = regexp.MustCompile(`^([1-9]\d*|[a-z][-a-z0-9]*[a-z0-9])\s*/` +
 		`\s*([[:alnum:]](?:[-\w.]*[[:alnum:]])?)\s*/` +
-		`\s*([[:alnum:]](?:[-\w.@%=+:*#&()\[\]{} ]*[[:alnum:]])?)$`)
+		`\s*([[:alnum:]](?:[-\w.@%=+:*#&()\[\]{}\s]*[[:alnum:]])?)$`)
 )
 
 func labelLetter(r rune) bool { return unicode.In(r, unicode.Ll, unicode.Lo) }
@@ -72,9 +72,6 @@ func (p placeholders) parse(text string) (LabelTemplates, error) {
 		key, value = strings.TrimSpace(key), strings.TrimSpace(value)
 		if !ok {
 			return "", fmt.Errorf("%.80q is not key=value", item)
-		}
-		if other, ok := labels[key]; ok && other != value {
-			return "", fmt.Errorf("label %s has two values, %q and %.80q; keep one", key, other, value)
 		}
 		labels[key] = value
 		return key, p.check(key, value)

@@ -108,7 +108,6 @@ func TestBadClassesNameTheKeyAndTheRule(t *testing.T) {
 		{values{"block-size": "4096 -O ^has_journal"}, "block-size"},
 		{values{"fstype": "btrfs", "inode-size": "256"}, "does not apply to btrfs"},
 		{values{"labels": "team"}, "key=value"},
-		{values{"labels": "a=1,a=2"}, "two values"},
 		{values{"labels": "a=" + strings.Repeat("v", 64)}, "63"},
 		{values{"labels": "a=${pvc.uid}"}, "${pvc.namespace}"},
 		{values{"labels": "1st=a"}, "begins with a letter"},
@@ -127,6 +126,32 @@ func TestBadClassesNameTheKeyAndTheRule(t *testing.T) {
 	} {
 		_, err := params.ParseClass(c.parameters)
 		refused(t, err, c.word)
+	}
+}
+
+func TestOdditiesThatTheOtherDriverTakesMeanTheSame(t *testing.T) {
+	const pool = "projects/p/zones/us-central1-a/storagePools/pool"
+	for name, c := range map[string]struct {
+		odd, plain values
+		resolveTo  string
+	}{
+		"label given twice": {odd: values{"labels": "a=1,b=2,a=3"}, plain: values{"labels": "a=3,b=2"}},
+		"yes":               {odd: values{"use-allowed-disk-topology": "yes"}},
+		"negative IOPS":     {odd: values{"provisioned-iops-on-create": "-1"}},
+		"cache mode alone":  {odd: values{"data-cache-mode": "writeback"}},
+		"dynamic with pools, on an older node": {
+			values{"type": "dynamic", "storage-pools": pool}, values{"type": "dynamic"}, "pd-balanced",
+		},
+		"dynamic with forced failover, on a newer node": {
+			values{"type": "dynamic", "availability-class": "regional-hard-failover"},
+			values{"type": "dynamic"}, "hyperdisk-balanced",
+		},
+	} {
+		got, want := mustParse(t, c.odd).Resolve(c.resolveTo), mustParse(t, c.plain).Resolve(c.resolveTo)
+		got.IgnoredDiskTypeTopology = ""
+		if !reflect.DeepEqual(got, want) {
+			t.Errorf("%s: got %+v\nwant %+v", name, got, want)
+		}
 	}
 }
 

@@ -58,6 +58,16 @@ func parseIOPS(text string) (int64, error) {
 	return n, err
 }
 
+// parseInitialIOPS takes a negative number for none, as the GCE PD CSI driver does when it creates a disk.
+func parseInitialIOPS(text string) (int64, error) {
+	text, negative := strings.CutPrefix(text, "-")
+	n, err := parseIOPS(text)
+	if negative {
+		return 0, err
+	}
+	return n, err
+}
+
 func parseThroughput(text string) (int64, error) {
 	n, bare, err := parseQuantity(cutUnit(text, "/s"), false)
 	if bare && n <= maxThroughputMiB {

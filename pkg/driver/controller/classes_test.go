@@ -1,0 +1,80 @@
+package controller_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/platter-csi/platter/pkg/cloud"
+	"github.com/platter-csi/platter/pkg/driver"
+)
+
+const filledAnnotation = "platter-csi.github.io/allowed-topologies"
+
+func allowing(zones ...string) string {
+	list, _ := json.Marshal(zones)
+	return fmt.Sprintf(`[{"matchLabelExpressions":[{"key":%q,"values":%s}]}]`, driver.ZoneKey, list)
+}
+
+// fillingClasses starts the loop that fills in allowedTopologies, and returns a way to read them from the class "db".
+func (r *rig) fillingClasses() (a *apiServer, terms func() string) {
+	a = r.apiServer()
+	go must(a.connect())(r).FillAllowedTopologies(r.Context())
+	return a, func() string {
+		synctest.Wait()
+		var text []byte
+		a.locked(func() { text, _ = json.Marshal(a.objects[classes+"/db"]["allowedTopologies"]) })
+		return string(text)
+	}
+}
+
+func TestAllowedZonesAreCopiedForTheScheduler(t *testing.T) {
+	type stored struct {
+		provisioner, parameters string
+		// terms and filled are the class's allowedTopologies, and the annotation from an earlier fill.
+		terms, filled string
+		want          string
+		patches       int
+	}
+	const ours, none = cloud.DefaultDriverName, "null"
+	a, b, c := zone("a"), zone("b"), zone("c")
+	inAB := fmt.Sprintf(`"Zones": "%s, %s"`, b, a)
+	pooled := `"type": "hyperdisk-balanced", "storage-pools": "projects/p/zones/` + b + `/storagePools/pool"`
+	scenarios(t, map[string]stored{
+		"left out":                        {ours, inAB, none, "", allowing(a, b), 1},
+		"zones of pools":                  {ours, pooled, none, "", allowing(b), 1},
+		"already filled":                  {ours, inAB, allowing(a, b), a + "," + b, allowing(a, b), 0},
+		"removed by a sync from Git":      {ours, inAB, none, a + "," + b, allowing(a, b), 1},
+		"created again with other zones":  {ours, inAB, allowing(c), c, allowing(a, b), 1},
+		"created again without zones":     {ours, "", allowing(c), c, none, 1},
+		"written by the user":             {ours, inAB, allowing(a, b, c), "", allowing(a, b, c), 0},
+		"edited by the user after a fill": {ours, inAB, allowing(a), a + "," + b, allowing(a), 0},
+		"any zone":                        {ours, `"type": "pd-ssd"`, none, "", none, 0},
+		"mistyped":                        {ours, `"zones": "us-central1"`, none, "", none, 0},
+		"in-tree":                         {"kubernetes.io/gce-pd", inAB, none, "", none, 0},
+		"another driver's":                {"platter.example.com", inAB, none, "", none, 0},
+	}, func(r *rig, c stored) {
+		api, terms := r.fillingClasses()
+		api.put(classes, "db", `{"metadata": {"annotations": {%q: %q}}, "provisioner": %q, "parameters": {%s},
+			"allowedTopologies": %s}`, filledAnnotation, c.filled, c.provisioner, c.parameters, c.terms)
+		time.Sleep(time.Minute)
+		r.equal(terms(), c.want)
+		api.locked(func() { r.equal(api.requests["PATCH "+classes+"/db"], c.patches) })
+	})
+}
+
+func TestAllowedZonesAreCopiedOnceThePatchIsPermitted(t *testing.T) {
+	scenario(t, func(r *rig) {
+		api, terms := r.fillingClasses()
+		api.locked(func() { api.refuse["PATCH "+classes+"/db"] = http.StatusForbidden })
+		api.put(classes, "db", `{"provisioner": %q, "parameters": {"zone": %q}}`, cloud.DefaultDriverName, zone("a"))
+		time.Sleep(time.Hour)
+		r.equal(terms(), "null")
+		api.locked(func() { clear(api.refuse) })
+		time.Sleep(time.Minute)
+		r.equal(terms(), allowing(zone("a")))
+	})
+}

@@ -1,0 +1,103 @@
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"reflect"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/platter-csi/platter/pkg/cloud"
+	"github.com/platter-csi/platter/pkg/driver"
+	"github.com/platter-csi/platter/pkg/driver/controller/params"
+)
+
+// filledZonesAnnotation records the zones that the controller wrote into a StorageClass's allowedTopologies.
+// A class's parameters change only when it is created again, often from a copy that holds the old zones.
+const filledZonesAnnotation = "platter-csi.github.io/allowed-topologies"
+
+// The fields that are read of a StorageClass.
+type (
+	storageClass struct {
+		metav1.ObjectMeta `json:"metadata"`
+		Provisioner       string            `json:"provisioner"`
+		Parameters        map[string]string `json:"parameters"`
+		AllowedTopologies []topologyTerm    `json:"allowedTopologies"`
+	}
+	topologyTerm struct {
+		MatchLabelExpressions []labelRequirement `json:"matchLabelExpressions"`
+	}
+	labelRequirement struct {
+		Key    string   `json:"key"`
+		Values []string `json:"values"`
+	}
+)
+
+func (c *Cluster) readClass(ctx context.Context, name string) (class storageClass, err error) {
+	err = read(ctx, c.storage.Get().Resource("storageclasses").Name(name), &class)
+	return class, err
+}
+
+// AllowsAnyTopology reports whether the StorageClass exists and has no allowedTopologies.
+func (c *Cluster) AllowsAnyTopology(ctx context.Context, name string) (bool, error) {
+	if name == "" {
+		return false, nil
+	}
+	class, err := c.readClass(ctx, name)
+	if err != nil && !apierrors.IsNotFound(err) {
+		return false, cloud.Errorf(cloud.Transient, "read StorageClass %s to place its disk: %v", name, err)
+	}
+	return err == nil && len(class.AllowedTopologies) == 0, nil
+}
+
+// FillAllowedTopologies copies the zones that each StorageClass's parameters allow into its allowedTopologies,
+// until ctx ends. The scheduler reads only that field, and would otherwise keep choosing a node in another zone.
+// Terms that a user wrote stay as they are. Replicas may all do this at once.
+func (c *Cluster) FillAllowedTopologies(ctx context.Context) {
+	c.reconcile(ctx, "could not copy a StorageClass's zones into its allowedTopologies", c.fillClass, c.classes)
+}
+
+func (c *Cluster) fillClass(ctx context.Context, name string) error {
+	ctx, cancel := context.WithTimeout(ctx, patchTimeout)
+	defer cancel()
+	class, err := c.readClass(ctx, name)
+	if err != nil || class.Provisioner != c.driverName {
+		return err
+	}
+	parsed, err := params.ParseClass(class.Parameters)
+	if err != nil {
+		return nil // CreateVolume reports it on the PVC
+	}
+	zones := strings.Join(parsed.AllowedZones, ",")
+	filledBefore := reflect.DeepEqual(class.AllowedTopologies, termsOf(class.Annotations[filledZonesAnnotation]))
+	if len(class.AllowedTopologies) > 0 && !filledBefore {
+		return nil
+	}
+	if reflect.DeepEqual(class.AllowedTopologies, termsOf(zones)) {
+		return nil
+	}
+	var annotation *string // null removes it
+	if zones != "" {
+		annotation = &zones
+	}
+	patch, _ := json.Marshal(map[string]any{ // strings alone cannot fail
+		"metadata": map[string]any{
+			// The version makes the patch fail if someone has changed the class since it was read.
+			"resourceVersion": class.ResourceVersion,
+			"annotations":     map[string]*string{filledZonesAnnotation: annotation},
+		},
+		"allowedTopologies": termsOf(zones),
+	})
+	return c.storage.Patch(types.MergePatchType).Resource("storageclasses").Name(name).Body(patch).Do(ctx).Error()
+}
+
+// termsOf returns the allowedTopologies for a comma-separated list of zones.
+func termsOf(zones string) []topologyTerm {
+	if zones == "" {
+		return nil
+	}
+	return []topologyTerm{{[]labelRequirement{{Key: driver.ZoneKey, Values: strings.Split(zones, ",")}}}}
+}
