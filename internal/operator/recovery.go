@@ -50,21 +50,25 @@ func Run(ctx context.Context, c Config) error {
 	if err != nil {
 		return err
 	}
-	uncached, err := client.New(c.Kube, client.Options{HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper()})
+	uncached, err := client.New(c.Kube, client.Options{
+		HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(),
+	})
 	if err != nil {
 		return err
 	}
 	if err := uncached.List(ctx, &v1alpha1.VolumeMoveList{}, client.Limit(1)); err != nil {
-		return fmt.Errorf("list VolumeMoves, whose definition and role the chart installs with recovery.enabled: %w", err)
+		return fmt.Errorf("list VolumeMoves, whose CRD and role the chart installs with recovery.enabled: %w", err)
 	}
 	e := &reconciler.Env{
 		Cloud: c.Cloud, DriverName: c.DriverName, Policy: c.Policy, Defaults: c.Defaults,
-		Kube: uncached, Cache: mgr.GetCache(), Events: mgr.GetEventRecorder(Name), Metrics: reconciler.NewMetrics(c.Metrics),
+		Kube: uncached, Cache: mgr.GetCache(), Events: mgr.GetEventRecorder(Name),
+		Metrics: reconciler.NewMetrics(c.Metrics),
 	}
 	err = errors.Join(
 		move.New(e).SetupWithManager(ctx, mgr),
 		recreate.New(e).SetupWithManager(mgr),
 		failover.New(e).SetupWithManager(mgr),
+		failover.NewRegional(e).SetupWithManager(mgr),
 	)
 	if err != nil {
 		return err
@@ -76,7 +80,9 @@ func newManager(c Config) (manager.Manager, error) {
 	server := metricsserver.Options{BindAddress: "0"}
 	if c.HTTPEndpoint != "" {
 		server.BindAddress = c.HTTPEndpoint
-		server.ExtraHandlers = map[string]http.Handler{"/healthz": http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})}
+		server.ExtraHandlers = map[string]http.Handler{
+			"/healthz": http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}),
+		}
 	}
 	return manager.New(c.Kube, manager.Options{
 		Scheme:  kube.Scheme,

@@ -239,3 +239,8 @@ func (s *State) MoveOf(namespace, claim string) *v1alpha1.VolumeMove {
 	}
 	return nil
 }
+
+// OnDownNode reports whether the pod, which may be nil, is on a node that is not ready.
+func (s *State) OnDownNode(pod *corev1.Pod) bool {
+	return pod != nil && s.Node(pod.Spec.NodeName) != nil && !kube.NodeReady(s.Node(pod.Spec.NodeName))
+}

@@ -34,7 +34,7 @@ func (c *Cluster) syncAttachments() {
 	wanted := map[string]bool{}
 	for _, running := range c.containers {
 		for _, m := range running.mounts {
-			if !c.outOfService(running.node) {
+			if !c.outOfService(running.node) && c.reportedInUse(running.node, m) {
 				wanted[attachmentName(m.pv, running.node)] = true
 			}
 		}
@@ -54,6 +54,15 @@ func (c *Cluster) syncAttachments() {
 	}
 }
 
+func uniqueName(m mount) corev1.UniqueVolumeName {
+	return corev1.UniqueVolumeName("kubernetes.io/csi/" + driverName + "^" + m.disk)
+}
+
+// reportedInUse goes by the node's status only while it is unreachable, which is when SetNodeReachable fills that in.
+func (c *Cluster) reportedInUse(node string, m mount) bool {
+	return !c.unreachable[node] || slices.Contains(get[*corev1.Node](c, "", node).Status.VolumesInUse, uniqueName(m))
+}
+
 func (c *Cluster) hasAttachment(pv string) bool {
 	return slices.ContainsFunc(all[*storagev1.VolumeAttachment](c), func(a *storagev1.VolumeAttachment) bool {
 		return *a.Spec.Source.PersistentVolumeName == pv
@@ -61,8 +70,11 @@ func (c *Cluster) hasAttachment(pv string) bool {
 }
 
 func (c *Cluster) requestAttachment(pv, node string) {
-	if c.hasAttachment(pv) {
-		return
+	// An attachment whose detach has failed is uncertain, and keeps the volume only from its own node.
+	for _, a := range all[*storagev1.VolumeAttachment](c) {
+		if *a.Spec.Source.PersistentVolumeName == pv && (a.Status.DetachError == nil || a.Spec.NodeName == node) {
+			return
+		}
 	}
 	_ = c.create(&storagev1.VolumeAttachment{ // the next change tries again
 		ObjectMeta: metav1.ObjectMeta{Name: attachmentName(pv, node), Finalizers: []string{attacherFinalizer}},

@@ -75,6 +75,15 @@ func (c *Cluster) SetNodeReachable(name string, reachable bool) {
 				corev1.Taint{Key: corev1.TaintNodeUnreachable, Effect: corev1.TaintEffectNoSchedule},
 				corev1.Taint{Key: corev1.TaintNodeUnreachable, Effect: corev1.TaintEffectNoExecute, TimeAdded: &now})
 		}
+		node.Status.VolumesInUse = nil
+		for _, running := range c.containers {
+			for _, m := range running.mounts {
+				if running.node == name && !reachable {
+					node.Status.VolumesInUse = append(node.Status.VolumesInUse, uniqueName(m))
+				}
+			}
+		}
+		slices.Sort(node.Status.VolumesInUse)
 		node.Status.Conditions = []corev1.NodeCondition{condition}
 	})
 }

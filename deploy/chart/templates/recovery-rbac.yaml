@@ -27,7 +27,16 @@ rules:
     verbs: [list, watch{{ if $values.recreate }}, get{{ end }}{{ if or $values.recreate $values.failOver }}, delete{{ end }}]
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [list, watch{{ if $values.failOver }}, patch{{ end }}]
+    verbs: [list, watch{{ if $values.failOver }}, get, patch{{ end }}]
+  {{- if $values.failOver }}
+  # A regional disk is taken from an unreachable node without a word from its kubelet or its zone.
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments/status]
+    verbs: [patch]
+  {{- end }}
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get, list, watch]

@@ -2,6 +2,7 @@
 //
 // A reconciler takes the workload's lock, reads Kinds from the API server, asks MayStop, records that
 // it is taking the replica down, and unlocks. The record is a VolumeMove's phase, or a Mark on a StatefulSet.
+// A fail-over only leaves its Mark and waits for no move: its pod is down already, and waiting would prolong that.
 package disruption
 
 import (
@@ -64,14 +65,12 @@ func (l *Locks) Lock(ctx context.Context, pods ...*corev1.Pod) (unlock func(), e
 //
 // A pod that is not ready may always stop: it serves nobody, and may be what the others are waiting for.
 func MayStop(s *state.State, pod *corev1.Pod, ownMove types.UID) error {
-	workload := kube.Workload(pod)
-	if !kube.Serving(pod) || workload == "" {
+	if !kube.Serving(pod) {
 		return nil
 	}
 	for i := range s.Moves {
 		move := &s.Moves[i]
-		sameWorkload := move.Namespace == pod.Namespace && move.Status.Replica.Workload == workload
-		if sameWorkload && move.UID != ownMove && hasPodDown(s, move) {
+		if movesWorkloadOf(move, pod) && move.UID != ownMove && hasPodDown(s, move) {
 			return fmt.Errorf("pod %s is not back from move %s, and replicas go one at a time",
 				move.Status.Replica.Pod, move.Name)
 		}
@@ -122,7 +121,7 @@ func replicaDown(s *state.State, pod *corev1.Pod) (name string) {
 	}
 	for i := range s.Pods {
 		other := &s.Pods[i]
-		sibling := other.Namespace == pod.Namespace && kube.Workload(other) == kube.Workload(pod)
+		sibling := other.Namespace == pod.Namespace && kube.Workload(pod) != "" && kube.Workload(other) == kube.Workload(pod)
 		if sibling && !kube.Finished(other) && !kube.Serving(other) {
 			name = max(name, other.Name) // lists come in no fixed order, and the message should not flicker
 		}
@@ -138,4 +137,32 @@ func hasBudget(s *state.State, pod *corev1.Pod) bool {
 		selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector)
 		return err == nil && selector.Matches(labels.Set(pod.Labels))
 	})
+}
+
+// Away names another replica of the pod's workload that a move or a fail-over has stopped, and that has not
+// started again, or "". A replica should not start empty meanwhile, when the one with the data is missing.
+// It does not wait for readiness, which may take a quorum that includes this very pod.
+func Away(s *state.State, pod *corev1.Pod) string {
+	notStarted := func(name string) bool {
+		other := s.Pod(pod.Namespace, name)
+		return other == nil || other.DeletionTimestamp != nil || other.Status.Phase != corev1.PodRunning
+	}
+	for i := range s.Moves {
+		move, other := &s.Moves[i], s.Moves[i].Status.Replica.Pod
+		if movesWorkloadOf(move, pod) && other != pod.Name && move.Status.Phase.Disruptive() &&
+			(move.Status.Phase != v1alpha1.Starting || notStarted(other)) {
+			return other
+		}
+	}
+	if member, ok := s.MemberOf(pod); ok {
+		if other := FailingOver.Pod(s, member.Set); other != "" && other != pod.Name && notStarted(other) {
+			return other
+		}
+	}
+	return ""
+}
+
+func movesWorkloadOf(move *v1alpha1.VolumeMove, pod *corev1.Pod) bool {
+	workload := move.Status.Replica.Workload
+	return move.Namespace == pod.Namespace && workload != "" && workload == kube.Workload(pod)
 }

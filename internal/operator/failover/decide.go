@@ -8,21 +8,24 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	volumehelper "k8s.io/component-helpers/storage/volume"
 
 	"github.com/platter-csi/platter/internal/kube"
+	"github.com/platter-csi/platter/internal/operator/disruption"
 	"github.com/platter-csi/platter/internal/operator/reconciler"
 	"github.com/platter-csi/platter/internal/state"
 )
 
-// OutOfService tells Kubernetes that a node cannot write to its disks. The value tells it from a taint that a person set.
-var OutOfService = corev1.Taint{Key: corev1.TaintNodeOutOfService, Value: "platter-recovery", Effect: corev1.TaintEffectNoExecute}
+// OutOfService tells Kubernetes that a node cannot write to its disks.
+// The value tells it from a taint that a person set.
+var OutOfService = corev1.Taint{
+	Key: corev1.TaintNodeOutOfService, Value: "platter-recovery", Effect: corev1.TaintEffectNoExecute,
+}
 
 const (
-	// sameAccident is how long a node that was failed over still counts towards MaxFailures.
-	sameAccident = 10 * time.Minute
-	// handOver bounds the wait for one replica's successor, which may never start, before the next replica goes.
-	handOver = 2 * time.Minute
+	// sameIncident is how long a node that was failed over still counts towards MaxFailures.
+	sameIncident = 10 * time.Minute
+	// successorTimeout bounds the wait for one replica's successor, which may never start, before the next replica goes.
+	successorTimeout = 2 * time.Minute
 )
 
 // Power is what the cloud says of a node's instance.
@@ -46,15 +49,19 @@ type DownNode struct {
 
 // TaintOf returns the taint that recovery put on the node, or nil.
 func TaintOf(node *corev1.Node) *corev1.Taint {
-	if i := slices.IndexFunc(node.Spec.Taints, IsOurs); i >= 0 {
+	if i := slices.IndexFunc(node.Spec.Taints, isOurs); i >= 0 {
 		return &node.Spec.Taints[i]
 	}
 	return nil
 }
 
-// IsOurs reports whether recovery set the taint.
-func IsOurs(taint corev1.Taint) bool {
+func isOurs(taint corev1.Taint) bool {
 	return taint.MatchTaint(&OutOfService) && taint.Value == OutOfService.Value
+}
+
+// outOfService reports whether the node has the taint, whoever set it.
+func outOfService(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == OutOfService.Key })
 }
 
 // Returned reports whether a node that recovery failed over is back.
@@ -85,7 +92,7 @@ func (d *DownNode) add(s *state.State, policy reconciler.Policy, pod *corev1.Pod
 	for _, name := range kube.ClaimNames(pod) {
 		if _, isDisk := s.DiskOfClaim(pod.Namespace, name); isDisk {
 			hasDisk = true
-			covered = covered || policy.Covers(pod.Namespace, volumehelper.GetPersistentVolumeClaimClass(s.Claim(pod.Namespace, name)))
+			covered = covered || policy.CoversClaim(s.Claim(pod.Namespace, name))
 		}
 	}
 	if hasDisk {
@@ -96,21 +103,27 @@ func (d *DownNode) add(s *state.State, policy reconciler.Policy, pod *corev1.Pod
 	}
 }
 
-// FailOvers decides about the DownNodes that are not out of service yet. power goes by node name.
-func FailOvers(s *state.State, policy reconciler.Policy, down []DownNode, power map[string]Power) []DownNode {
+// Decide decides about the DownNodes that are not out of service yet. power goes by node name.
+func Decide(s *state.State, policy reconciler.Policy, down []DownNode, power map[string]Power) []DownNode {
 	failures := 0
 	for _, d := range down {
-		if len(d.Covered) > 0 || taintedWithin(s, d.Node, sameAccident) {
+		if len(d.Covered) > 0 || taintedWithin(s, d.Node, sameIncident) {
 			failures++
 		}
 	}
-	busy := handingOver(s, down)
+	busy := startingSuccessors(s)
+	for _, d := range down {
+		if taintedWithin(s, d.Node, successorTimeout) {
+			markBusy(busy, d.Covered...)
+		}
+	}
 	var decided []DownNode
 	for _, d := range down {
-		if slices.ContainsFunc(d.Node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == OutOfService.Key }) {
+		if outOfService(d.Node) {
 			continue
 		}
-		if d.Decision = d.decide(policy, power[d.Node.Name], failures, busy); d.Verdict == reconciler.Act {
+		d.Decision = d.decide(policy, power[d.Node.Name], failures, busy)
+		if d.Verdict == reconciler.Act {
 			markBusy(busy, d.Covered...)
 		}
 		decided = append(decided, d)
@@ -118,44 +131,64 @@ func FailOvers(s *state.State, policy reconciler.Policy, down []DownNode, power 
 	return decided
 }
 
-func (d DownNode) decide(policy reconciler.Policy, power Power, failures int, busy map[types.UID]string) reconciler.Decision {
+func (d DownNode) decide(
+	policy reconciler.Policy, power Power, failures int, busy map[types.UID]string,
+) reconciler.Decision {
 	const off = "the instance is stopped or deleted"
-	byHand := fmt.Sprintf("to free its pods, run kubectl taint node %s %s=nodeshutdown:NoExecute", d.Node.Name, OutOfService.Key)
+	byHand := fmt.Sprintf("to free its pods, run kubectl taint node %s %s=nodeshutdown:NoExecute",
+		d.Node.Name, OutOfService.Key)
 	switch {
 	case power == PowerUnknown:
-		return reconciler.Decision{Verdict: reconciler.Unconfirmed, Message: "the node is not ready, and the cloud does not say whether its instance runs; the controller's log has the error"}
+		return reconciler.Unconfirmed.Because("the node is not ready, and the cloud does not say whether its instance runs; " +
+			"the controller's log has the error")
 	case power == PowerOn:
-		return reconciler.Decision{Verdict: reconciler.Alive, Message: "the node is not ready, but its instance may still write to its disks; stop the instance to let them go"}
+		return reconciler.Alive.Because("the node is not ready, but its instance may still write to its disks; " +
+			"stop the instance to let them go")
 	case len(d.Covered) == 0:
-		return reconciler.Decision{Verdict: reconciler.NotListed, Message: off + ", and recovery is allowed for none of its pods; " + byHand}
+		return reconciler.NotListed.Because(off+", and recovery is allowed for none of its pods; %s", byHand)
 	case !policy.FailOver:
-		return reconciler.Decision{Verdict: reconciler.Disabled, Message: off + ", and --fail-over is off; " + byHand}
+		return reconciler.Disabled.Because(off+", and --fail-over is off; %s", byHand)
 	case failures > policy.MaxFailures:
-		return reconciler.Decision{Verdict: reconciler.TooMany, Message: fmt.Sprintf("%s, but %d nodes have failed together, more than --max-failures; %s", off, failures, byHand)}
+		return reconciler.TooMany.Because("%s, but %d nodes have failed together, more than --max-failures; %s",
+			off, failures, byHand)
 	}
 	for _, pod := range d.Covered {
-		if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && busy[owner.UID] != "" {
-			return reconciler.Decision{Verdict: reconciler.Queued, Message: fmt.Sprintf("%s; pod %s follows once %s has been failed over", off, pod.Name, busy[owner.UID])}
+		owner := metav1.GetControllerOfNoCopy(pod)
+		if owner != nil && busy[owner.UID] != "" {
+			return reconciler.Queued.Because("%s; pod %s follows once %s has been failed over", off, pod.Name, busy[owner.UID])
 		}
 	}
-	return reconciler.Decision{Verdict: reconciler.Act, Message: off + ", so the node is marked out of service"}
+	return reconciler.Act.Because(off + ", so the node is marked out of service")
 }
 
-// handingOver returns the workloads that are in the middle of a fail-over, each with the pod concerned.
-func handingOver(s *state.State, down []DownNode) map[types.UID]string {
+// startingSuccessors returns the workloads that wait for a pod that was failed over to start again, each with that pod.
+func startingSuccessors(s *state.State) map[types.UID]string {
 	busy := map[types.UID]string{}
-	for _, d := range down {
-		if !taintedWithin(s, d.Node, handOver) {
-			continue
+	for i := range s.Pods {
+		pod := &s.Pods[i]
+		member, inSet := s.MemberOf(pod)
+		// A ReplicaSet's pods have no lasting names to mark, so any new one may be a successor.
+		successor := !inSet || disruption.FailingOver.Pod(s, member.Set) == pod.Name
+		recent := s.Now.Sub(pod.CreationTimestamp.Time) < successorTimeout
+		if successor && recent && kube.Pending(pod) && !s.OnDownNode(pod) {
+			markBusy(busy, pod)
 		}
-		markBusy(busy, d.Covered...)
-		for i := range s.Pods {
-			if pod := &s.Pods[i]; kube.Pending(pod) && !pod.CreationTimestamp.Before(TaintOf(d.Node).TimeAdded) {
-				markBusy(busy, pod)
-			}
+	}
+	for i := range s.StatefulSets {
+		set := &s.StatefulSets[i]
+		member, marked := kube.MemberNamed(set, disruption.FailingOver.Pod(s, set))
+		if marked && s.Pod(set.Namespace, member.Pod()) == nil && s.HeldUpBy(member) == "" && !beingMoved(s, member) {
+			busy[set.UID] = member.Pod()
 		}
 	}
 	return busy
+}
+
+// beingMoved reports whether a move keeps the member's pod from being made, which can take long.
+func beingMoved(s *state.State, member kube.Member) bool {
+	return slices.ContainsFunc(member.ClaimNames(), func(claim string) bool {
+		return s.MoveOf(member.Set.Namespace, claim) != nil
+	})
 }
 
 func markBusy(busy map[types.UID]string, pods ...*corev1.Pod) {

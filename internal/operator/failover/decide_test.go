@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/platter-csi/platter/internal/operator/disruption"
 	"github.com/platter-csi/platter/internal/operator/failover"
 	"github.com/platter-csi/platter/internal/operator/operatortest"
 	"github.com/platter-csi/platter/internal/operator/reconciler"
@@ -22,7 +23,7 @@ func (c *controller) stop(w *operatortest.World, replica int) *corev1.Node {
 
 // failsOver returns nil if the node of db-1 is marked.
 func (c *controller) failsOver(w *operatortest.World) error {
-	decided := failover.FailOvers(w.State(), c.policy, failover.DownNodes(w.State(), c.policy), c.power)
+	decided := failover.Decide(w.State(), c.policy, failover.DownNodes(w.State(), c.policy), c.power)
 	if i := slices.IndexFunc(decided, func(d failover.DownNode) bool { return d.Node.Name == "node-db-1" }); i >= 0 {
 		return operatortest.AsError(decided[i].Decision)
 	}
@@ -45,7 +46,8 @@ func TestEachSafetyAlonePreventsAFailOver(t *testing.T) {
 	}
 	failedOver := func(w *operatortest.World, replica int, ago time.Duration) {
 		mark(w, c.stop(w, replica), ago)
-		w.Pods[replica].Spec.NodeName, w.Pods[replica].CreationTimestamp = "spare", metav1.NewTime(w.Now)
+		w.Pods[replica].Spec.NodeName, w.Pods[replica].CreationTimestamp = "spare", metav1.NewTime(w.Now.Add(-ago))
+		w.StatefulSets[0].Annotations = map[string]string{disruption.FailingOver.Annotation: w.Pods[replica].Name}
 	}
 	operatortest.RunDamages(t, healthy, c.failsOver, []operatortest.Damage{
 		{"switch is off", "disabled", func(*operatortest.World) { c.policy.FailOver = false }},
@@ -62,12 +64,15 @@ func TestEachSafetyAlonePreventsAFailOver(t *testing.T) {
 		{"many nodes have just been failed over", "too_many", func(w *operatortest.World) { failedOver(w, 2, 5*time.Minute); failedOver(w, 3, 5*time.Minute) }},
 		{"another replica is taken now", "once db-0", func(w *operatortest.World) { c.stop(w, 0) }},
 		{"another replica has not left its node", "once db-2", func(w *operatortest.World) { mark(w, c.stop(w, 2), time.Second) }},
-		{"another replica has not started again", "once db-2", func(w *operatortest.World) { failedOver(w, 2, time.Second); w.Pods[2].Status.Phase = corev1.PodPending }},
+		{"another replica has not started again", "once db-2", func(w *operatortest.World) {
+			failedOver(w, 2, time.Second)
+			w.Pods[2].Status = corev1.PodStatus{Phase: corev1.PodPending}
+		}},
 
 		{"another replica runs again", "", func(w *operatortest.World) { failedOver(w, 2, time.Second) }},
 		{"another replica will never start", "", func(w *operatortest.World) {
 			failedOver(w, 2, 3*time.Minute)
-			w.Pods[2].Status.Phase = corev1.PodPending
+			w.Pods[2].Status = corev1.PodStatus{Phase: corev1.PodPending}
 		}},
 		{"many nodes failed long ago", "", func(w *operatortest.World) { failedOver(w, 2, time.Hour); failedOver(w, 3, time.Hour) }},
 	})

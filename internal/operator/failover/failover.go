@@ -1,4 +1,5 @@
-// Package failover frees the pods of a node that has failed.
+// Package failover frees the pods of nodes that have failed, in two ways. Reconciler taints a node whose instance
+// the cloud confirms to be off. Regional needs no such answer, and takes only pods whose disks can be attached by force.
 package failover
 
 import (
@@ -7,7 +8,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -20,22 +20,28 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/platter-csi/platter/internal/keyed"
 	"github.com/platter-csi/platter/internal/kube"
+	"github.com/platter-csi/platter/internal/operator/disruption"
 	"github.com/platter-csi/platter/internal/operator/reconciler"
 	"github.com/platter-csi/platter/internal/state"
 	"github.com/platter-csi/platter/pkg/cloud"
 )
 
 const (
-	// instanceLimit keeps a zone that does not answer from holding up the others.
-	instanceLimit   = 5 * time.Second
-	instancesAtOnce = 16
+	// instanceTimeout bounds the questions of one pass, so that a zone which hangs holds up no other.
+	instanceTimeout = 5 * time.Second
+	// answerLifetime is how long after the cloud's answer a change may still be sent.
+	answerLifetime = 2 * time.Second
+	callsAtOnce    = 16
+
+	minPause, maxPause = time.Second / 2, 15 * time.Second
 )
 
-// Reconciler marks nodes whose instances are off as out of service, and unmarks them when they return.
+// Reconciler taints nodes whose instances are off as out of service, and removes the taint when they return.
 type Reconciler struct {
 	reconciler.Reporter
-	// lastChange is when a node last changed its readiness or was marked. Instances are asked about less often as it ages.
+	// lastChange is when a node last changed its readiness or was tainted. The cloud is asked less often as it ages.
 	lastChange time.Time
 	wasDown    []string
 }
@@ -46,97 +52,110 @@ func New(e *reconciler.Env) *Reconciler {
 }
 
 // SetupWithManager reconciles whenever a node that is down changes.
-func (f *Reconciler) SetupWithManager(mgr manager.Manager) error {
+func (r *Reconciler) SetupWithManager(mgr manager.Manager) error {
+	return builder.ControllerManagedBy(mgr).Named("fail-over").
+		WatchesRawSource(reconciler.AtStart).
+		Watches(&corev1.Node{}, reconciler.WholeCluster, builder.WithPredicates(nodeInTrouble())).
+		Complete(r)
+}
+
+func nodeInTrouble() predicate.Predicate {
 	troubled := func(object client.Object) bool {
 		node := object.(*corev1.Node)
 		return !kube.NodeReady(node) || TaintOf(node) != nil
 	}
 	matters := predicate.NewPredicateFuncs(troubled)
 	matters.UpdateFunc = func(e event.UpdateEvent) bool { return troubled(e.ObjectOld) || troubled(e.ObjectNew) }
-	return builder.ControllerManagedBy(mgr).Named("fail-over").
-		Watches(&corev1.Node{}, reconciler.WholeCluster, builder.WithPredicates(matters)).
-		Complete(f)
+	return matters
 }
 
 // Reconcile reads the nodes before the cloud, and changes a node only if it is still as it was read.
-func (f *Reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
-	objects, err := f.ReadCluster(ctx, f.Cache)
+func (r *Reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+	s, err := r.Load(ctx, r.Cache, state.Workloads|state.Nodes|state.Volumes, "")
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	s := state.New(objects, state.Cloud{})
-	down := DownNodes(s, f.Policy)
-	power := f.askCloud(ctx, down)
+	down := DownNodes(s, r.Policy)
+	power := r.readPower(ctx, down)
 	var failures []error
 	for i := range s.Nodes {
 		if node := &s.Nodes[i]; Returned(node, power[node.Name]) {
-			failures = append(failures, f.unmark(ctx, node.DeepCopy()))
+			failures = append(failures, r.untaint(ctx, node.DeepCopy()))
 		}
 	}
 	counts := map[reconciler.Verdict]int{}
-	for _, d := range FailOvers(s, f.Policy, down, power) {
+	for _, d := range Decide(s, r.Policy, down, power) {
 		counts[d.Verdict]++
 		if d.Verdict == reconciler.Act {
-			failures = append(failures, f.mark(ctx, d))
+			failures = append(failures, r.taint(ctx, s, d))
 		} else {
-			f.Tell(ctx, d.Node, d.Decision)
+			r.Report(ctx, d.Node, d.Decision)
 		}
 	}
-	reconciler.SetVerdicts(f.Metrics.DownNodes, counts)
+	reconciler.SetVerdicts(r.Metrics.DownNodes, counts)
 	for _, d := range down {
-		if f.Policy.FailOver && TaintOf(d.Node) != nil && power[d.Node.Name] == PowerOff {
-			failures = append(failures, f.collect(ctx, d.Covered))
+		if r.Policy.FailOver && TaintOf(d.Node) != nil && power[d.Node.Name] == PowerOff {
+			failures = append(failures, r.deleteEvicted(ctx, d))
 		}
 	}
-	if err := errors.Join(failures...); err != nil {
+	marked, err := r.ClearMarks(ctx, s, disruption.FailingOver)
+	if err := errors.Join(append(failures, err)...); err != nil {
 		slog.WarnContext(ctx, "fail over", "error", err)
 		return reconcile.Result{RequeueAfter: time.Second}, nil
 	}
-	return f.pause(down), nil
+	return r.pause(down, marked), nil
 }
 
-func (f *Reconciler) pause(down []DownNode) reconcile.Result {
+func (r *Reconciler) pause(down []DownNode, marked bool) reconcile.Result {
 	var names []string
 	for _, d := range down {
 		names = append(names, d.Node.Name)
 	}
-	if slices.Sort(names); !slices.Equal(names, f.wasDown) {
-		f.wasDown, f.lastChange = names, time.Now()
+	slices.Sort(names)
+	if !slices.Equal(names, r.wasDown) {
+		r.wasDown, r.lastChange = names, time.Now()
 	}
-	if len(down) == 0 {
+	if len(down) == 0 && !marked {
 		return reconcile.Result{}
 	}
-	return reconcile.Result{RequeueAfter: min(max(time.Since(f.lastChange)/20, time.Second/2), 15*time.Second)}
+	return reconcile.Result{RequeueAfter: min(max(time.Since(r.lastChange)/20, minPause), maxPause)}
 }
 
-func (f *Reconciler) askCloud(ctx context.Context, down []DownNode) map[string]Power {
-	var mu sync.Mutex
-	var group errgroup.Group
-	group.SetLimit(instancesAtOnce)
-	power := map[string]Power{}
-	for _, d := range down {
-		group.Go(func() error {
-			answer, err := f.powerOf(ctx, d.Node)
-			mu.Lock()
-			defer mu.Unlock()
-			power[d.Node.Name] = answer
+// readPower asks each zone by itself, and goes by node name.
+func (r *Reconciler) readPower(ctx context.Context, down []DownNode) map[string]Power {
+	ctx, cancel := context.WithTimeout(ctx, instanceTimeout)
+	defer cancel()
+	inZone := keyed.NewLimiter[string](callsAtOnce)
+	answers := make([]Power, len(down))
+	var reads errgroup.Group
+	for i, d := range down {
+		reads.Go(func() error {
+			release, err := inZone.Acquire(ctx, kube.NodeZone(d.Node))
+			if err != nil {
+				return err
+			}
+			defer release()
+			answers[i], err = r.powerOf(ctx, d.Node)
 			return err
 		})
 	}
-	if err := group.Wait(); err != nil {
+	if err := reads.Wait(); err != nil {
 		slog.WarnContext(ctx, "read an instance", "error", err)
+	}
+	power := map[string]Power{}
+	for i, d := range down {
+		power[d.Node.Name] = answers[i]
 	}
 	return power
 }
 
-func (f *Reconciler) powerOf(ctx context.Context, node *corev1.Node) (Power, error) {
+func (r *Reconciler) powerOf(ctx context.Context, node *corev1.Node) (Power, error) {
 	id, ok := kube.NodeInstance(node)
 	if !ok {
-		return PowerUnknown, fmt.Errorf("node %s has no provider ID of Compute Engine, and the driver has not registered on it", node.Name)
+		return PowerUnknown, fmt.Errorf("node %s has no provider ID of Compute Engine, "+
+			"and the driver has not registered on it", node.Name)
 	}
-	ctx, cancel := context.WithTimeout(ctx, instanceLimit)
-	defer cancel()
-	switch instance, err := f.Cloud.Instance(ctx, id); {
+	switch instance, err := r.Cloud.Instance(ctx, id); {
 	case cloud.KindOf(err) == cloud.NotFound, err == nil && instance.Status.Off():
 		return PowerOff, nil
 	case err != nil:
@@ -145,34 +164,69 @@ func (f *Reconciler) powerOf(ctx context.Context, node *corev1.Node) (Power, err
 	return PowerOn, nil
 }
 
-func (f *Reconciler) mark(ctx context.Context, d DownNode) error {
-	node, taint := d.Node.DeepCopy(), OutOfService
-	taint.TimeAdded = new(metav1.Now())
-	if err := f.Patch(ctx, node, func() { node.Spec.Taints = append(node.Spec.Taints, taint) }); err != nil {
+// whileOff asks the cloud once more, and makes the change only right after it has said that the instance is off.
+// The first answer is as old as the slowest zone made it, and the instance may have been started since.
+func (r *Reconciler) whileOff(ctx context.Context, node *corev1.Node, change func(context.Context) error) error {
+	asking, cancel := context.WithTimeout(ctx, instanceTimeout)
+	defer cancel()
+	if power, err := r.powerOf(asking, node); power != PowerOff {
 		return err
 	}
-	f.lastChange = time.Now()
-	f.Metrics.Actions.WithLabelValues(reconciler.ActionFailOver).Inc()
-	f.Tell(ctx, node, d.Decision)
-	return nil
+	changing, cancel := context.WithTimeout(ctx, answerLifetime)
+	defer cancel()
+	return change(changing)
 }
 
-func (f *Reconciler) unmark(ctx context.Context, node *corev1.Node) error {
-	if err := f.Patch(ctx, node, func() { node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, IsOurs) }); err != nil {
-		return err
-	}
-	f.Metrics.Actions.WithLabelValues(reconciler.ActionReturn).Inc()
-	f.Events.Eventf(node, nil, corev1.EventTypeNormal, "NodeReturned", reconciler.ActionReturn, "the node is back, and no longer marked out of service")
-	return nil
-}
-
-// collect removes the pods that Kubernetes has evicted for the taint. Its own collector would, but looks only every 20 seconds.
-func (f *Reconciler) collect(ctx context.Context, pods []*corev1.Pod) error {
-	var failures []error
-	for _, pod := range pods {
-		if pod.DeletionTimestamp != nil {
-			failures = append(failures, f.Delete(ctx, pod, client.GracePeriodSeconds(0)))
+func (r *Reconciler) taint(ctx context.Context, s *state.State, d DownNode) error {
+	for _, pod := range d.Covered {
+		if err := r.Mark(ctx, s, pod, disruption.FailingOver); err != nil {
+			return err
 		}
 	}
-	return errors.Join(failures...)
+	return r.whileOff(ctx, d.Node, func(ctx context.Context) error {
+		node, taint := d.Node.DeepCopy(), OutOfService
+		taint.TimeAdded = new(metav1.Now())
+		if err := r.Patch(ctx, node, func() { node.Spec.Taints = append(node.Spec.Taints, taint) }); err != nil {
+			return err
+		}
+		r.lastChange = time.Now()
+		r.Metrics.Actions.WithLabelValues(reconciler.ActionFailOver).Inc()
+		r.Report(ctx, node, d.Decision)
+		return nil
+	})
+}
+
+func (r *Reconciler) untaint(ctx context.Context, node *corev1.Node) error {
+	err := r.Patch(ctx, node, func() { node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, isOurs) })
+	if err != nil {
+		return err
+	}
+	r.Metrics.Actions.WithLabelValues(reconciler.ActionReturn).Inc()
+	r.Events.Eventf(node, nil, corev1.EventTypeNormal, "NodeReturned", reconciler.ActionReturn,
+		"the node is back, and no longer marked out of service")
+	return nil
+}
+
+// deleteEvicted removes the pods that Kubernetes has evicted for the taint.
+// Its own garbage collector would do so too, but looks only every 20 seconds.
+func (r *Reconciler) deleteEvicted(ctx context.Context, d DownNode) error {
+	evicted := slices.DeleteFunc(slices.Clone(d.Covered), func(pod *corev1.Pod) bool {
+		return pod.DeletionTimestamp == nil
+	})
+	if len(evicted) == 0 {
+		return nil
+	}
+	return r.whileOff(ctx, d.Node, func(ctx context.Context) error {
+		return each(evicted, func(pod *corev1.Pod) error { return r.Delete(ctx, pod, client.GracePeriodSeconds(0)) })
+	})
+}
+
+// each works on the items side by side, and returns the first error once all are done.
+func each[T any](items []T, work func(T) error) error {
+	var group errgroup.Group
+	group.SetLimit(callsAtOnce)
+	for _, item := range items {
+		group.Go(func() error { return work(item) })
+	}
+	return group.Wait()
 }

@@ -30,32 +30,35 @@ var AtStart = source.Func(func(_ context.Context, queue workqueue.TypedRateLimit
 
 var clusterRequest = reconcile.Request{NamespacedName: types.NamespacedName{Name: "cluster"}}
 
-// retell is well within the hour for which Kubernetes keeps an event.
-const retell = 20 * time.Minute
+// repeatAfter is well within the hour for which Kubernetes keeps an event.
+const repeatAfter = 20 * time.Minute
 
-type telling struct {
+type report struct {
 	object types.UID
 	Decision
 }
 
-// Reporter tells each decision as an event, when it is new and then now and again.
+// Reporter records each decision as an event, when it is new and then now and again.
 type Reporter struct {
 	*Env
 	reason, action string
-	told           *cache.Expiring
+	reported       *cache.Expiring
 }
 
+// NewReporter returns one whose events have this reason and action.
 func NewReporter(e *Env, reason, action string) Reporter {
-	return Reporter{Env: e, reason: reason, action: action, told: cache.NewExpiring()}
+	return Reporter{Env: e, reason: reason, action: action, reported: cache.NewExpiring()}
 }
 
-func (r Reporter) Tell(ctx context.Context, object client.Object, decision Decision) {
-	key := telling{object.GetUID(), decision}
-	if _, told := r.told.Get(key); told {
+// Report logs the decision and records it as an event, unless that was done recently.
+func (r Reporter) Report(ctx context.Context, object client.Object, decision Decision) {
+	key := report{object.GetUID(), decision}
+	if _, reported := r.reported.Get(key); reported {
 		return
 	}
-	r.told.Set(key, nil, retell)
-	slog.InfoContext(ctx, r.action, "object", client.ObjectKeyFromObject(object).String(), "verdict", decision.Verdict, "message", decision.Message)
+	r.reported.Set(key, nil, repeatAfter)
+	slog.InfoContext(ctx, r.action, "object", client.ObjectKeyFromObject(object).String(),
+		"verdict", decision.Verdict, "message", decision.Message)
 	// Events that differ only in their note would be merged, and keep the first one.
 	action := fmt.Sprintf("%s-%08x", r.action, crc32.ChecksumIEEE([]byte(decision.Message)))
 	r.Events.Eventf(object, nil, corev1.EventTypeWarning, r.reason, action, "%.1000s", decision.Message)

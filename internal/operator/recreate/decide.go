@@ -6,22 +6,17 @@ import (
 	"slices"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/component-helpers/storage/ephemeral"
 	volumehelper "k8s.io/component-helpers/storage/volume"
 
-	"github.com/platter-csi/platter/api/v1alpha1"
 	"github.com/platter-csi/platter/internal/kube"
+	"github.com/platter-csi/platter/internal/operator/disruption"
 	"github.com/platter-csi/platter/internal/operator/reconciler"
 	"github.com/platter-csi/platter/internal/state"
 )
-
-// RecreatingAnnotation names the pod of a StatefulSet that has had its claims
-// released and is not ready yet. It is written before the first delete.
-const RecreatingAnnotation = v1alpha1.Group + "/recreating"
 
 // StuckPod is a Pending pod with claims that cannot serve it.
 type StuckPod struct {
@@ -33,8 +28,8 @@ type StuckPod struct {
 	reconciler.Decision
 }
 
-// Recreations decides about every stuck pod. stuckSince tells when each was first seen so.
-func Recreations(s *state.State, policy reconciler.Policy, stuckSince map[types.UID]time.Time) []StuckPod {
+// Decide decides about every stuck pod. stuckSince tells when each was first seen so.
+func Decide(s *state.State, policy reconciler.Policy, stuckSince map[types.UID]time.Time) []StuckPod {
 	var stuck []StuckPod
 	for i := range s.Pods {
 		pod := &s.Pods[i]
@@ -52,8 +47,11 @@ func Recreations(s *state.State, policy reconciler.Policy, stuckSince map[types.
 	for i := range stuck {
 		p := &stuck[i]
 		since, seen := stuckSince[p.Pod.UID]
-		p.Decision = cmp.Or(p.data(s, remains), p.owner(s), p.permission(s, policy, failures),
-			p.turn(s, taken, seen && s.Now.Sub(since) >= policy.RecreateAfter))
+		p.Decision = cmp.Or(
+			p.checkData(s, remains), p.checkOtherClaims(s), p.checkOwner(s), p.checkPolicy(s, policy, failures))
+		if p.Verdict == "" {
+			p.Decision = p.checkTurn(s, taken, seen && s.Now.Sub(since) >= policy.RecreateAfter)
+		}
 		if p.Verdict == reconciler.Act {
 			taken[metav1.GetControllerOfNoCopy(p.Pod).UID] = p.Pod.Name
 		}
@@ -86,7 +84,8 @@ func ephemeralTemplate(pod *corev1.Pod, claim string) *corev1.PersistentVolumeCl
 
 // replacer returns the pod's ReplicaSet or DaemonSet, or nil. A Job would count a deleted pod as a failure.
 func replacer(pod *corev1.Pod) *metav1.OwnerReference {
-	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.APIVersion == "apps/v1" && (owner.Kind == "ReplicaSet" || owner.Kind == "DaemonSet") {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	if owner != nil && owner.APIVersion == "apps/v1" && (owner.Kind == "ReplicaSet" || owner.Kind == "DaemonSet") {
 		return owner
 	}
 	return nil
@@ -101,24 +100,16 @@ func unreadyReplicas(s *state.State, stuck []StuckPod) map[types.UID]string {
 	}
 	for i := range s.Pods {
 		if pod := &s.Pods[i]; replacer(pod) != nil && !kube.Serving(pod) && !kube.Finished(pod) && !isStuck[pod] {
-			// The cache lists in no fixed order, and each change of the name would be told anew.
+			// The cache lists in no fixed order, and each change of the name would be reported anew.
 			unready[replacer(pod).UID] = max(unready[replacer(pod).UID], pod.Name)
 		}
 	}
 	return unready
 }
 
-// dead leaves out a claim that a move holds, which is the move's affair.
+// dead leaves out a PVC that a move holds, which is the move's affair.
 func dead(s *state.State, namespace, name string) bool {
-	if fault(s, namespace, name) == "" {
-		return false
-	}
-	for i := range s.Moves {
-		if move := &s.Moves[i]; move.Namespace == namespace && move.Holds(name) {
-			return false
-		}
-	}
-	return true
+	return fault(s, namespace, name) != "" && s.Holder(namespace, name) == nil
 }
 
 // fault says what is wrong with a claim, or "".
@@ -130,7 +121,7 @@ func fault(s *state.State, namespace, name string) string {
 	case claim.DeletionTimestamp != nil:
 		return "is being deleted"
 	case claim.Status.Phase == corev1.ClaimLost:
-		return "has lost its volume"
+		return "has lost its PV"
 	case s.BoundVolume(claim) != nil && presenceOf(s, s.BoundVolume(claim)) == state.Gone:
 		return "has lost its disk"
 	}
@@ -160,7 +151,7 @@ func (p StuckPod) nextClass(s *state.State, name string) string {
 	return volumehelper.GetPersistentVolumeClaimClass(template)
 }
 
-// failedClaims also counts Lost claims whose pods still run: they are the rest of the same accident.
+// failedClaims also counts Lost claims whose pods still run: they are the rest of the same incident.
 func failedClaims(s *state.State, policy reconciler.Policy, stuck []StuckPod) int {
 	failed := map[types.NamespacedName]bool{}
 	for _, p := range stuck {
@@ -172,7 +163,7 @@ func failedClaims(s *state.State, policy reconciler.Policy, stuck []StuckPod) in
 	}
 	for i := range s.Claims {
 		claim := &s.Claims[i]
-		if policy.Covers(claim.Namespace, volumehelper.GetPersistentVolumeClaimClass(claim)) && claim.DeletionTimestamp == nil &&
+		if policy.CoversClaim(claim) && claim.DeletionTimestamp == nil &&
 			len(s.PodsUsing(claim.Namespace, claim.Name)) > 0 && dead(s, claim.Namespace, claim.Name) {
 			failed[types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}] = true
 		}
@@ -180,76 +171,92 @@ func failedClaims(s *state.State, policy reconciler.Policy, stuck []StuckPod) in
 	return len(failed)
 }
 
-func (p StuckPod) decide(s *state.State, verdict reconciler.Verdict, claim, format string, args ...any) reconciler.Decision {
-	return reconciler.Decision{Verdict: verdict, Message: fmt.Sprintf("claim %s %s; ", claim, fault(s, p.Pod.Namespace, claim)) + fmt.Sprintf(format, args...)}
+// because begins the explanation with what is wrong with the PVC.
+func (p StuckPod) because(s *state.State, v reconciler.Verdict, claim, format string, args ...any) reconciler.Decision {
+	return v.Because("PVC %s %s; %s", claim, fault(s, p.Pod.Namespace, claim), fmt.Sprintf(format, args...))
 }
 
-// data withholds the action unless the data of every dead claim is known to be gone.
-func (p StuckPod) data(s *state.State, remains remains) reconciler.Decision {
+// checkData withholds the action unless the data of every dead PVC is known to be gone.
+func (p StuckPod) checkData(s *state.State, remains remains) reconciler.Decision {
+	doctor := fmt.Sprintf("kubectl platter doctor pod/%s -n %s", p.Pod.Name, p.Pod.Namespace)
 	for _, name := range p.Claims {
-		switch where, presence := remains.of(s, types.NamespacedName{Namespace: p.Pod.Namespace, Name: name}, s.Class(p.classOf(s, name))); presence {
+		key := types.NamespacedName{Namespace: p.Pod.Namespace, Name: name}
+		switch where, presence := remains.of(s, key, s.Class(p.classOf(s, name))); presence {
 		case state.Present:
-			return p.decide(s, reconciler.Alive, name, "%s still exists, so kubectl platter doctor pod/%s says how to get the data back", where, p.Pod.Name)
+			return p.because(s, reconciler.Alive, name, "%s still exists, so %s says how to get the data back", where, doctor)
 		case state.Unchecked:
-			return p.decide(s, reconciler.Unconfirmed, name, "nothing confirms that its data is gone, so see kubectl platter doctor pod/%s", p.Pod.Name)
+			return p.because(s, reconciler.Unconfirmed, name, "nothing confirms that its data is gone, so see %s", doctor)
 		}
 	}
 	return reconciler.Decision{}
 }
 
-func (p StuckPod) owner(s *state.State) reconciler.Decision {
+// checkOtherClaims keeps a replica from starting with one disk empty and another full, such as a database
+// with a log but no data. It is passed over once the replica is marked, when its other PVCs may be new already.
+func (p StuckPod) checkOtherClaims(s *state.State) reconciler.Decision {
+	if p.Member.Set == nil || disruption.Recreating.Pod(s, p.Member.Set) == p.Pod.Name {
+		return reconciler.Decision{}
+	}
+	own := p.Member.ClaimNames()
+	dead := slices.IndexFunc(p.Claims, func(name string) bool { return slices.Contains(own, name) })
+	for _, name := range own {
+		claim := s.Claim(p.Pod.Namespace, name)
+		if dead >= 0 && claim != nil && s.BoundVolume(claim) != nil && !slices.Contains(p.Claims, name) {
+			return p.because(s, reconciler.Alive, p.Claims[dead], "the replica's PVC %s still has its data, so "+
+				"restore a backup of the replica, or delete all its PVCs and the pod to start empty", name)
+		}
+	}
+	return reconciler.Decision{}
+}
+
+func (p StuckPod) checkOwner(s *state.State) reconciler.Decision {
 	replaced := replacer(p.Pod) != nil || (p.Member.Set != nil && p.Member.Wanted())
 	for _, name := range p.Claims {
 		if !replaced || s.Class(p.nextClass(s, name)) == nil {
-			return p.decide(s, reconciler.NoOwner, name, "no owner would make it and the pod again, from a class that exists, so replace it yourself")
+			return p.because(s, reconciler.NoOwner, name,
+				"no owner would make it and the pod again, from a class that exists, so replace it yourself")
 		}
 		for _, other := range s.PodsUsing(p.Pod.Namespace, name) {
 			if other.UID != p.Pod.UID {
-				return p.decide(s, reconciler.NoOwner, name, "pod %s uses it too, so it is left to you", other.Name)
+				return p.because(s, reconciler.NoOwner, name, "pod %s uses it too, so it is left to you", other.Name)
 			}
 		}
 	}
 	return reconciler.Decision{}
 }
 
-func (p StuckPod) permission(s *state.State, policy reconciler.Policy, failures int) reconciler.Decision {
+func (p StuckPod) checkPolicy(s *state.State, policy reconciler.Policy, failures int) reconciler.Decision {
+	const byHand = "delete the PVC and the pod to start empty"
 	for _, name := range p.Claims {
 		if class := p.classOf(s, name); !policy.Covers(p.Pod.Namespace, class) {
-			return p.decide(s, reconciler.NotListed, name, "its data is gone, and recovery is not allowed for class %q in this namespace; delete the claim and the pod to start empty", class)
+			return p.because(s, reconciler.NotListed, name,
+				"its data is gone, and recovery is not allowed for class %q in this namespace; "+byHand, class)
 		}
 	}
 	switch {
 	case !policy.Recreate:
-		return p.decide(s, reconciler.Disabled, p.Claims[0], "its data is gone, and --recreate is off; delete the claim and the pod to start empty")
+		return p.because(s, reconciler.Disabled, p.Claims[0], "its data is gone, and --recreate is off; "+byHand)
 	case failures > policy.MaxFailures:
-		return p.decide(s, reconciler.TooMany, p.Claims[0], "%d claims have failed together, more than --max-failures, so none is recreated; look for a common cause", failures)
+		return p.because(s, reconciler.TooMany, p.Claims[0], "%d PVCs have failed together, "+
+			"more than --max-failures, so none is recreated; look for a common cause", failures)
 	}
 	return reconciler.Decision{}
 }
 
-func (p StuckPod) turn(s *state.State, taken map[types.UID]string, ripe bool) reconciler.Decision {
-	owner := metav1.GetControllerOfNoCopy(p.Pod)
-	if owner == nil {
-		return reconciler.Decision{} // the action has been withheld
-	}
-	before := taken[owner.UID]
+// checkTurn takes, by workload, the pod that comes first.
+func (p StuckPod) checkTurn(s *state.State, taken map[types.UID]string, graceOver bool) reconciler.Decision {
+	first := taken[metav1.GetControllerOfNoCopy(p.Pod).UID]
 	if p.Member.Set != nil {
-		before = cmp.Or(before, Recreating(s, p.Member.Set), s.HeldUpBy(p.Member))
+		first = cmp.Or(first, disruption.Recreating.Pod(s, p.Member.Set), s.HeldUpBy(p.Member))
 	}
-	switch {
-	case before != "" && before != p.Pod.Name:
-		return p.decide(s, reconciler.Queued, p.Claims[0], "it is recreated once pod %s is ready", before)
-	case !ripe:
-		return p.decide(s, reconciler.Queued, p.Claims[0], "it is recreated, empty, unless that changes within --recreate-after")
+	switch away := disruption.Away(s, p.Pod); {
+	case first != "" && first != p.Pod.Name:
+		return p.because(s, reconciler.Queued, p.Claims[0], "it is recreated once pod %s is ready", first)
+	case away != "":
+		return p.because(s, reconciler.Queued, p.Claims[0], "it is recreated once pod %s has started again", away)
+	case !graceOver:
+		return p.because(s, reconciler.Queued, p.Claims[0],
+			"it is recreated, empty, unless that changes within --recreate-after")
 	}
-	return p.decide(s, reconciler.Act, p.Claims[0], "its data is gone, so the claim and the pod are made again")
-}
-
-// Recreating names the set's pod that was given new claims and has not become ready since, or "".
-func Recreating(s *state.State, set *appsv1.StatefulSet) string {
-	m, ok := kube.MemberNamed(set, set.Annotations[RecreatingAnnotation])
-	if !ok || !m.Wanted() || kube.Serving(s.Pod(set.Namespace, m.Pod())) {
-		return ""
-	}
-	return m.Pod()
+	return p.because(s, reconciler.Act, p.Claims[0], "its data is gone, so the PVC and the pod are made again")
 }

@@ -12,6 +12,7 @@ import (
 	volumehelper "k8s.io/component-helpers/storage/volume"
 
 	"github.com/platter-csi/platter/api/v1alpha1"
+	"github.com/platter-csi/platter/internal/operator/disruption"
 	"github.com/platter-csi/platter/internal/operator/operatortest"
 	"github.com/platter-csi/platter/internal/operator/reconciler"
 	"github.com/platter-csi/platter/internal/operator/recreate"
@@ -24,7 +25,7 @@ func (c *controller) recreates(w *operatortest.World) error {
 	for _, pod := range w.Pods {
 		since[pod.UID] = w.Now.Add(-c.seen)
 	}
-	for _, p := range recreate.Recreations(w.State(), c.policy, since) {
+	for _, p := range recreate.Decide(w.State(), c.policy, since) {
 		if p.Pod.Name == "db-1" {
 			return operatortest.AsError(p.Decision)
 		}
@@ -90,7 +91,7 @@ func TestEachSafetyAlonePreventsARecreation(t *testing.T) {
 		{"another replica is taken now", "once pod db-0", func(w *operatortest.World) { w.LoseDisk(0) }},
 		{"another replica is not back yet", "once pod db-2", func(w *operatortest.World) {
 			w.Strand(2)
-			w.StatefulSets[0].Annotations = map[string]string{recreate.RecreatingAnnotation: "db-2"}
+			w.StatefulSets[0].Annotations = map[string]string{disruption.Recreating.Annotation: "db-2"}
 		}},
 		{"many disks are gone", "too_many", func(w *operatortest.World) { w.LoseDisk(2); w.LoseDisk(3) }},
 		{"many running pods have Lost claims", "too_many", func(w *operatortest.World) { w.RemoveVolume(operatortest.Data0); w.RemoveVolume("data-db-2") }},
@@ -98,10 +99,10 @@ func TestEachSafetyAlonePreventsARecreation(t *testing.T) {
 		{"Lost claim has no disk", "", func(w *operatortest.World) { w.RemoveVolume(data1) }},
 		{"claim is removed", "", func(w *operatortest.World) { w.RemoveVolume(data1); w.RemoveSecondClaim() }},
 		{"a crash came between the two deletes", "", func(w *operatortest.World) {
-			w.Claims[1].DeletionTimestamp, w.StatefulSets[0].Annotations = &metav1.Time{}, map[string]string{recreate.RecreatingAnnotation: "db-1"}
+			w.Claims[1].DeletionTimestamp, w.StatefulSets[0].Annotations = &metav1.Time{}, map[string]string{disruption.Recreating.Annotation: "db-1"}
 		}},
 		{"another replica is back", "", func(w *operatortest.World) {
-			w.StatefulSets[0].Annotations = map[string]string{recreate.RecreatingAnnotation: "db-2"}
+			w.StatefulSets[0].Annotations = map[string]string{disruption.Recreating.Annotation: "db-2"}
 		}},
 		{"the disk of that name is another cluster's", "", func(w *operatortest.World) { diskIsBack(w); w.RemoveVolume(data1); w.Disks[1].Tags.ClusterID = "other" }},
 	})

@@ -13,41 +13,45 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/platter-csi/platter/internal/kube"
+	"github.com/platter-csi/platter/internal/operator/disruption"
 	"github.com/platter-csi/platter/internal/operator/reconciler"
 	"github.com/platter-csi/platter/internal/state"
 	"github.com/platter-csi/platter/pkg/cloud"
 )
 
 const (
-	// A survey runs several times within the grace period, so that a claim must be dead in each.
-	surveysPerGrace = 4
-	// Many pods are Pending for other reasons, and their disks are asked about only this often, in surveys.
-	surveysPerProbe = 8
-	// A list of 10,000 disks has this many pages, so asking about more one by one saves nothing.
-	maxProbes   = 20
-	surveyLimit = 2 * time.Minute
+	// Several passes fall within the grace period, so that a PVC must be dead in each.
+	passesPerGrace = 4
+	// Many pods are Pending for other reasons, so a disk that was found is not looked up for this many passes.
+	passesPerLookup = 8
+	// A list of 10,000 disks has this many pages, so looking up more one by one saves nothing.
+	maxLookups  = 20
+	passTimeout = 2 * time.Minute
+
+	kinds = state.Workloads | state.Namespaces | state.Nodes | state.Volumes | state.Classes
 )
 
-// Reconciler surveys the cluster for stuck pods, reports them, and gives new claims to those that the policy allows.
+// Reconciler reports stuck pods, and gives new PVCs to those that the policy allows.
 type Reconciler struct {
 	reconciler.Reporter
 	// stuckSince is lost in a restart, which only makes the grace period longer.
 	stuckSince map[types.UID]time.Time
-	// seenAlive has the last time at which the disk of a Pending pod was found.
-	seenAlive map[cloud.DiskID]time.Time
+	// lastFound has the last time at which the disk of a Pending pod was found.
+	lastFound map[cloud.DiskID]time.Time
 }
 
 // New returns a reconciler that weighs all pods together, whatever the request.
 func New(e *reconciler.Env) *Reconciler {
 	return &Reconciler{
 		Reporter:  reconciler.NewReporter(e, "ClaimDead", reconciler.ActionRecreate),
-		seenAlive: map[cloud.DiskID]time.Time{},
+		lastFound: map[cloud.DiskID]time.Time{},
 	}
 }
 
@@ -58,97 +62,78 @@ func (r *Reconciler) SetupWithManager(mgr manager.Manager) error {
 
 // Reconcile looks at every Pending pod once.
 func (r *Reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
-	ctx, cancel := context.WithTimeout(ctx, surveyLimit)
+	ctx, cancel := context.WithTimeout(ctx, passTimeout)
 	defer cancel()
-	if err := r.survey(ctx); err != nil && !errors.Is(err, context.Canceled) {
+	if err := r.findStuckPods(ctx); err != nil && !errors.Is(err, context.Canceled) {
 		slog.WarnContext(ctx, "look for stuck pods", "error", err)
 	}
 	return reconcile.Result{RequeueAfter: r.period()}, nil
 }
 
 func (r *Reconciler) period() time.Duration {
-	return min(max(r.Policy.RecreateAfter/surveysPerGrace, time.Second/2), 30*time.Second)
+	return min(max(r.Policy.RecreateAfter/passesPerGrace, time.Second/2), 30*time.Second)
 }
 
-func (r *Reconciler) survey(ctx context.Context) error {
-	objects, err := r.ReadCluster(ctx, r.Cache)
+func (r *Reconciler) findStuckPods(ctx context.Context) error {
+	s, err := r.Load(ctx, r.Cache, kinds, "")
 	if err != nil {
 		return err
 	}
-	r.Metrics.SetMoves(objects.Moves)
+	r.Metrics.SetMoves(s.Moves)
 	// A cloud that cannot be read leaves every disk unchecked, which is reported as such.
-	s, cloudErr := r.withSuspectDisks(ctx, objects)
-	stuck := Recreations(s, r.Policy, r.stuckSince)
+	s = r.withSuspectDisks(ctx, s)
 	counts, since := map[reconciler.Verdict]int{}, map[types.UID]time.Time{}
-	for _, p := range stuck {
+	for _, p := range Decide(s, r.Policy, r.stuckSince) {
 		counts[p.Verdict]++
 		if p.Verdict == reconciler.Queued || p.Verdict == reconciler.Act {
 			since[p.Pod.UID] = cmp.Or(r.stuckSince[p.Pod.UID], s.Now)
 		}
 		if p.Verdict != reconciler.Act {
-			r.Tell(ctx, p.Pod, p.Decision)
+			r.Report(ctx, p.Pod, p.Decision)
 		}
 	}
 	r.stuckSince = since
 	reconciler.SetVerdicts(r.Metrics.StuckPods, counts)
+	_, err = r.ClearMarks(ctx, s, disruption.Recreating)
 	if counts[reconciler.Act] > 0 {
-		err = r.act(ctx)
+		err = errors.Join(err, r.confirmAndRecreate(ctx))
 	}
-	return errors.Join(cloudErr, err, r.clearMarks(ctx, s))
+	return errors.Join(s.Cloud.Err(), err)
 }
 
 // withSuspectDisks lists the cloud's disks only if a Pending pod gives cause, since a project may have very many.
-func (r *Reconciler) withSuspectDisks(ctx context.Context, objects state.Objects) (*state.State, error) {
-	s := state.New(objects, state.Cloud{})
-	suspects, probeErr := r.suspectDisks(ctx, s)
-	if len(suspects) == 0 && len(Recreations(s, r.Policy, nil)) == 0 {
-		return s, probeErr
+func (r *Reconciler) withSuspectDisks(ctx context.Context, s *state.State) *state.State {
+	maps.DeleteFunc(r.lastFound, func(_ cloud.DiskID, at time.Time) bool {
+		return s.Now.Sub(at) > passesPerLookup*r.period()
+	})
+	due := slices.DeleteFunc(pendingDisks(s), func(id cloud.DiskID) bool { return !r.lastFound[id].IsZero() })
+	if len(due) <= maxLookups {
+		s = s.WithCloud(state.GetDisks(ctx, r.Cloud, due...))
 	}
-	var projects []string
-	for _, id := range suspects {
-		if id.Project != cloud.Unspecified {
-			projects = append(projects, id.Project)
-		}
-	}
-	if err := r.WithClusterID(ctx, &objects); err != nil {
-		return s, err
-	}
-	// A controller that was pointed at the wrong project would find every disk gone.
-	home, err := state.HomeProject(objects.Nodes, nil)
-	if err == nil && home != "" {
-		projects = append(projects, home)
-	}
-	disks, err := r.ReadDisks(ctx, projects...)
-	if err == nil {
-		disks.Project = cmp.Or(home, disks.Project)
-	}
-	s = state.New(objects, disks)
-	for _, id := range suspects {
-		if _, presence := s.Disk(id); presence == state.Present {
-			r.seenAlive[id] = s.Now
-		}
-	}
-	return s, errors.Join(probeErr, err)
-}
-
-// suspectDisks returns the disks of Pending pods that the cloud does not find, or all that are due if they are too many to ask about.
-func (r *Reconciler) suspectDisks(ctx context.Context, s *state.State) (missing []cloud.DiskID, failure error) {
-	maps.DeleteFunc(r.seenAlive, func(_ cloud.DiskID, at time.Time) bool { return s.Now.Sub(at) > surveysPerProbe*r.period() })
-	due := slices.DeleteFunc(pendingDisks(s), func(id cloud.DiskID) bool { return !r.seenAlive[id].IsZero() })
-	if len(due) > maxProbes {
-		return due, nil
+	if len(due) > maxLookups || len(Decide(s, r.Policy, nil)) > 0 {
+		s = s.WithCloud(r.listDisks(ctx, s, due))
 	}
 	for _, id := range due {
-		switch _, err := r.Cloud.Disk(ctx, id); {
-		case cloud.KindOf(err) == cloud.NotFound:
-			missing = append(missing, id)
-		case err != nil:
-			failure = err
-		default:
-			r.seenAlive[id] = s.Now
+		if _, presence := s.Disk(id); presence == state.Present {
+			r.lastFound[id] = s.Now
 		}
 	}
-	return missing, failure
+	return s
+}
+
+// listDisks includes the nodes' project, or a controller that was pointed at the wrong one would find every disk gone.
+func (r *Reconciler) listDisks(ctx context.Context, s *state.State, suspects []cloud.DiskID) state.Cloud {
+	home, _ := state.HomeProject(s.Nodes, nil) // if the nodes do not tell, the controller's own project counts
+	projects := sets.New(r.Cloud.Project(), home)
+	for _, id := range suspects {
+		projects.Insert(id.Project)
+	}
+	disks := state.ListDisks(ctx, r.Cloud, sets.List(projects.Delete("", cloud.Unspecified))...)
+	if len(disks.Failures) > 0 {
+		return state.Cloud{Failures: disks.Failures} // the data may be in the project that was not read
+	}
+	disks.Project = cmp.Or(home, disks.Project)
+	return disks
 }
 
 func pendingDisks(s *state.State) (disks []cloud.DiskID) {
@@ -164,35 +149,43 @@ func pendingDisks(s *state.State) (disks []cloud.DiskID) {
 	return disks
 }
 
-// act decides once more, on what the API server and the cloud say now.
-func (r *Reconciler) act(ctx context.Context) error {
-	objects, err := r.ReadCluster(ctx, r.Kube)
+// confirmAndRecreate decides once more, on what the API server and the cloud say now.
+func (r *Reconciler) confirmAndRecreate(ctx context.Context) error {
+	s, err := r.Load(ctx, r.Kube, kinds, "")
 	if err != nil {
 		return err
 	}
-	s, err := r.withSuspectDisks(ctx, objects)
-	if err != nil {
-		return err
-	}
-	var failures []error
-	for _, p := range Recreations(s, r.Policy, r.stuckSince) {
-		if p.Verdict == reconciler.Act {
-			if err := r.recreate(ctx, s, p); err != nil {
-				failures = append(failures, fmt.Errorf("recreate the claims of pod %s/%s: %w", p.Pod.Namespace, p.Pod.Name, err))
-			}
+	s = r.withSuspectDisks(ctx, s)
+	failures := []error{s.Cloud.Err()}
+	for _, p := range Decide(s, r.Policy, r.stuckSince) {
+		if p.Verdict != reconciler.Act {
+			continue
+		}
+		if err := r.recreate(ctx, s, p); err != nil {
+			failures = append(failures, fmt.Errorf("recreate the PVCs of pod %s/%s: %w", p.Pod.Namespace, p.Pod.Name, err))
 		}
 	}
 	return errors.Join(failures...)
 }
 
-// recreate marks a StatefulSet first, so that a successor of this process also takes no second replica.
+// takeTurn marks the StatefulSet, unless a move has stopped another replica while the cloud was being listed.
+func (r *Reconciler) takeTurn(ctx context.Context, pod *corev1.Pod) (taken bool, err error) {
+	unlock, err := r.Disruptions.Lock(ctx, pod)
+	if err != nil {
+		return false, err
+	}
+	defer unlock()
+	s, err := r.Load(ctx, r.Kube, state.Workloads, pod.Namespace)
+	if err != nil || disruption.Away(s, pod) != "" {
+		return false, err
+	}
+	err = r.Mark(ctx, s, pod, disruption.Recreating)
+	return err == nil, err
+}
+
 func (r *Reconciler) recreate(ctx context.Context, s *state.State, p StuckPod) error {
-	var subject client.Object = p.Pod
-	if set := p.Member.Set; set != nil {
-		subject = set
-		if err := r.AnnotateSet(ctx, set, RecreatingAnnotation, p.Pod.Name); err != nil {
-			return err
-		}
+	if taken, err := r.takeTurn(ctx, p.Pod); !taken {
+		return err
 	}
 	for _, name := range p.Claims {
 		if claim := s.Claim(p.Pod.Namespace, name); claim != nil && claim.DeletionTimestamp == nil {
@@ -201,26 +194,20 @@ func (r *Reconciler) recreate(ctx context.Context, s *state.State, p StuckPod) e
 			}
 		}
 	}
-	// The scheduler answers a claim's deletion by updating the pod, so its version is read again.
+	// The scheduler answers a PVC's deletion by updating the pod, so its version is read again.
 	pod := &corev1.Pod{}
-	if err := r.Kube.Get(ctx, client.ObjectKeyFromObject(p.Pod), pod); err != nil || pod.UID != p.Pod.UID || !kube.Pending(pod) {
+	err := r.Kube.Get(ctx, client.ObjectKeyFromObject(p.Pod), pod)
+	if err != nil || pod.UID != p.Pod.UID || !kube.Pending(pod) {
 		return client.IgnoreNotFound(err)
 	}
 	if err := r.Delete(ctx, pod); err != nil {
 		return err
 	}
 	r.Metrics.Actions.WithLabelValues(reconciler.ActionRecreate).Inc()
-	r.Tell(ctx, subject, p.Decision)
-	return nil
-}
-
-// clearMarks ends the turn of each replica that has become ready.
-func (r *Reconciler) clearMarks(ctx context.Context, s *state.State) error {
-	var failures []error
-	for i := range s.StatefulSets {
-		if set := &s.StatefulSets[i]; Recreating(s, set) == "" && slices.Contains(r.Policy.Namespaces, set.Namespace) {
-			failures = append(failures, r.AnnotateSet(ctx, set, RecreatingAnnotation, ""))
-		}
+	if p.Member.Set != nil {
+		r.Report(ctx, p.Member.Set, p.Decision)
+	} else {
+		r.Report(ctx, p.Pod, p.Decision)
 	}
-	return errors.Join(failures...)
+	return nil
 }

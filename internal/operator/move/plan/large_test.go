@@ -47,7 +47,7 @@ func BenchmarkLargeCluster(b *testing.B) {
 	})
 	survey := func(want int) func(*operatortest.World) error {
 		return func(w *operatortest.World) error {
-			stuck := recreate.Recreations(w.State(), operatortest.Policy(), nil)
+			stuck := recreate.Decide(w.State(), operatortest.Policy(), nil)
 			if len(stuck) != want || slices.ContainsFunc(stuck, func(p recreate.StuckPod) bool { return p.Verdict != reconciler.TooMany }) {
 				return fmt.Errorf("%d pods are stuck, want %d, all as too many", len(stuck), want)
 			}

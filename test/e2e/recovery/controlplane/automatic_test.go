@@ -19,8 +19,8 @@ import (
 	volumehelper "k8s.io/component-helpers/storage/volume"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/platter-csi/platter/internal/operator/disruption"
 	"github.com/platter-csi/platter/internal/operator/failover"
-	"github.com/platter-csi/platter/internal/operator/recreate"
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/emulator"
 	"github.com/platter-csi/platter/test/e2e/cluster"
@@ -102,7 +102,7 @@ func recreatesOneAtATime(t *testing.T) {
 	w.provide(w.awaitNewClaim("data-db-1"))
 	w.AwaitRunning("db-1")
 	w.Await(w.set, "to lose its mark", func() bool {
-		marked := w.set.Annotations[recreate.RecreatingAnnotation] != ""
+		marked := w.set.Annotations[disruption.Recreating.Annotation] != ""
 		w.set.Annotations = nil
 		return !marked
 	})
