@@ -50,7 +50,11 @@ func boot(t *testing.T, built, dir, settings, fatalLine string) string {
 		"-append", "console=ttyS0 loglevel=1 panic=-1 mitigations=off no_timer_check cryptomgr.notests "+settings,
 		// The second controller tells the guest of nothing, like one whose events get lost.
 		"-device", "virtio-scsi-pci,id=scsi,addr=4", "-device", "virtio-scsi-pci,id=silent,addr=5,hotplug=off,param_change=off",
-		"-blockdev", "null-co,node-name=nvme,size=1073741824,read-zeroes=on", "-device", "nvme,drive=nvme,serial=nvme_card-pd",
+		"-device", "nvme,serial=nvme_card-pd",
+		"-blockdev", "null-co,node-name=small-blocks,size=1073741824,read-zeroes=on",
+		"-device", "nvme-ns,drive=small-blocks",
+		"-blockdev", "null-co,node-name=large-blocks,size=107374182400,read-zeroes=on",
+		"-device", "nvme-ns,drive=large-blocks,logical_block_size=4096,physical_block_size=4096",
 		// The guest plugs its own disks, through a serial port that leads to QEMU's monitor.
 		"-qmp", "unix:monitor,server=on,wait=off", "-chardev", "socket,id=port,path=monitor",
 		"-device", "virtio-serial-pci", "-device", "virtserialport,chardev=port")

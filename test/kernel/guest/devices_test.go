@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
@@ -53,13 +54,60 @@ func TestFirstBootDiskSwappedBehindTheKernelsBackIsNotUsed(t *testing.T) {
 }
 
 // QEMU's namespaces have no vendor area, so this goes as far as reading the disk's size from Identify Namespace.
-func TestFirstBootNVMeAnswersIdentify(t *testing.T) {
+func TestFirstBootNVMeReportsItsOwnSize(t *testing.T) {
 	absent := openDisk(t, "ext4", 9)
-	kubelet.WantError(t, absent.Stage(), codes.Unavailable, "nvme0n1 (a namespace of 2097152 blocks without a device name)")
+	kubelet.WantError(t, absent.Stage(), codes.Unavailable,
+		"nvme0n1 (a namespace of 1073741824 bytes without a device name)",
+		"nvme0n2 (a namespace of 107374182400 bytes without a device name)")
+	if size := run(t, "cat", "/sys/block/nvme0n2/queue/logical_block_size"); size != "4096" {
+		t.Errorf("the second namespace has blocks of %s bytes, so this shows only one format", size)
+	}
+}
+
+// QEMU cannot change a namespace's size behind the kernel's back, so a SCSI disk stands in for a reused one.
+func TestFirstBootStageGoesByTheDisksOwnSize(t *testing.T) {
+	nextDisk++
+	d := openDisk(t, "ext4", nextDisk)
+	d.plugSilently()
+	d.resize(3 * gib)
+	if sectors := run(t, "cat", "/sys/block/"+d.kernelName()+"/size"); sectors != "2097152" {
+		t.Fatalf("the kernel saw the new size unasked: %s sectors", sectors)
+	}
+	d.Up(t)
+	d.WantSize(t, 3*gib)
+	d.Down(t)
+}
+
+// A restarted plugin's container gets the pods' mounts before the staging mounts.
+func TestFirstBootExt4GrowsThoughItsFirstMountIsReadOnly(t *testing.T) {
+	d := newDisk(t, "ext4")
+	must(t, d.Stage())
+	must(t, d.Publish(pod, true))
+	must(t, unix.Unmount(d.Staging(), 0))
+	must(t, unix.Mount(d.path(), d.Staging(), "ext4", 0, ""))
+	if first := run(t, "grep", "-m1", d.path()+" ", "/proc/mounts"); !strings.Contains(first, " ro,") {
+		t.Fatalf("the first mount is writable, so this shows nothing: %s", first)
+	}
+	d.resize(2 * gib)
+	_, err := d.Expand(pod, 2*gib)
+	must(t, err)
+	d.WantSize(t, 2*gib)
+	d.Down(t)
+}
+
+func TestFirstBootFrozenFilesystemIsReportedAndThawed(t *testing.T) {
+	for _, fsType := range []string{"ext4", "xfs"} {
+		d := newDisk(t, fsType)
+		d.Up(t)
+		must(t, os.Chtimes(d.Staging(), time.Now().Add(-time.Hour), time.Time{}))
+		run(t, "fsfreeze", "--freeze", d.Target(pod))
+		d.WantHealth(t, "DEGRADED FilesystemFrozen")
+		d.Down(t)
+	}
 }
 
 func TestFirstBootMountedFilesystemsGrowAfterARescan(t *testing.T) {
-	for _, kind := range []string{"ext4", "ext3", "xfs", "btrfs", "block"} {
+	for _, kind := range []string{"ext4", "ext3", "ext2", "xfs", "btrfs", "block"} {
 		t.Run(kind, func(t *testing.T) {
 			nextDisk++
 			d := openDisk(t, kind, nextDisk)
