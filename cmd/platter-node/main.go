@@ -8,7 +8,9 @@ import (
 	"flag"
 	"log/slog"
 	"net/http"
+	"os"
 	"runtime"
+	"runtime/debug"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sync/errgroup"
@@ -28,6 +30,10 @@ Example:
 func main() {
 	// The kernel and the tools do the work, and Go sets memory aside for each core that it may use.
 	runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 2))
+	// The live heap is under 2 MiB, and by default Go would let garbage take it to 4 before collecting.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(25)
+	}
 	flags := flag.NewFlagSet("platter-node", flag.ExitOnError)
 	nodeName := flags.String("node-name", "",
 		"This machine's Kubernetes Node, whose labels can set the attach limit and disk types. Not read if empty.")
@@ -55,7 +61,9 @@ func run(ctx context.Context, program driver.Program, nodeName, registrationDir 
 			http.Error(w, "the kubelet has not registered the driver", http.StatusServiceUnavailable)
 		}
 	})
+	program.HTTP.HandleFunc("GET "+driver.UsagePath, service.ServeUsage)
 	group, ctx := errgroup.WithContext(ctx)
+	go service.Watch(ctx)
 	group.Go(func() error { return driver.Serve(ctx, server, listener) })
 	if registrationDir != "" {
 		group.Go(func() error { return service.Register(ctx, registrationDir, listener.Addr()) })

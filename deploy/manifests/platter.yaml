@@ -140,6 +140,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
+  # A volume's metrics carry the name of its PVC, which the PV gives.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get]
 ---
 # Source: platter/templates/controller-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -67,7 +67,11 @@ func findMetrics() ([]metric, error) {
 // metricOf reads prometheus.NewDesc(name, help, labels, ...) and NewX(prometheus.XOpts{...}, labels).
 func metricOf(call *ast.CallExpr) (m metric, declares bool) {
 	if prometheusName(call.Fun) == "NewDesc" {
-		return metric{name: text(call.Args[0]), kind: "gauge", help: text(call.Args[1]), labels: texts(call.Args[2])}, true
+		m = metric{name: text(call.Args[0]), kind: "gauge", help: text(call.Args[1]), labels: texts(call.Args[2])}
+		if strings.HasSuffix(m.name, "_total") {
+			m.kind = "counter"
+		}
+		return m, true
 	}
 	options, ok := call.Args[0].(*ast.CompositeLit)
 	if !ok {

@@ -43,6 +43,9 @@ func (d Device) wholeDisk() Device { return Device{name: d.disk, disk: d.disk} }
 // SameDisk reports whether both are, or are parts of, one disk.
 func (d Device) SameDisk(other Device) bool { return d.disk == other.disk }
 
+// IsPartition reports whether the device is only a part of its disk.
+func (d Device) IsPartition() bool { return d.name != d.disk }
+
 func (d Device) nvme() bool { return strings.HasPrefix(d.disk, "nvme") }
 
 // deviceNamed checks that the node in /dev is the device that sysfs describes.

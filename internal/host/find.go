@@ -51,7 +51,7 @@ func followLink(deviceName string) (Device, bool) {
 		return Device{}, false
 	}
 	disk, err := deviceNamed(filepath.Base(link))
-	if err != nil || disk.name != disk.disk {
+	if err != nil || disk.IsPartition() {
 		return Device{}, false
 	}
 	name, err := disk.identify(deviceName)

@@ -18,13 +18,18 @@ func thaw(path string) {
 	}
 }
 
-// freezeCheckInterval limits how often frozen writes to an idle disk.
-const freezeCheckInterval = time.Minute
+const (
+	// freezeCheckInterval limits how often health checks write to an idle disk.
+	freezeCheckInterval = time.Minute
+	// clockTick is more than the step in which the kernel counts access times.
+	clockTick = 50 * time.Millisecond
+)
 
 // frozen reports whether the filesystem is frozen. The kernel has no call that tells. A trial write would block
 // until the thaw, and no signal ends it, so the plugin could not even be restarted. An update of an access time is
 // the one write that a frozen filesystem skips instead, so this reads the root directory and looks at that time.
-func (m Mount) frozen(super superblock) bool {
+// If the time is more recent than minAge, the filesystem was not frozen then, and is taken not to be.
+func (m Mount) frozen(super superblock, minAge time.Duration) bool {
 	if m.ReadOnly || m.Family.MountOnly() || (m.Family.Ext() && super.needsReplay) { // a freeze clears ext's flag
 		return false
 	}
@@ -47,7 +52,7 @@ func (m Mount) frozen(super superblock) bool {
 		return false
 	}
 	var before, after unix.Stat_t
-	if unix.Fstat(root, &before) != nil || time.Since(time.Unix(before.Atim.Unix())).Abs() < freezeCheckInterval {
+	if unix.Fstat(root, &before) != nil || time.Since(time.Unix(before.Atim.Unix())).Abs() < minAge {
 		return false
 	}
 	if _, err := unix.Getdents(root, make([]byte, 512)); err != nil || unix.Fstat(root, &after) != nil {

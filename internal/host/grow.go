@@ -46,13 +46,17 @@ func (h *Host) growUnmounted(ctx context.Context, d Device, found contents) erro
 	return marker.clear(d)
 }
 
-// Grow makes the filesystem that is mounted, writable, at path fill its device.
-func (h *Host) Grow(ctx context.Context, d Device, path string) error {
+// Grow makes a filesystem fill its device. The mount must be writable.
+func (h *Host) Grow(ctx context.Context, d Device, m Mount) error {
 	super, size, err := readSuperblock(d)
 	if err != nil {
 		return err
 	}
-	return h.growMounted(ctx, d, super, size, path)
+	// Growing would block until the thaw, and keep the volume from being unstaged, which is what thaws it.
+	if super.smallerThan(size) && m.frozen(super, clockTick) {
+		return errorf(FilesystemFrozen, "the filesystem on %s is frozen, and will grow once it is thawed", d)
+	}
+	return h.growMounted(ctx, d, super, size, m.Path)
 }
 
 func (h *Host) growMounted(ctx context.Context, d Device, super superblock, size int64, path string) error {
@@ -104,7 +108,7 @@ func growMountedExt(path string, blocks uint64) error {
 
 // CheckReachesEnd fails for a partition that leaves its disk's new space unused.
 func (d Device) CheckReachesEnd() error {
-	if d.name == d.disk {
+	if !d.IsPartition() {
 		return nil
 	}
 	start, err := d.sectors("start")

@@ -37,7 +37,7 @@ func (m Mount) CheckHealth(wantWritable bool) error {
 	case m.Block:
 	case super.hasErrors:
 		return errorf(FilesystemErrors, "the filesystem on %s has recorded errors; %s", d, restartAdvice)
-	case m.frozen(super):
+	case m.frozen(super, freezeCheckInterval):
 		return errorf(FilesystemFrozen, "the filesystem on %s is frozen, so every write to it waits; "+
 			"unless a backup is running, run `fsfreeze --unfreeze %s` on the node", d, m.Path)
 	}

@@ -151,6 +151,13 @@ func (d Device) Mounts() ([]Mount, error) {
 	return slices.DeleteFunc(mounts, func(m Mount) bool { return !m.Of(d) }), err
 }
 
+// MountsNamed lists the filesystems whose mount point has one of the names as its last element.
+func MountsNamed(names ...string) ([]Mount, error) {
+	return mountsWhere(func(info *mountinfo.Info) bool {
+		return filesystem.Type(info.FSType).Family() != "" && slices.Contains(names, filepath.Base(info.Mountpoint))
+	})
+}
+
 // At reports whether the mount is on path, which may be visible under several names.
 func (m Mount) At(path string) bool {
 	if filepath.Base(m.Path) != filepath.Base(path) {
@@ -169,6 +176,9 @@ func (m Mount) Usage() (bytes, inodes Usage, err error) {
 	var stat unix.Statfs_t
 	if err := unix.Statfs(m.Path, &stat); err != nil {
 		return bytes, inodes, fmt.Errorf("statfs %s: %w", m.Path, err)
+	}
+	if knownUnmounted(m.Path) { // then those are the figures of the node's own disk
+		return bytes, inodes, fmt.Errorf("nothing is mounted at %s", m.Path)
 	}
 	block := uint64(stat.Bsize)
 	bytes = Usage{product(stat.Blocks, block), product(stat.Blocks-stat.Bfree, block), product(stat.Bavail, block)}

@@ -12,6 +12,8 @@ spec:
       app.kubernetes.io/instance: {{ quote .Release.Name }}
   podMetricsEndpoints:
     - port: metrics
+      # A volume's metrics carry the namespace of its PVC, and not Platter's.
+      honorLabels: true
 {{- end }}
 {{- if .Values.monitoring.prometheusRule }}
 {{- $groups := list }}

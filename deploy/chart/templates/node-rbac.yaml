@@ -11,6 +11,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
+  # A volume's metrics carry the name of its PVC, which the PV gives.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get]
 ---
 {{ include "platter.binding" (merge (dict "kind" "ClusterRole") $component) }}
 {{- end }}

@@ -23,6 +23,8 @@ const (
 	apiTimeout = 10 * time.Second
 )
 
+var errNoSuchObject = errors.New("the API server has no such object")
+
 func nodeLabels(ctx context.Context, name string) (map[string]string, error) {
 	var node struct {
 		Metadata struct{ Labels map[string]string }
@@ -60,6 +62,9 @@ func getObject(ctx context.Context, resource, name string, into any) error {
 		return err
 	}
 	defer response.Body.Close()
+	if response.StatusCode == http.StatusNotFound {
+		return errNoSuchObject
+	}
 	if response.StatusCode != http.StatusOK {
 		return fmt.Errorf("the API server answered %s; the node plugin's account needs to get %s", response.Status, resource)
 	}

@@ -11,8 +11,14 @@ import (
 	"github.com/platter-csi/platter/pkg/cloud"
 )
 
-// diskTimeout is half of Prometheus's default scrape timeout.
-const diskTimeout = 5 * time.Second
+const (
+	// diskTimeout is half of Prometheus's default scrape timeout.
+	diskTimeout = 5 * time.Second
+	// usageTimeout is for statfs, and well under the time that the recovery controller waits for a node.
+	usageTimeout = 500 * time.Millisecond
+	// headStart is how long a loop over volumes waits for each call, so as not to take a thread for every volume.
+	headStart = 20 * time.Millisecond
+)
 
 // diskCalls runs functions that block, and cannot be interrupted, while a disk hangs.
 // Callers share a running one, so a hung disk costs one thread however often it is asked.

@@ -73,5 +73,5 @@ func (s *Service) grow(ctx context.Context, device host.Device, m host.Mount) er
 	if err := m.CheckUsable(true); err != nil {
 		return err
 	}
-	return s.host.Grow(ctx, device, m.Path)
+	return s.host.Grow(ctx, device, m)
 }

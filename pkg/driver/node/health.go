@@ -39,7 +39,7 @@ type healthCheck = diskCall[[]*healthEntry]
 func (s *Service) startHealthCheck(id cloud.DiskID, paths ...string) *healthCheck {
 	return s.healthChecks.start(id, "", func() ([]*healthEntry, error) {
 		known := s.states.read(id)
-		m, mounted := findMount(id, append([]string{known.path}, paths...)...)
+		m, mounted := findMount(id, append([]string{known.path()}, paths...)...)
 		if mounted || known.failure != nil {
 			return healthOf(known, m, mounted), nil
 		}
@@ -82,7 +82,7 @@ func findMount(id cloud.DiskID, paths ...string) (host.Mount, bool) {
 func healthOf(known volumeState, m host.Mount, mounted bool) []*healthEntry {
 	problems := []error{known.failure}
 	if mounted {
-		problems = []error{m.CheckHealth(known.writable && m.At(known.path))}
+		problems = []error{m.CheckHealth(known.writable && m.At(known.stagingPath))}
 		// The mount itself shows whether any other earlier failure still holds.
 		if host.ReasonOf(known.failure) == host.FilesystemNotGrown {
 			problems = append(problems, known.failure)

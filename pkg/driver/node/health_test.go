@@ -48,7 +48,7 @@ func TestFilesystemGoneReadOnlyIsNotHandedToTheNextPod(t *testing.T) {
 		d.restartPlugin()
 		wantError(t, d.Publish("next", false), codes.FailedPrecondition, "gone read-only", "restart")
 		d.WantHealth(t, "DEGRADED FilesystemReadOnly")
-		wantText(t, d.plugin.scrape(), `platter_node_volume_unhealthy{reason="FilesystemReadOnly",volume_id="`+d.ID()+`"} 1`)
+		wantText(t, d.plugin.scrape(), d.unhealthy("FilesystemReadOnly"))
 
 		must(t, d.Publish("rescuer", true))
 		must(t, d.Unpublish("rescuer"))
@@ -82,7 +82,7 @@ func TestRecordedErrorsShowInMetricsAfterARestart(t *testing.T) {
 	d.reportError()
 	d.restartPlugin()
 	d.TotalBytes(t, pod) // the kubelet asks every minute
-	wantText(t, d.plugin.scrape(), `platter_node_volume_unhealthy{reason="FilesystemErrors"`)
+	wantText(t, d.plugin.scrape(), d.unhealthy("FilesystemErrors"))
 	d.WantHealth(t, "DEGRADED FilesystemErrors")
 	d.Down(t)
 	if page := d.plugin.scrape(); strings.Contains(page, "unhealthy") {
@@ -179,7 +179,7 @@ func TestHungDiskIsUnhealthyAndHoldsUpNoScrape(t *testing.T) {
 	})
 	defer thaw()
 
-	hung := `platter_node_volume_unhealthy{reason="DeviceUnresponsive",volume_id="` + d.ID() + `"} 1`
+	hung := d.unhealthy("DeviceUnresponsive")
 	eventually(t, "the disk to be reported", func() bool { return strings.Contains(d.plugin.scrape(), hung) })
 	for range 20 {
 		wantText(t, d.plugin.scrape(), hung)
@@ -194,4 +194,10 @@ func TestHungDiskIsUnhealthyAndHoldsUpNoScrape(t *testing.T) {
 	thaw()
 	eventually(t, "the disk to recover", func() bool { return !strings.Contains(d.plugin.scrape(), hung) })
 	d.Down(t)
+}
+
+// unhealthy is the sample for a volume whose PVC is not known.
+func (d *disk) unhealthy(reason string) string {
+	return fmt.Sprintf(`platter_node_volume_unhealthy{namespace="",persistentvolumeclaim="",reason=%q,volume_id=%q} 1`,
+		reason, d.ID())
 }

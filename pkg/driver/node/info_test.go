@@ -6,12 +6,15 @@ import (
 	"encoding/json"
 	"encoding/pem"
 	"errors"
+	"fmt"
 	"maps"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -41,10 +44,16 @@ func runOn(t *testing.T, machineType string) (instanceID string) {
 	return id
 }
 
-// runInPod serves the Node "worker", and mounts a service account as a pod has it.
-func runInPod(t *testing.T, labels map[string]string) {
+// runInPod serves the Node "worker" and, for each PV, the PVC shop/data-PV. It mounts a service account as a pod has it.
+func runInPod(t *testing.T, labels map[string]string) (pvRequests *atomic.Int32) {
 	needMachine(t)
+	pvRequests = new(atomic.Int32)
 	api := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if pv, ok := strings.CutPrefix(r.URL.Path, "/api/v1/persistentvolumes/"); ok {
+			pvRequests.Add(1)
+			_, _ = fmt.Fprintf(w, `{"spec": {"claimRef": {"namespace": "shop", "name": "data-%s"}}}`, pv)
+			return
+		}
 		if r.URL.Path != "/api/v1/nodes/worker" || r.Header.Get("Authorization") != "Bearer token" {
 			w.WriteHeader(http.StatusForbidden)
 		}
@@ -57,11 +66,18 @@ func runInPod(t *testing.T, labels map[string]string) {
 	t.Setenv("KUBERNETES_SERVICE_PORT", port)
 
 	const account = "/var/run/secrets/kubernetes.io/serviceaccount"
+	// The guest and the test's files are below /var/run, and must stay in sight.
+	scratch, err := unix.OpenTree(unix.AT_FDCWD, os.TempDir(),
+		unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
+	must(t, err)
+	defer unix.Close(scratch)
 	must(t, unix.Mount("tmpfs", "/var/run", "tmpfs", 0, ""))
 	t.Cleanup(func() { must(t, unix.Unmount("/var/run", unix.MNT_DETACH)) })
 	must(t, errors.Join(os.MkdirAll(account, 0o700), os.MkdirAll(os.TempDir(), 0o700),
 		os.WriteFile(account+"/token", []byte("token\n"), 0o600),
 		os.WriteFile(account+"/ca.crt", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: api.Certificate().Raw}), 0o600)))
+	must(t, unix.MoveMount(scratch, "", unix.AT_FDCWD, os.TempDir(), unix.MOVE_MOUNT_F_EMPTY_PATH))
+	return pvRequests
 }
 
 func (p *plugin) info(t *testing.T) *csi.NodeGetInfoResponse {

@@ -56,6 +56,7 @@ func (s *Service) NodePublishVolume(
 		if err := publish(ctx, p); err != nil {
 			return err
 		}
+		s.states.recordPublished(p.id, p.target, p.volume.Device)
 		if !p.readOnly {
 			s.states.writableTargets.Store(p.target, true)
 		}
@@ -74,8 +75,8 @@ func (s *Service) publishFilesystem(ctx context.Context, p publishRequest) error
 			p.deviceName, p.volume.Device, p.staging)
 	}
 	wantWritable := !p.readOnly && !p.volume.ReadOnly()
-	if wantWritable || s.states.read(p.id).path == "" {
-		s.states.recordStaged(p.id, p.staging, wantWritable)
+	if wantWritable || s.states.read(p.id).stagingPath == "" {
+		s.states.recordStaged(p.id, p.staging, p.volume.Device, wantWritable)
 	}
 	// A filesystem that has gone read-only still serves a reader, who may want to save its data.
 	err = staged.CheckUsable(wantWritable)
@@ -108,7 +109,6 @@ func (s *Service) publishBlock(ctx context.Context, p publishRequest) error {
 	if err := p.protectDevice(); err != nil {
 		return err
 	}
-	s.states.recordPath(p.id, p.target)
 	return p.volume.Device.Bind(p.target, p.readOnly)
 }
 

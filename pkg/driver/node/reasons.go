@@ -32,6 +32,7 @@ var outcomes = map[host.Reason]outcome{
 	host.FilesystemErrors:   {codes.FailedPrecondition, "HasFilesystemErrors"},
 	host.FilesystemReadOnly: {code: codes.FailedPrecondition},
 	host.FilesystemShutDown: {code: codes.FailedPrecondition},
+	host.FilesystemFrozen:   {code: codes.Unavailable},
 	host.FormatFailed:       {codes.Internal, "FormatFailed"},
 	host.MountFailed:        {codes.Internal, "UnknownMountError"},
 	// FailedPrecondition would tell the kubelet to stop trying.

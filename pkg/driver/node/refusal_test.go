@@ -137,7 +137,7 @@ func TestRefusedDiskCanBeRepairedAsAdvised(t *testing.T) {
 	wantText(t, d.plugin.scrape(),
 		`node_mount_errors{driver_name="pd.csi.storage.gke.io",error_type="HasFilesystemErrors",file_system_format="ext4"} 1`,
 		`node_mount_errors{driver_name="pd.csi.storage.gke.io",error_type="OK",file_system_format="ext4"} 1`,
-		`platter_node_volume_unhealthy{reason="FilesystemErrors",volume_id="`+d.ID()+`"} 1`)
+		d.unhealthy("FilesystemErrors"))
 
 	_ = exec.Command("e2fsck", "-y", "-b", "32768", d.path).Run() // its status says that it repaired
 	d.Up(t)

@@ -44,6 +44,8 @@ type Service struct {
 	metrics *metrics
 
 	healthChecks diskCalls[[]*healthEntry]
+	usageCalls   diskCalls[filesystemUsage]
+	pvcLookups   diskCalls[struct{}]
 	statsCalls   diskCalls[[]*csi.VolumeUsage]
 
 	// registered is the kubelet's last answer, and labelsMissing says that it got none of the Node's labels.

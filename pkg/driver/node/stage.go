@@ -74,7 +74,7 @@ func (s *Service) finishStaging(ctx context.Context, r volumeRequest, path strin
 		// After a failure the kubelet takes the volume for unmounted, and lets it be detached.
 		return errors.Join(err, unmountUnused(ctx, r.volume.Device, path, nil))
 	}
-	s.states.recordStaged(r.id, path, !r.volume.ReadOnly())
+	s.states.recordStaged(r.id, path, r.volume.Device, !r.volume.ReadOnly())
 	s.states.recordAttempt(r.id, err)
 	return nil
 }

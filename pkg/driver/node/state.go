@@ -3,7 +3,9 @@
 package node
 
 import (
+	"cmp"
 	"maps"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -15,18 +17,34 @@ import (
 // sends no unstage for a volume that never mounted, so such entries must expire.
 const failureLifetime = 10 * time.Minute
 
-// volumeState is what recent calls showed of a volume. It sharpens health reports and
-// error messages; no decision about data rests on it, and a restart loses it.
+// volumeState is what recent calls showed of a volume. It feeds health reports, metrics and
+// error messages. No decision about data rests on it, and a restart loses it.
 type volumeState struct {
-	// path is where the volume was last seen mounted: the staging path, if that is known.
-	path string
-	// writable says that path was mounted for writing.
+	device host.Device
+	// stagingPath is empty for a block volume. podPath is one of the paths at which pods have the volume.
+	stagingPath, podPath string
+	// writable says that stagingPath was mounted for writing.
 	writable bool
-	// failure is why the last attempt to stage or grow the volume failed.
+	// grownTo is the disk size to which Watch last tried to grow the filesystem.
+	grownTo int64
+	pvc     pvcLookup
+
+	// failure is why the last attempt to stage, grow or unstage the volume failed.
 	failure  error
 	failedAt time.Time
 	// unmounted is the mount that an unstage removed, while something still holds the disk.
 	unmounted host.Mount
+}
+
+// path is where the volume was last seen mounted.
+func (v volumeState) path() string { return cmp.Or(v.stagingPath, v.podPath) }
+
+// pvName is in the path that the kubelet gives a pod, for a filesystem and for a block volume alike.
+func (v volumeState) pvName() string {
+	if v.podPath == "" {
+		return ""
+	}
+	return filepath.Base(filepath.Dir(v.podPath))
 }
 
 type volumeStates struct {
@@ -54,7 +72,7 @@ func (s *volumeStates) all() map[cloud.DiskID]volumeState {
 
 func (s *volumeStates) expire() {
 	maps.DeleteFunc(s.byID, func(_ cloud.DiskID, v volumeState) bool {
-		return v.path == "" && time.Since(v.failedAt) > failureLifetime
+		return v.path() == "" && time.Since(v.failedAt) > failureLifetime
 	})
 }
 
@@ -67,17 +85,12 @@ func (s *volumeStates) update(id cloud.DiskID, change func(*volumeState)) {
 	s.byID[id] = v
 }
 
-func (s *volumeStates) recordStaged(id cloud.DiskID, path string, writable bool) {
-	s.update(id, func(v *volumeState) { v.path, v.writable = path, writable })
+func (s *volumeStates) recordStaged(id cloud.DiskID, path string, device host.Device, writable bool) {
+	s.update(id, func(v *volumeState) { v.stagingPath, v.device, v.writable = path, device, writable })
 }
 
-// recordPath keeps a volume in the metrics after a restart, since the kubelet asks for every volume's statistics.
-func (s *volumeStates) recordPath(id cloud.DiskID, path string) {
-	s.update(id, func(v *volumeState) {
-		if !v.writable {
-			v.path = path
-		}
-	})
+func (s *volumeStates) recordPublished(id cloud.DiskID, path string, device host.Device) {
+	s.update(id, func(v *volumeState) { v.podPath, v.device = path, device })
 }
 
 // recordAttempt keeps a failure that says something about the disk, until an attempt succeeds.
@@ -88,9 +101,11 @@ func (s *volumeStates) recordAttempt(id cloud.DiskID, err error) {
 }
 
 func (s *volumeStates) recordStillHeld(id cloud.DiskID, unmounted host.Mount, err error) {
-	s.update(id, func(v *volumeState) { *v = volumeState{failure: err, failedAt: time.Now(), unmounted: unmounted} })
+	s.update(id, func(v *volumeState) { v.failure, v.failedAt, v.unmounted = err, time.Now(), unmounted })
 }
 
 func (s *volumeStates) forget(id cloud.DiskID) {
-	s.update(id, func(v *volumeState) { *v = volumeState{} })
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.byID, id)
 }

@@ -58,17 +58,17 @@ func (s *Service) NodeGetVolumeStats(
 		if err != nil {
 			return nil, err
 		}
-		s.states.recordPath(id, m.Path)
-		return usageOf(m)
+		device, err := m.Device()
+		if err != nil {
+			return nil, err
+		}
+		s.states.recordPublished(id, m.Path, device) // after a restart, this is how a block volume becomes known
+		return usageOf(m, device)
 	}).wait()
 	return &csi.NodeGetVolumeStatsResponse{Usage: usage}, withCode(err)
 }
 
-func usageOf(m host.Mount) ([]*csi.VolumeUsage, error) {
-	device, err := m.Device()
-	if err != nil {
-		return nil, err
-	}
+func usageOf(m host.Mount, device host.Device) ([]*csi.VolumeUsage, error) {
 	if m.Block {
 		size, err := device.Size()
 		return []*csi.VolumeUsage{{Unit: csi.VolumeUsage_BYTES, Total: size}}, err
