@@ -68,6 +68,8 @@ func declare(flags *flag.FlagSet) *options {
 	flags.StringVar(&o.computeEndpoint, "compute-endpoint", "", "Scheme and host of the Compute API, if not Google's.")
 	flags.StringVar(&o.kubeconfig, "kubeconfig", "", "The cluster to work on, when run outside it. The leader's lease is in the context's namespace.")
 	flags.StringVar(&o.HTTPEndpoint, "http-endpoint", "", "Where to serve /metrics and /healthz, such as :9814. Off if empty.")
+	flags.IntVar(&o.NodePluginPort, "node-plugin-port", 9809,
+		"The port of the node plugins' --http-endpoint, from which automatic growth reads how full the volumes are.")
 	o.Defaults.AddFlags(flags)
 	flags.BoolVar(&o.version, "version", false, "Print the version and exit.")
 	flags.Usage = func() {

@@ -56,8 +56,41 @@ groups:
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: A volume cannot be mounted, or its filesystem is damaged, read-only or without its device.
+          summary: A volume cannot be mounted, or its filesystem is damaged, read-only, frozen or without a working disk.
           description: The labels name the volume and the reason, which docs/node.md explains. Take a snapshot before any repair.
+      - alert: PlatterVolumeAlmostFull
+        expr: platter_volume_available_bytes / (platter_volume_available_bytes + platter_volume_used_bytes) < 0.05
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A volume has less than 5% of its space left.
+          description: Raise the PVC's request or free some space. docs/growth.md shows how to make it grow by itself.
+      # The forecasts go by what is used, which a resize does not disturb, and begin where automatic growth would.
+      - alert: PlatterVolumeFillingUp
+        expr: |
+          platter_volume_available_bytes / (platter_volume_available_bytes + platter_volume_used_bytes) < 0.2
+            and platter_volume_available_bytes < deriv(platter_volume_used_bytes[6h]) * 4 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A volume is over 80% full, and at the rate of the last six hours will be full within four days.
+          description: Raise the PVC's request or free some space. docs/growth.md shows how to make it grow by itself.
+      - alert: PlatterInodesAlmostExhausted
+        expr: platter_volume_inodes_used / platter_volume_inodes > 0.95
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A volume has less than 5% of its inodes left, so soon no file can be created on it.
+          description: Delete small files, or raise the PVC's request, which adds inodes in proportion.
+      - alert: PlatterInodesRunningOut
+        expr: |
+          platter_volume_inodes_used / platter_volume_inodes > 0.8
+            and platter_volume_inodes - platter_volume_inodes_used < deriv(platter_volume_inodes_used[6h]) * 4 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 80% of a volume's inodes are used, and at the rate of the last six hours all will be within four days.
+          description: Delete small files, or raise the PVC's request, which adds inodes in proportion.
       - alert: PlatterDiskUnhealthy
         expr: max by (namespace, volume_id, reason) (platter_controller_volume_unhealthy) > 0
         for: 10m
@@ -88,6 +121,13 @@ groups:
         annotations:
           summary: So many claims or nodes have failed together that none is recovered automatically.
           description: Look for the common cause, beginning with kubectl platter doctor -A.
+      - alert: PlatterGrowthBlocked
+        expr: max by (namespace, persistentvolumeclaim, reason) (platter_recovery_growth_blocked) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A PVC has automatic growth switched on, and cannot grow.
+          description: Its GrowthBlocked event says why, and docs/growth.md what to do.
       - alert: PlatterPodStuck
         expr: sum by (namespace) (platter_recovery_stuck_pods) > 0 or sum by (namespace) (platter_recovery_down_nodes) > 0
         for: 15m

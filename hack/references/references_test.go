@@ -33,7 +33,7 @@ var (
 	quoted     = regexp.MustCompile(`"[^"]*"`)
 	identifier = regexp.MustCompile(`\b[a-z]\w*`)
 	// PromQL's own words, and what Prometheus adds to each target.
-	builtIn = strings.Fields("absent and by count increase max or rate sum  container namespace pod up")
+	builtIn = strings.Fields("absent and by count deriv increase max or rate sum  container namespace pod up")
 )
 
 func TestAlertsNameOnlyMetricsAndLabelsThatExist(t *testing.T) {

@@ -18,6 +18,7 @@ import (
 	"github.com/platter-csi/platter/api/v1alpha1"
 	"github.com/platter-csi/platter/internal/kube"
 	"github.com/platter-csi/platter/internal/operator/failover"
+	"github.com/platter-csi/platter/internal/operator/grow"
 	"github.com/platter-csi/platter/internal/operator/move"
 	"github.com/platter-csi/platter/internal/operator/reconciler"
 	"github.com/platter-csi/platter/internal/operator/recreate"
@@ -40,6 +41,8 @@ type Config struct {
 	LeaseNamespace string
 	// HTTPEndpoint serves /healthz, and controller-runtime's registry as /metrics. Empty means off.
 	HTTPEndpoint string
+	// NodePluginPort is the node plugins' HTTP port, from which automatic growth reads how full the volumes are.
+	NodePluginPort int
 	// Metrics may be nil.
 	Metrics prometheus.Registerer
 }
@@ -67,6 +70,7 @@ func Run(ctx context.Context, c Config) error {
 	err = errors.Join(
 		move.New(e).SetupWithManager(ctx, mgr),
 		recreate.New(e).SetupWithManager(mgr),
+		grow.New(e, grow.NodePlugins(c.NodePluginPort), c.Metrics).SetupWithManager(mgr),
 		failover.New(e).SetupWithManager(mgr),
 		failover.NewRegional(e).SetupWithManager(mgr),
 	)

@@ -29,6 +29,7 @@ spec:
           args:
             - --driver-name={{ .Values.driverName }}
             - --http-endpoint=:{{ $values.httpPort }}
+            - --node-plugin-port={{ .Values.node.httpPort }}
             - --recreate={{ $values.recreate }}
             - --fail-over={{ $values.failOver }}
             - {{ print "--namespaces=" (join "," $values.namespaces) | quote }}
