@@ -8,7 +8,6 @@ import (
 	"os"
 	"runtime/debug"
 
-	"github.com/container-storage-interface/spec/lib/go/csi"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
@@ -56,7 +55,7 @@ func (o *options) run(ctx context.Context, program driver.Program) error {
 		go service.WatchHealth(ctx, program.Log)
 	}
 	server := driver.NewServer(program.Name, program.Log, program.Metrics)
-	csi.RegisterControllerServer(server, service)
+	service.Register(server)
 	listener, err := driver.Listen(ctx, program.Endpoint)
 	if err != nil {
 		return err

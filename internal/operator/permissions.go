@@ -15,6 +15,9 @@ var Permissions = []string{
 	"compute.globalOperations.list",
 	"compute.instances.get",
 	"compute.instances.useReadOnly", // Google lists it for snapshots of regional disks
+	"compute.instantSnapshotGroups.useReadOnly",
+	"compute.instantSnapshots.get",
+	"compute.instantSnapshots.useReadOnly",
 	"compute.regionOperations.get",
 	"compute.regionOperations.list",
 	"compute.regions.get",

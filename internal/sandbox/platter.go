@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
 
 	"github.com/platter-csi/platter/internal/provision"
@@ -63,10 +62,10 @@ func registerController(ctx context.Context, server *grpc.Server, program driver
 	if err != nil {
 		return err
 	}
-	csi.RegisterControllerServer(server, controller.New(client, controller.Config{
+	controller.New(client, controller.Config{
 		DriverName: program.Name,
 		Defaults:   provision.Defaults{ClusterName: "kubernetes"},
-	}))
+	}).Register(server)
 	return nil
 }
 

@@ -76,6 +76,8 @@ type DiskSpec struct {
 	ResourceTags []ResourceTag
 	Tags         Tags
 	Source       Source
+	// InstantSource is the path of an instant snapshot that holds the same as Source. The client sets it.
+	InstantSource string
 }
 
 // UnversionedKey drops a KMS key's version, which the cloud appends and which changes on rotation.
@@ -96,6 +98,8 @@ type Disk struct {
 	// LastAttached and LastDetached are zero for a disk that was never attached.
 	Created, LastAttached, LastDetached time.Time
 	LabelFingerprint                    string
+	// ConsistencyGroup names the policy that the disk is in while Platter takes a group snapshot of it.
+	ConsistencyGroup string
 }
 
 // MultiZoneLabel marks the disks for which a multi-zone handle stands. Its value does not matter.
@@ -116,6 +120,12 @@ type SnapshotSpec struct {
 	// StorageLocation is a region or multi-region; empty leaves it to the cloud.
 	StorageLocation string
 	ImageFamily     string
+	// Archive snapshots cost less to keep, and take longer to restore.
+	Archive bool
+	// Instant has the disk cut by an instant snapshot, from which the snapshot is then uploaded.
+	Instant bool
+	// InstantSnapshot is the path of that instant snapshot, which may be gone. The client sets it.
+	InstantSnapshot string
 	Labels          Labels
 	// ResourceTags are written but not read back.
 	ResourceTags []ResourceTag
@@ -128,10 +138,12 @@ type Snapshot struct {
 	ID SnapshotID
 	SnapshotSpec
 	// UID tells apart snapshots that had the same name.
-	UID uint64
+	UID                uint64
+	InstantSnapshotUID uint64
 	// DiskUID and SizeGiB are those of the source disk.
 	DiskUID uint64
 	SizeGiB int64
 	Status  Status
+	// Created is when the disk was cut, which for an instant snapshot is before its upload began.
 	Created time.Time
 }

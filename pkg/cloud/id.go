@@ -143,7 +143,7 @@ type SnapshotID struct {
 // ParseSnapshotID reads a snapshot ID.
 func ParseSnapshotID(s string) (SnapshotID, error) {
 	p := strings.SplitN(s, "/", 6)
-	if len(p) != 5 || p[0] != "projects" || p[2] != "global" || (p[3] != string(Snapshots) && p[3] != string(Images)) ||
+	if len(p) != 5 || p[2] != "global" || (p[3] != string(Snapshots) && p[3] != string(Images)) ||
 		!ValidProject(p[1]) || !ValidName(p[4]) {
 		return SnapshotID{}, Errorf(Invalid, "snapshot ID %.200q is neither projects/P/global/snapshots/NAME nor projects/P/global/images/NAME", s)
 	}

@@ -13,6 +13,15 @@ type Tags struct {
 	SnapshotNamespace   string `json:"kubernetes.io/created-for/volumesnapshot/namespace,omitempty"`
 	SnapshotContentName string `json:"kubernetes.io/created-for/volumesnapshotcontent/name,omitempty"`
 
+	// A snapshot that is uploaded from an instant snapshot records its disk's ID and, in RFC 3339, when that was cut.
+	SourceDisk string `json:"platter-csi.github.io/source-disk,omitempty"`
+	CutAt      string `json:"platter-csi.github.io/cut-at,omitempty"`
+	// A member of a group snapshot records the group's ID and its number of members.
+	Group     string `json:"platter-csi.github.io/group,omitempty"`
+	GroupSize int    `json:"platter-csi.github.io/group-size,omitempty"`
+	// A disk that is restored from an instant snapshot records the ID of the snapshot that was asked for.
+	RestoredFrom string `json:"platter-csi.github.io/restored-from,omitempty"`
+
 	// CreatedBy is the CSI driver's name.
 	CreatedBy string `json:"storage.gke.io/created-by,omitempty"`
 	// ClusterID is the UID of the cluster's kube-system namespace; cluster names collide.
@@ -37,7 +46,7 @@ func ParseTags(description string) Tags {
 
 // Description returns the stored form.
 func (t Tags) Description() string {
-	text, _ := json.Marshal(t) // strings alone cannot fail
+	text, _ := json.Marshal(t) // strings and numbers cannot fail
 	return string(text)
 }
 

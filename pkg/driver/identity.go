@@ -35,6 +35,7 @@ func (identity) GetPluginCapabilities(context.Context, *csi.GetPluginCapabilitie
 	}
 	return &csi.GetPluginCapabilitiesResponse{Capabilities: []*csi.PluginCapability{
 		service(csi.PluginCapability_Service_CONTROLLER_SERVICE),
+		service(csi.PluginCapability_Service_GROUP_CONTROLLER_SERVICE),
 		service(csi.PluginCapability_Service_VOLUME_ACCESSIBILITY_CONSTRAINTS),
 		expansion(csi.PluginCapability_VolumeExpansion_ONLINE),
 		expansion(csi.PluginCapability_VolumeExpansion_OFFLINE),

@@ -46,6 +46,9 @@ type Client struct {
 	polls       *batcher[scope, map[string]*computepb.Operation]
 	watchers    watchers
 	zones       zoneCache
+
+	instantsByDisk *batcher[scope, []instant]
+
 	// refilled fires when a call that a rate limit had refused succeeds.
 	refilled signal
 
@@ -90,6 +93,7 @@ func New(ctx context.Context, config Config) (*Client, error) {
 	c.recent = newBatcher(c.lifetime, urgentSpacing, c.listRecent)
 	c.polls = newBatcher(c.lifetime, pollSpacing, c.listPolled)
 	c.polls.paced = true
+	c.instantsByDisk = newBatcher(c.lifetime, urgentSpacing, c.listInstantSnapshots)
 	return c, nil
 }
 
@@ -113,6 +117,7 @@ type api struct {
 	instances        *compute.InstancesClient
 	snapshots        *compute.SnapshotsClient
 	images           *compute.ImagesClient
+	instant          instantAPI
 	zoneOperations   *compute.ZoneOperationsClient
 	regionOperations *compute.RegionOperationsClient
 	globalOperations *compute.GlobalOperationsClient
@@ -131,6 +136,7 @@ func (a *api) connect(ctx context.Context, config Config) (err error) {
 		open(ctx, &a.instances, compute.NewInstancesRESTClient, options),
 		open(ctx, &a.snapshots, compute.NewSnapshotsRESTClient, options),
 		open(ctx, &a.images, compute.NewImagesRESTClient, options),
+		a.instant.connect(ctx, options),
 		open(ctx, &a.zoneOperations, compute.NewZoneOperationsRESTClient, options),
 		open(ctx, &a.regionOperations, compute.NewRegionOperationsRESTClient, options),
 		open(ctx, &a.globalOperations, compute.NewGlobalOperationsRESTClient, options),

@@ -137,7 +137,7 @@ func (c *Client) create(ctx context.Context, req DiskRequest, spec cloud.DiskSpe
 		}
 	}
 	c.lastInsert.Store(req.Name, scopeOfDisk(id))
-	op, failure := c.start(ctx, c.insertDisk(id, spec))
+	op, failure := c.start(ctx, c.insertDisk(id, c.preferInstantSource(ctx, id, spec)))
 	if failure == nil {
 		if op, err = c.await(ctx, op); err != nil {
 			return cloud.Disk{}, err

@@ -13,18 +13,17 @@ func diskOf(d *computepb.Disk) cloud.Disk {
 	disk := cloud.Disk{
 		ID: diskOfLink(d.GetSelfLink()),
 		DiskSpec: cloud.DiskSpec{
-			Zones:             lastParts(d.GetReplicaZones()),
-			Type:              lastPart(d.GetType()),
-			SizeGiB:           d.GetSizeGb(),
-			Performance:       cloud.Performance{IOPS: d.GetProvisionedIops(), ThroughputMiB: d.GetProvisionedThroughput()},
-			AccessMode:        cloud.AccessMode(d.GetAccessMode()),
-			KMSKey:            d.GetDiskEncryptionKey().GetKmsKeyName(),
-			Confidential:      d.GetEnableConfidentialCompute(),
-			StoragePool:       relative(d.GetStoragePool()),
-			SnapshotSchedules: lastParts(d.GetResourcePolicies()),
-			Labels:            d.GetLabels(),
-			Tags:              cloud.ParseTags(d.GetDescription()),
-			Source:            cloud.Source{Disk: diskOfLink(d.GetSourceDisk())},
+			Zones:        lastParts(d.GetReplicaZones()),
+			Type:         lastPart(d.GetType()),
+			SizeGiB:      d.GetSizeGb(),
+			Performance:  cloud.Performance{IOPS: d.GetProvisionedIops(), ThroughputMiB: d.GetProvisionedThroughput()},
+			AccessMode:   cloud.AccessMode(d.GetAccessMode()),
+			KMSKey:       d.GetDiskEncryptionKey().GetKmsKeyName(),
+			Confidential: d.GetEnableConfidentialCompute(),
+			StoragePool:  relative(d.GetStoragePool()),
+			Labels:       d.GetLabels(),
+			Tags:         cloud.ParseTags(d.GetDescription()),
+			Source:       cloud.Source{Disk: diskOfLink(d.GetSourceDisk())},
 		},
 		UID:              d.GetId(),
 		Status:           cloud.Status(d.GetStatus()),
@@ -33,11 +32,18 @@ func diskOf(d *computepb.Disk) cloud.Disk {
 		LastDetached:     timeOf(d.GetLastDetachTimestamp()),
 		LabelFingerprint: d.GetLabelFingerprint(),
 	}
+	disk.SnapshotSchedules, disk.ConsistencyGroup = splitPolicies(d.GetResourcePolicies())
 	if !disk.ID.Regional() {
 		disk.Zones = []string{disk.ID.Zone}
 	}
 	if link := cmp.Or(d.GetSourceSnapshot(), d.GetSourceImage()); link != "" {
 		disk.Source.Snapshot, _ = cloud.ParseSnapshotID(relative(link))
+	}
+	if link := d.GetSourceInstantSnapshot(); link != "" {
+		// Others restore instant snapshots too, and such a disk must not be taken for a blank one.
+		stored, _ := cloud.ParseSnapshotID(disk.Tags.RestoredFrom)
+		unknown := cloud.SnapshotID{Project: disk.ID.Project, Kind: cloud.Snapshots, Name: lastPart(link)}
+		disk.Source.Snapshot, disk.InstantSource, disk.Tags.RestoredFrom = cmp.Or(stored, unknown), relative(link), ""
 	}
 	for _, link := range d.GetUsers() {
 		if user, err := cloud.ParseInstanceID(relative(link)); err == nil {
@@ -104,6 +110,9 @@ func diskResource(id cloud.DiskID, spec cloud.DiskSpec) *computepb.Disk {
 		d.Params = &computepb.DiskParams{ResourceManagerTags: tagBindings(spec.ResourceTags)}
 	}
 	switch source := spec.Source; {
+	case spec.InstantSource != "":
+		spec.Tags.RestoredFrom = source.Snapshot.String()
+		d.SourceInstantSnapshot, d.Description = &spec.InstantSource, new(spec.Tags.Description())
 	case source.Snapshot.Kind == cloud.Snapshots:
 		d.SourceSnapshot = new(source.Snapshot.String())
 	case source.Snapshot.Kind == cloud.Images:

@@ -2,6 +2,7 @@ package gce
 
 import (
 	"hash/fnv"
+	"slices"
 	"strings"
 
 	"cloud.google.com/go/compute/apiv1/computepb"
@@ -30,6 +31,13 @@ func newRequestID(subject string) string {
 // startedFor reports whether Platter started the operation for this disk or snapshot.
 func startedFor(op *computepb.Operation, subject string) bool {
 	return strings.HasPrefix(op.GetClientOperationId(), requestPrefix(subject))
+}
+
+// startedBy matches the operations that Platter started for any of these subjects.
+func startedBy(subjects ...string) func(*computepb.Operation) bool {
+	return func(op *computepb.Operation) bool {
+		return slices.ContainsFunc(subjects, func(subject string) bool { return startedFor(op, subject) })
+	}
 }
 
 // mayConcern is false only for an operation that Platter started for another disk.

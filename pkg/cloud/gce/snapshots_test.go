@@ -14,7 +14,8 @@ import (
 
 func TestSnapshotThatFailsAfterItWasHandedOutIsNotTakenAgain(t *testing.T) {
 	emulated(t, func(t *testing.T, r rig) {
-		id, spec := cloud.SnapshotID{Project: r.project, Kind: cloud.Snapshots, Name: "s"}, cloud.SnapshotSpec{Disk: r.zonalDisk().ID}
+		id := cloud.SnapshotID{Project: r.project, Kind: cloud.Snapshots, Name: "s"}
+		spec := cloud.SnapshotSpec{Disk: r.zonalDisk().ID}
 		r.cloud.FailNext("snapshots.insert", 1, emulator.Fault{LeaveFailed: true})
 		if got := must(r.EnsureSnapshot(t.Context(), id, spec))(t); got.Status != cloud.StatusUploading {
 			t.Fatalf("got %s, want an answer during the upload", got.Status)
@@ -29,7 +30,8 @@ func TestSnapshotThatFailsAfterItWasHandedOutIsNotTakenAgain(t *testing.T) {
 
 func TestImageThatFailsBeforeItWasHandedOutIsRemoved(t *testing.T) {
 	emulated(t, func(t *testing.T, r rig) {
-		id, spec := cloud.SnapshotID{Project: r.project, Kind: cloud.Images, Name: "i"}, cloud.SnapshotSpec{Disk: r.zonalDisk().ID}
+		id := cloud.SnapshotID{Project: r.project, Kind: cloud.Images, Name: "i"}
+		spec := cloud.SnapshotSpec{Disk: r.zonalDisk().ID}
 		r.cloud.FailNext("images.insert", 1, emulator.Fault{LeaveFailed: true})
 		if _, err := r.EnsureSnapshot(t.Context(), id, spec); err == nil || len(r.cloud.Snapshots()) != 0 {
 			t.Fatalf("got %v, and left %+v", err, r.cloud.Snapshots())
@@ -38,19 +40,23 @@ func TestImageThatFailsBeforeItWasHandedOutIsRemoved(t *testing.T) {
 	})
 }
 
-// aimedAtDisk rewrites snapshot operations as the discovery document describes them: with the source disk as their target.
-type aimedAtDisk struct{ http.RoundTripper }
+// rewriter changes the emulator's answers to what the real service might give instead.
+type rewriter struct {
+	http.RoundTripper
+	pattern     *regexp.Regexp
+	replacement string
+}
 
 var snapshotTarget = regexp.MustCompile(`("targetLink": ?"[^"]*)/global/snapshots/[^"]*`)
 
-func (a aimedAtDisk) RoundTrip(req *http.Request) (*http.Response, error) {
+func (a rewriter) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := a.RoundTripper.RoundTrip(req)
 	if err != nil {
 		return nil, err
 	}
 	defer resp.Body.Close()
 	body, err := io.ReadAll(resp.Body)
-	resp.Body = io.NopCloser(bytes.NewReader(snapshotTarget.ReplaceAll(body, []byte("${1}/zones/us-central1-a/disks/source"))))
+	resp.Body = io.NopCloser(bytes.NewReader(a.pattern.ReplaceAll(body, []byte(a.replacement))))
 	return resp, err
 }
 
@@ -59,9 +65,11 @@ func TestRefusedRetryFindsTheSnapshotThatWasStillQueued(t *testing.T) {
 		t.Run("the operation's target is the "+target, func(t *testing.T) {
 			emulated(t, func(t *testing.T, r rig) {
 				if target == "disk" {
-					r.api.http.Transport = aimedAtDisk{r.api.http.Transport}
+					// So the discovery document describes it.
+					r.api.http.Transport = rewriter{r.api.http.Transport, snapshotTarget, "${1}/zones/us-central1-a/disks/source"}
 				}
-				id, spec := cloud.SnapshotID{Project: r.project, Kind: cloud.Snapshots, Name: "s"}, cloud.SnapshotSpec{Disk: r.zonalDisk().ID}
+				id := cloud.SnapshotID{Project: r.project, Kind: cloud.Snapshots, Name: "s"}
+				spec := cloud.SnapshotSpec{Disk: r.zonalDisk().ID}
 				r.cloud.FailNext("snapshots.insert", 1, emulator.Fault{Stall: time.Minute})
 				if _, err := r.EnsureSnapshot(r.within(time.Second), id, spec); final(err) {
 					t.Fatalf("got %v, want an open outcome", err)
@@ -75,10 +83,12 @@ func TestRefusedRetryFindsTheSnapshotThatWasStillQueued(t *testing.T) {
 
 func TestSnapshotsOfADiskInAnotherProjectAreListed(t *testing.T) {
 	emulated(t, func(t *testing.T, r rig) {
-		disk := must(cloud.ParseDiskID(must(r.cloud.AddDisk(emulator.DiskSpec{Project: otherProject, Name: "data"}))(t)))(t)
+		path := must(r.cloud.AddDisk(emulator.DiskSpec{Project: otherProject, Name: "data"}))(t)
+		disk := must(cloud.ParseDiskID(path))(t)
 		id := cloud.SnapshotID{Project: otherProject, Kind: cloud.Snapshots, Name: "s"}
 		must(r.EnsureSnapshot(t.Context(), id, cloud.SnapshotSpec{Disk: disk}))(t)
-		if listed, _, err := r.ListSnapshots(t.Context(), disk, 0, ""); err != nil || len(listed) != 1 || listed[0].ID != id {
+		listed, _, err := r.ListSnapshots(t.Context(), disk, 0, "")
+		if err != nil || len(listed) != 1 || listed[0].ID != id {
 			t.Errorf("got %+v, %v", listed, err)
 		}
 		disk.Project = "no-such-project"

@@ -46,6 +46,7 @@ type values = map[string]string
 type rig struct {
 	*testing.T
 	csi.ControllerClient
+	csi.GroupControllerClient
 	cloud   *emulator.Emulator
 	service *controller.Service
 	stop    func()
@@ -85,12 +86,12 @@ func (r *rig) restart(config controller.Config) {
 	client := must(gce.New(r.Context(), gce.Config{Project: emulator.DefaultProject, Zone: emulator.DefaultZone, HTTPClient: r.cloud.Client()}))(r)
 	r.service = controller.New(client, config)
 	server := driver.NewServer(cloud.DefaultDriverName, slog.New(slog.DiscardHandler), nil)
-	csi.RegisterControllerServer(server, r.service)
+	r.service.Register(server)
 	listener := bufconn.Listen(64 << 10)
 	go func() { _ = server.Serve(listener) }()
 	conn := must(grpc.NewClient("passthrough:///controller", grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) })))(r)
-	r.ControllerClient = csi.NewControllerClient(conn)
+	r.ControllerClient, r.GroupControllerClient = csi.NewControllerClient(conn), csi.NewGroupControllerClient(conn)
 	r.stop = func() {
 		_ = conn.Close()
 		server.Stop()

@@ -27,12 +27,14 @@ type Config struct {
 	Metrics prometheus.Registerer
 }
 
-// Service implements csi.ControllerServer.
+// Service implements csi.ControllerServer and csi.GroupControllerServer.
 type Service struct {
 	csi.UnimplementedControllerServer
+	csi.UnimplementedGroupControllerServer
 	cloud     *gce.Client
 	config    Config
 	busy      *keyed.Limiter[subject]
+	uploads   uploads
 	unhealthy *prometheus.GaugeVec
 }
 

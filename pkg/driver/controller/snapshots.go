@@ -13,11 +13,14 @@ import (
 )
 
 // CreateSnapshot answers once the point in time is fixed, so that a frozen database can go on during the upload.
-func (s *Service) CreateSnapshot(ctx context.Context, req *csi.CreateSnapshotRequest) (*csi.CreateSnapshotResponse, error) {
+func (s *Service) CreateSnapshot(
+	ctx context.Context, req *csi.CreateSnapshotRequest,
+) (*csi.CreateSnapshotResponse, error) {
 	id, spec, err := s.parseSnapshot(req)
 	if err != nil {
 		return nil, err
 	}
+	s.uploads.await(ctx, s.cloud, id.Name)
 	release, err := s.busy.Acquire(ctx, subject{snapshot: id.Name})
 	if err != nil {
 		return nil, err
@@ -27,12 +30,15 @@ func (s *Service) CreateSnapshot(ctx context.Context, req *csi.CreateSnapshotReq
 	if err != nil {
 		return nil, fmt.Errorf("take snapshot %s of %s: %w", id.Name, spec.Disk.Name, err)
 	}
+	s.uploads.reported(id.Name, snapshot)
 	reply := snapshotOf(snapshot)
 	reply.SourceVolumeId = req.GetSourceVolumeId()
 	return &csi.CreateSnapshotResponse{Snapshot: reply}, nil
 }
 
-func (s *Service) parseSnapshot(req *csi.CreateSnapshotRequest) (id cloud.SnapshotID, spec cloud.SnapshotSpec, err error) {
+func (s *Service) parseSnapshot(
+	req *csi.CreateSnapshotRequest,
+) (id cloud.SnapshotID, spec cloud.SnapshotSpec, err error) {
 	if err := checkName(req.GetName()); err != nil {
 		return id, spec, err
 	}
@@ -54,7 +60,9 @@ func (s *Service) parseSnapshot(req *csi.CreateSnapshotRequest) (id cloud.Snapsh
 }
 
 // DeleteSnapshot succeeds once the snapshot or image is gone.
-func (s *Service) DeleteSnapshot(ctx context.Context, req *csi.DeleteSnapshotRequest) (*csi.DeleteSnapshotResponse, error) {
+func (s *Service) DeleteSnapshot(
+	ctx context.Context, req *csi.DeleteSnapshotRequest,
+) (*csi.DeleteSnapshotResponse, error) {
 	id, err := parseSnapshotID(req.GetSnapshotId())
 	if notFound(err) {
 		return &csi.DeleteSnapshotResponse{}, nil
@@ -67,6 +75,7 @@ func (s *Service) DeleteSnapshot(ctx context.Context, req *csi.DeleteSnapshotReq
 		return nil, err
 	}
 	defer release()
+	s.uploads.forget(id.Name)
 	if err := s.cloud.DeleteSnapshot(ctx, id); err != nil {
 		return nil, fmt.Errorf("delete snapshot %s: %w", id.Name, err)
 	}
@@ -83,7 +92,9 @@ func (s *Service) GetSnapshot(ctx context.Context, req *csi.GetSnapshotRequest) 
 }
 
 // ListSnapshots lists snapshots and images. An ID that names nothing gives an empty list.
-func (s *Service) ListSnapshots(ctx context.Context, req *csi.ListSnapshotsRequest) (*csi.ListSnapshotsResponse, error) {
+func (s *Service) ListSnapshots(
+	ctx context.Context, req *csi.ListSnapshotsRequest,
+) (*csi.ListSnapshotsResponse, error) {
 	if req.GetMaxEntries() < 0 {
 		return nil, errNegativeLimit
 	}
@@ -98,7 +109,9 @@ func (s *Service) ListSnapshots(ctx context.Context, req *csi.ListSnapshotsReque
 	return reply, nil
 }
 
-func (s *Service) findSnapshots(ctx context.Context, req *csi.ListSnapshotsRequest) (_ []cloud.Snapshot, next string, err error) {
+func (s *Service) findSnapshots(
+	ctx context.Context, req *csi.ListSnapshotsRequest,
+) (_ []cloud.Snapshot, next string, err error) {
 	var source cloud.DiskID
 	if req.GetSourceVolumeId() != "" {
 		if source, err = cloud.ParseDiskID(req.GetSourceVolumeId()); err != nil {
@@ -137,10 +150,11 @@ func parseSnapshotID(text string) (cloud.SnapshotID, error) {
 
 func snapshotOf(snapshot cloud.Snapshot) *csi.Snapshot {
 	reply := &csi.Snapshot{
-		SnapshotId:   snapshot.ID.String(),
-		SizeBytes:    snapshot.SizeGiB * cloud.GiB,
-		CreationTime: timestamppb.New(snapshot.Created),
-		ReadyToUse:   snapshot.Status == cloud.StatusReady,
+		SnapshotId:      snapshot.ID.String(),
+		SizeBytes:       snapshot.SizeGiB * cloud.GiB,
+		CreationTime:    timestamppb.New(snapshot.Created),
+		ReadyToUse:      snapshot.Status == cloud.StatusReady,
+		GroupSnapshotId: snapshot.Tags.Group,
 	}
 	if snapshot.Disk != (cloud.DiskID{}) {
 		reply.SourceVolumeId = snapshot.Disk.String()

@@ -59,6 +59,7 @@ func TestReferenceIsCurrent(t *testing.T) {
 		classTable.reference("These apply when a disk is made.") +
 		attributesTable.reference("These override the StorageClass at creation, and change a live disk when its claim names another class.") +
 		snapshotTable.reference("These apply when a snapshot is taken.") +
+		groupSnapshotTable.reference("These apply to each snapshot of a group.") +
 		fmt.Sprintf("\n## Limits\n\n| What | At most |\n|---|---|\n| Parameters in a class | %d |\n| Bytes in a key | %d |\n| Bytes in a value | %d |\n"+
 			"| Labels on a disk or snapshot | %d |\n| Resource tags in a list | %d |\n| Zones, pools or schedules in a list | %d |\n",
 			maxParameters, maxKeyBytes, maxValueBytes, maxLabels, maxResourceTags, maxListItems)
