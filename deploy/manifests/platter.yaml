@@ -125,6 +125,15 @@ rules:
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshotclasses]
     verbs: [get, list, watch]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotcontents]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotcontents/status]
+    verbs: [update, patch]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotclasses]
+    verbs: [list, watch]
 ---
 # Source: platter/templates/node-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -535,9 +544,9 @@ spec:
             - --retry-interval-max=1m
             - --kube-api-qps=50
             - --kube-api-burst=100
-            - --worker-threads=100
+            - --worker-threads=300
+            - --resync-period=30s
             - --extra-create-metadata
-            - --feature-gates=CSIVolumeGroupSnapshot=false
           env:
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
           terminationMessagePolicy: FallbackToLogsOnError

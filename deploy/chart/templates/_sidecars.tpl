@@ -25,11 +25,14 @@ second would make them, not the cloud, the limit in a burst.
 - --extra-modify-metadata
 {{- end }}
 
-{{/* The driver has no group snapshots, and the account may not read them. */}}
+{{/*
+The driver keeps up to 200 workers waiting for uploads. The snapshot controller
+can set a group's member back to not ready, which only a resync puts right.
+*/}}
 {{- define "platter.snapshotterArgs" -}}
-- --worker-threads=100
+- --worker-threads=300
+- --resync-period=30s
 - --extra-create-metadata
-- --feature-gates=CSIVolumeGroupSnapshot=false
 {{- end }}
 
 {{/* Takes (dict "root" $ "name" "provisioner"). */}}

@@ -283,7 +283,7 @@ func TestBackupAndRestoreAddLittleToTheCloudsOwnTime(t *testing.T) {
 			added := func(what string, took time.Duration, steps ...time.Duration) {
 				var own time.Duration
 				for _, step := range steps {
-					own += latency.Write + step
+					own += latency.Write/2 + step + latency.Read/2 // the request, the work, and word of its end
 				}
 				r.Logf("%s: %v, of which the cloud takes %v", what, took, own)
 				if took > own+3*time.Second {
