@@ -48,6 +48,7 @@ func TestWhatWorksTheSameIsNotNamed(t *testing.T) {
 		"snapshot class":  takeover.SnapshotClass(values{"storage-locations": " US "}),
 		"snapshot handle": takeover.SnapshotHandle("projects/p/global/images/golden"),
 		"plain PV":        volume(func(s *spec) { s.CSI.VolumeAttributes = values{"partition": "", "team": "db"} }),
+		"multi-zone PV":   volume(func(s *spec) { s.CSI.VolumeHandle = "projects/p/zones/multi-zone/disks/model" }),
 		"in-tree PV": volume(func(s *spec) {
 			s.CSI, s.GCEPersistentDisk = nil, &corev1.GCEPersistentDiskVolumeSource{PDName: "data"}
 		}),

@@ -54,7 +54,8 @@ func ParseVolumeContext(attributes map[string]string) (VolumeContext, error) {
 	var v VolumeContext
 	var err error
 	if attributes[dataCacheSizeKey] != "" {
-		return v, Invalid("the volume uses GKE's data cache (%s), which Platter does not support; copy its data to a volume without one", dataCacheSizeKey)
+		return v, Invalid("the volume uses GKE's data cache (%s), which Platter does not support; "+
+			"copy its data to a volume without one", dataCacheSizeKey)
 	}
 	for key, field := range v.numbers() {
 		if text := strings.TrimSpace(attributes[key]); text != "" {
@@ -95,8 +96,8 @@ func (v VolumeContext) Attributes() map[string]string {
 	return attributes
 }
 
-// ParseVolumeID reads a request's volume ID. A missing or multi-zone ID is
-// Invalid. A malformed one is NotFound: no volume can have it.
+// ParseVolumeID reads a request's volume ID. A missing one is Invalid.
+// A malformed one is NotFound: no volume can have it.
 func ParseVolumeID(text string) (cloud.DiskID, error) {
 	if text == "" {
 		return cloud.DiskID{}, Invalid("the volume ID is missing")
@@ -104,9 +105,6 @@ func ParseVolumeID(text string) (cloud.DiskID, error) {
 	id, err := cloud.ParseDiskID(text)
 	if err != nil {
 		return id, cloud.Errorf(cloud.NotFound, "%v", err)
-	}
-	if id.MultiZone() {
-		return id, Invalid("%s is a multi-zone handle, which Platter does not support; make one PersistentVolume for each zone's disk", id)
 	}
 	return id, nil
 }

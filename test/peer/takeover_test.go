@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"slices"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -51,8 +52,9 @@ func drivers(t *testing.T) (platter, incumbent sandbox.Driver) {
 	return platter, Incumbent(binary)
 }
 
-func eachDirection(t *testing.T, test func(t *testing.T, h *handover)) {
+func eachDirection(t *testing.T, machineType string, test func(t *testing.T, h *handover)) {
 	platter, incumbent := drivers(t)
+	incumbent = withEveryFeature(incumbent)
 	for name, pair := range map[string][2]sandbox.Driver{"to Platter": {incumbent, platter}, "back from Platter": {platter, incumbent}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -60,7 +62,7 @@ func eachDirection(t *testing.T, test func(t *testing.T, h *handover)) {
 			must(t, err)
 			t.Cleanup(func() { must(t, s.Close()) })
 			h := &handover{t: t, Sandbox: s, second: pair[1]}
-			h.controller, h.node, err = s.StartDriver(t.Context(), pair[0], "")
+			h.controller, h.node, err = s.StartDriver(t.Context(), pair[0], machineType)
 			must(t, err)
 			test(t, h)
 		})
@@ -145,7 +147,7 @@ func TestTakeOverAMountedVolume(t *testing.T) {
 	regional.Parameters["replication-type"] = "regional-pd"
 	for kind, request := range map[string]*csi.CreateVolumeRequest{"zonal": sandbox.Request("pvc-1", 10, "xfs", zone), "regional": regional} {
 		t.Run(kind, func(t *testing.T) {
-			eachDirection(t, func(t *testing.T, h *handover) {
+			eachDirection(t, "", func(t *testing.T, h *handover) {
 				v, machine := h.use(request), h.node.Machine
 				must(t, machine.Write(v, note))
 				h.switchDriver()
@@ -171,7 +173,7 @@ func TestTakeOverAMountedVolume(t *testing.T) {
 }
 
 func TestTakeOverAnIdleVolumeAndASnapshot(t *testing.T) {
-	eachDirection(t, func(t *testing.T, h *handover) {
+	eachDirection(t, "", func(t *testing.T, h *handover) {
 		v := h.use(sandbox.Request("pvc-1", 30, "ext4", zone))
 		must(t, h.node.Machine.Write(v, note))
 		h.release(v)
@@ -182,6 +184,63 @@ func TestTakeOverAnIdleVolumeAndASnapshot(t *testing.T) {
 		must(t, h.node.Machine.Verify(v, note))
 		h.release(v)
 		h.restoreAndDelete(snapshotID, "ext4")
+		h.deleteLast(v)
+	})
+}
+
+func TestTakeOverAMountedExt2Volume(t *testing.T) {
+	eachDirection(t, "", func(t *testing.T, h *handover) {
+		v, err := h.controller.Create(t.Context(), sandbox.Request("pvc-1", 1, "ext2", zone))
+		must(t, err)
+		// The other driver mounts ext2 and then fails to measure it. The kubelet's retry finds it mounted.
+		mount := func() {
+			must(t, h.controller.Attach(t.Context(), v, h.node.Machine))
+			if h.node.Mount(t.Context(), v) != nil {
+				must(t, h.node.Mount(t.Context(), v))
+			}
+		}
+		mount()
+		must(t, h.node.Machine.Write(v, note))
+		h.switchDriver()
+
+		h.release(v)
+		mount()
+		must(t, h.node.Machine.Verify(v, note))
+		h.release(v)
+		h.deleteLast(v)
+	})
+}
+
+func TestTakeOverAMountedMultiZoneVolume(t *testing.T) {
+	// A G2 takes Hyperdisk ML over SCSI.
+	eachDirection(t, "g2-standard-8", func(t *testing.T, h *handover) {
+		source := h.use(sandbox.Request("pvc-source", 10, "ext4", zone))
+		must(t, h.node.Machine.Write(source, note))
+		h.release(source)
+		snapshotID := h.snapshot(source)
+		must(t, h.controller.Delete(t.Context(), source))
+
+		request := sandbox.Request("pvc-1", 10, "ext4", zone, otherZone)
+		request.Parameters = values{"type": "hyperdisk-ml", "enable-multi-zone-provisioning": "true"}
+		request.VolumeCapabilities[0].AccessMode.Mode = csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
+		request.VolumeContentSource = sandbox.FromSnapshot(snapshotID)
+		v := h.use(request)
+		h.switchDriver()
+
+		h.mount(v)
+		list, err := h.controller.ListVolumes(t.Context(), &csi.ListVolumesRequest{})
+		must(t, err)
+		if !slices.ContainsFunc(list.Entries, func(e *csi.ListVolumesResponse_Entry) bool {
+			return e.Volume.VolumeId == v.VolumeId && slices.Contains(e.Status.PublishedNodeIds, h.node.Machine.ID)
+		}) {
+			t.Errorf("%s is not listed as attached: %v", v.VolumeId, list)
+		}
+		h.release(v)
+		h.mount(v)
+		must(t, h.node.Machine.Verify(v, note))
+		h.release(v)
+		_, err = h.controller.DeleteSnapshot(t.Context(), &csi.DeleteSnapshotRequest{SnapshotId: snapshotID})
+		must(t, err)
 		h.deleteLast(v)
 	})
 }

@@ -127,7 +127,7 @@ func (c *Client) diskLister(where scope) lister[cloud.Disk] {
 		}
 		return pageOf(disksOf(p.items), p.next, err)
 	}
-	return lister[cloud.Disk]{diskMethod(where.region != "", "list"), "items(selfLink,sizeGb,status,users,replicaZones)", fetch}
+	return lister[cloud.Disk]{diskMethod(where.region != "", "list"), "items(selfLink,sizeGb,status,users,replicaZones,labels)", fetch}
 }
 
 // projectDiskLister covers every zone and region in one call a page. The mask selects from the disks of a scope.

@@ -25,7 +25,7 @@ const (
 
 // DiskPage is a part of the list of the home region's disks.
 type DiskPage struct {
-	// Disks have only ID, SizeGiB, Zones, Status and Users.
+	// Disks have only ID, SizeGiB, Zones, Status, Users and Labels.
 	Disks []cloud.Disk
 	// Down holds the zones/Z and regions/R that did not answer. This page and the later ones lack their disks.
 	Down []string

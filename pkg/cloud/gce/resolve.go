@@ -36,6 +36,10 @@ func (c *Client) resolveNear(ctx context.Context, id cloud.DiskID, zone string) 
 	if id.Project == cloud.Unspecified || id.Region == cloud.Unspecified {
 		return id, cloud.Errorf(cloud.Invalid, "%s names no project or region, and none is configured", id)
 	}
+	if id.MultiZone() {
+		return id, cloud.Errorf(cloud.Invalid, "%s is a multi-zone volume, which cannot be changed, cloned or "+
+			"snapshotted; use a PV that names one zone's disk", id.Name)
+	}
 	if id.Zone != cloud.Unspecified {
 		return id, nil
 	}

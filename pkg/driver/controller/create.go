@@ -25,7 +25,12 @@ func (s *Service) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest
 		return nil, err
 	}
 	defer release()
-	disk, err := s.cloud.EnsureDisk(ctx, wanted)
+	var disk cloud.Disk
+	if r.Class.MultiZone {
+		disk, err = s.createCopies(ctx, wanted.Name, r)
+	} else {
+		disk, err = s.cloud.EnsureDisk(ctx, wanted)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("create disk %s: %w", wanted.Name, s.explainRefusal(r, err))
 	}
@@ -41,7 +46,7 @@ func (s *Service) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest
 	return &csi.CreateVolumeResponse{Volume: &csi.Volume{
 		VolumeId:           disk.ID.String(),
 		CapacityBytes:      disk.SizeGiB * cloud.GiB,
-		VolumeContext:      r.Class.Context(r.Volume).Attributes(),
+		VolumeContext:      r.Class.Resolve(disk.Type).Context(r.Volume).Attributes(),
 		ContentSource:      req.GetVolumeContentSource(),
 		AccessibleTopology: r.Class.Topology(disk.DiskSpec),
 	}}, nil
@@ -59,6 +64,10 @@ func (s *Service) diskRequest(name string, r createRequest) gce.DiskRequest {
 			without.down = down
 			return s.plan(ctx, without)
 		},
+	}
+	if r.Class.MultiZone {
+		// Under the name that the GCE PD CSI driver gives them, the copies that it began are found.
+		request.Name = cloud.LegalName(name)
 	}
 	if name != request.Name && cloud.ValidName(name) {
 		request.FormerName = name

@@ -74,7 +74,6 @@ func TestBadRequestsFailBeforeAnyCloudCall(t *testing.T) {
 		"rate that the type lacks": {attributes(values{"iops": "3000"}), []string{"pd-balanced", "IOPS"}},
 		"failover when zonal":      {class("availability-class", "regional-hard-failover"), []string{"replication-type"}},
 		"data cache":               {class("data-cache-size", "10Gi"), []string{"data cache"}},
-		"multi-zone":               {class("enable-multi-zone-provisioning", "true"), []string{"multi-zone"}},
 		"empty and read-only":      {using(mount(manyReaders)), []string{"restore", "clone"}},
 		"shared filesystem":        {using(mount(manyWriters)), []string{"Block"}},
 		"block and mount":          {using(mount(writer), block(writer)), []string{"disagree"}},

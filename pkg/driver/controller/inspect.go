@@ -37,6 +37,9 @@ func (s *Service) ListVolumes(ctx context.Context, req *csi.ListVolumesRequest) 
 		return nil, cloud.Errorf(cloud.Transient,
 			"no answer from %v, and the disks that are attached there do not fit into max_entries", page.Down)
 	}
+	if disks, err = s.withMultiZoneVolumes(ctx, disks, int(req.GetMaxEntries())); err != nil {
+		return nil, err
+	}
 	reply := &csi.ListVolumesResponse{NextToken: page.Next}
 	for _, disk := range disks {
 		reply.Entries = append(reply.Entries, &csi.ListVolumesResponse_Entry{
@@ -120,7 +123,7 @@ func (s *Service) readDisk(ctx context.Context, volumeID string) (cloud.Disk, er
 	if err != nil {
 		return cloud.Disk{}, err
 	}
-	disk, err := s.cloud.Disk(ctx, id)
+	disk, err := s.readVolume(ctx, id)
 	if err == nil {
 		driver.DescribeDisk(ctx, disk.DiskSpec)
 	}

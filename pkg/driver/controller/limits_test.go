@@ -103,3 +103,23 @@ func TestDynamicTypeNeedsNoDiskTypeLabels(t *testing.T) {
 		r.equal(zonesOf(volume), c.wantIn)
 	})
 }
+
+func TestDynamicClassForcesNoAttachOfAZonalDisk(t *testing.T) {
+	scenario(t, func(r *rig) {
+		volume := r.create("data", class("type", "dynamic", "availability-class", "regional-hard-failover"))
+		r.ok(r.publish(volume, r.node("n1", "a", "n4-standard-4")))
+	})
+}
+
+func TestExt2IsCreatedAttachedAndGrown(t *testing.T) {
+	scenario(t, func(r *rig) {
+		ext2 := mount(writer)
+		ext2.GetMount().FsType = "ext2"
+		volume := r.create("data", using(ext2))
+		r.ok(r.publishAs(volume, r.node("n1", "a", ""), ext2))
+		r.ok(errorOf(r.ControllerExpandVolume(r.ctx(), &csi.ControllerExpandVolumeRequest{
+			VolumeId: volume.GetVolumeId(), VolumeCapability: ext2, CapacityRange: &csi.CapacityRange{RequiredBytes: 20 * gib},
+		})))
+		r.equal(r.disk(volume).SizeGiB, int64(20))
+	})
+}

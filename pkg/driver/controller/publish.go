@@ -22,6 +22,11 @@ func (s *Service) ControllerPublishVolume(ctx context.Context, req *csi.Controll
 		return nil, err
 	}
 	defer release()
+	if attach.Disk.MultiZone() {
+		if attach.Disk, err = s.copyToAttach(ctx, attach); err != nil {
+			return nil, err
+		}
+	}
 	attachment, err := s.cloud.Attach(ctx, attach)
 	if err != nil {
 		return nil, err
@@ -82,7 +87,7 @@ func (s *Service) ControllerUnpublishVolume(ctx context.Context, req *csi.Contro
 
 func (s *Service) nodesToLeave(ctx context.Context, id cloud.DiskID, nodeID string) ([]cloud.InstanceID, error) {
 	if nodeID == "" {
-		disk, err := s.cloud.Disk(ctx, id)
+		disk, err := s.readVolume(ctx, id)
 		return disk.Users, err
 	}
 	node, err := cloud.ParseInstanceID(nodeID)
@@ -98,5 +103,8 @@ func (s *Service) detach(ctx context.Context, id cloud.DiskID, node cloud.Instan
 		return err
 	}
 	defer release()
+	if id.MultiZone() {
+		id = id.In(node.Zone)
+	}
 	return s.cloud.Detach(ctx, id, node)
 }

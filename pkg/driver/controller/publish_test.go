@@ -135,7 +135,7 @@ func TestOldAttachmentsClearWithoutHandEdits(t *testing.T) {
 		r.ok(r.unpublish(&csi.Volume{VolumeId: "malformed"}, ""))
 		r.ok(r.remove("malformed"))
 		r.fails(r.remove(""), codes.InvalidArgument)
-		r.fails(r.remove("projects/sandbox/zones/multi-zone/disks/data"), codes.InvalidArgument, "multi-zone")
+		r.ok(r.remove("projects/sandbox/zones/multi-zone/disks/data"))
 	})
 }
 

@@ -115,6 +115,9 @@ func parseSource(content *csi.VolumeContentSource) (source cloud.Source, err err
 		source.Snapshot, err = parseSnapshotID(content.GetSnapshot().GetSnapshotId())
 	case content.GetVolume() != nil:
 		source.Disk, err = driver.ParseVolumeID(content.GetVolume().GetVolumeId())
+		if source.Disk.MultiZone() {
+			err = driver.Invalid("a multi-zone volume cannot be cloned; restore the snapshot that it was made from")
+		}
 	case content != nil:
 		err = driver.Invalid("the content source names neither a snapshot nor a volume")
 	}

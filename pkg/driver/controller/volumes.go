@@ -25,7 +25,12 @@ func (s *Service) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequest
 		return nil, err
 	}
 	defer release()
-	if err := s.cloud.DeleteDisk(ctx, id); err != nil {
+	if id.MultiZone() {
+		err = s.deleteCopies(ctx, id)
+	} else {
+		err = s.cloud.DeleteDisk(ctx, id)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("delete disk %s: %w", id.Name, err)
 	}
 	return &csi.DeleteVolumeResponse{}, nil

@@ -102,8 +102,9 @@ var classTable = table[Class]{kind: "StorageClass", parameters: append([]paramet
 		doc: "With `type: dynamic`, `pd-type` or `hyperdisk-type`: the choice when the node takes both or neither.",
 		set: into(either("hyperdisk-type", "pd-type"), func(c *Class) *bool { return &c.preferPD }),
 	}, {
-		key: "enable-multi-zone-provisioning", preset: "false", doc: "Only `false`: multi-zone volumes are not supported.",
-		set: refuseMultiZone,
+		key: "enable-multi-zone-provisioning", preset: "false",
+		doc: "`true` makes a [multi-zone volume](volumes.md#multi-zone-volumes): a read-only copy in every candidate zone.",
+		set: into(parseBool, func(c *Class) *bool { return &c.MultiZone }),
 	},
 	{key: "data-cache-size", doc: "Refused: GKE's data cache is not supported.", set: refuseDataCache},
 	{key: "data-cache-mode", doc: "No effect.", set: ignore},
@@ -122,14 +123,6 @@ func setDiskTypeTopology(c *Class, value string) error {
 	}
 	c.DiskTypeTopology = on
 	return nil
-}
-
-func refuseMultiZone(_ *Class, value string) error {
-	on, err := parseBool(value)
-	if on {
-		return errors.New("multi-zone volumes are not supported")
-	}
-	return err
 }
 
 func refuseDataCache(*Class, string) error {

@@ -32,7 +32,10 @@ func (c Class) DiskSpec(v Volume) (spec cloud.DiskSpec, err error) {
 		Zones: v.Zones, Type: c.Type, Performance: c.Performance, KMSKey: c.KMSKey, Confidential: c.Confidential,
 		SnapshotSchedules: c.SnapshotSchedules, ResourceTags: c.ResourceTags, Tags: c.Tags, Source: v.Source,
 	}
-	if err := cmp.Or(c.check(), c.checkFilesystem(v.Usage), v.Usage.share(&spec)); err != nil {
+	if err := cmp.Or(c.check(), c.checkFilesystem(v.Usage), c.checkMultiZone(v)); err != nil {
+		return spec, err
+	}
+	if err := v.Usage.share(&spec); err != nil {
 		return spec, err
 	}
 	if spec.SizeGiB, err = c.sizeGiB(v); err != nil {
@@ -44,7 +47,21 @@ func (c Class) DiskSpec(v Volume) (spec cloud.DiskSpec, err error) {
 	if spec.Labels, err = claimPlaceholders.fill(c.Labels, c.Tags); err != nil {
 		return spec, err
 	}
+	if c.MultiZone {
+		spec.Labels[cloud.MultiZoneLabel] = "true"
+	}
 	return spec, checkFloors(spec)
+}
+
+func (c Class) checkMultiZone(v Volume) error {
+	switch {
+	case !c.MultiZone:
+	case v.Source.Disk != cloud.DiskID{}:
+		return driver.Invalid("a clone is made in its source's zone, so it cannot be multi-zone; restore a snapshot instead")
+	case !v.Source.Blank() && !v.Usage.readOnly:
+		return driver.Invalid("a multi-zone volume is read-only; give the PVC the access mode ReadOnlyMany")
+	}
+	return nil
 }
 
 func (c Class) checkFilesystem(u Usage) error {
