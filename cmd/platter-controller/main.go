@@ -16,6 +16,7 @@ import (
 	"github.com/platter-csi/platter/pkg/driver"
 	"github.com/platter-csi/platter/pkg/driver/controller"
 	"github.com/platter-csi/platter/pkg/driver/controller/cluster"
+	"github.com/platter-csi/platter/pkg/driver/controller/sweep"
 )
 
 const about = `platter-controller makes, attaches, grows and snapshots Compute Engine disks.
@@ -48,6 +49,9 @@ func (o *options) run(ctx context.Context, program driver.Program) error {
 	if config.Cluster, err = o.connectCluster(ctx, program); err != nil {
 		return fmt.Errorf("connect to Kubernetes: %w", err)
 	}
+	if config.Sweeper, err = o.startSweep(ctx, program, client, config.Cluster); err != nil {
+		return fmt.Errorf("start the sweep: %w", err)
+	}
 	service := controller.New(client, config)
 	if config.Cluster != nil {
 		go config.Cluster.RemoveStartupTaints(ctx)
@@ -61,6 +65,25 @@ func (o *options) run(ctx context.Context, program driver.Program) error {
 		return err
 	}
 	return driver.Serve(ctx, server, listener)
+}
+
+// startSweep returns nil if there is no sweep.
+func (o *options) startSweep(
+	ctx context.Context, program driver.Program, client *gce.Client, kubernetes *cluster.Cluster,
+) (*sweep.Sweeper, error) {
+	if kubernetes == nil || o.sweepInterval == 0 {
+		program.Log.Info("the sweep is off: a disk that a zone's outage leaves behind has to be deleted by hand")
+		return nil, nil
+	}
+	if err := kubernetes.RecordDeletedVolumes(); err != nil {
+		return nil, err
+	}
+	sweeper := sweep.New(client, kubernetes, sweep.Config{
+		ClusterID: kubernetes.ID, DriverName: program.Name, Interval: o.sweepInterval,
+		Log: program.Log, Metrics: program.Metrics,
+	})
+	go sweeper.Run(ctx)
+	return sweeper, nil
 }
 
 func (o *options) connectCloud(ctx context.Context, program driver.Program) (*gce.Client, error) {

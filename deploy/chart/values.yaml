@@ -36,6 +36,8 @@ controller:
   replicas: 2
   # Disks are named `CLUSTERNAME-dynamic-pvc-UID`, or `pvc-UID` if this is empty.
   clusterName: kubernetes
+  # The time between two [sweeps](guarantees.md#the-sweep) for disks that were left behind and hold nothing. `0s` turns the sweep off.
+  sweepInterval: 5m
   # Compute Engine labels for every new disk.
   extraLabels: {}
   # Annotations of the service account, such as `iam.gke.io/gcp-service-account` for Workload Identity.

@@ -423,6 +423,7 @@ spec:
             - --endpoint=unix:/csi/csi.sock
             - --driver-name=pd.csi.storage.gke.io
             - --http-endpoint=:9808
+            - --sweep-interval=5m
             - --v=0
             - "--cluster-name=kubernetes"
           securityContext:

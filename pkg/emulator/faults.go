@@ -15,8 +15,8 @@ type Call struct {
 	Path string
 	// Subject is the name being inserted, the disk link being attached or the device name being detached.
 	Subject string
-	// Filter and OrderBy are those of a list.
-	Filter, OrderBy string
+	// Filter, OrderBy and MaxResults are those of a list.
+	Filter, OrderBy, MaxResults string
 }
 
 // Fault is what goes wrong with one request. The zero value is nothing.

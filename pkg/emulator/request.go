@@ -70,7 +70,7 @@ func (r *request) takeScope(parts []string) (rest []string) {
 
 func (r *request) describe() {
 	r.call.Method, r.call.Filter = r.method.name, r.query.Get("filter")
-	r.call.OrderBy = r.query.Get("orderBy")
+	r.call.OrderBy, r.call.MaxResults = r.query.Get("orderBy"), r.query.Get("maxResults")
 	if r.route.action != "" {
 		r.call.Path = strings.TrimSuffix(r.call.Path, "/"+r.route.action)
 	}

@@ -12,7 +12,9 @@ import (
 // promises are what the driver's successes have told Kubernetes about a claim.
 // Each holds from that answer until Kubernetes asks for something else. They are guarded by world.mu.
 type promises struct {
-	// disk is the volume's ID, and diskUID tells it from a later disk of that name.
+	// answers holds each disk that CreateVolume has returned while there is no PV yet. Any of them may get into it.
+	answers []answer
+	// disk is the ID in the PV, and diskUID tells it from a later disk of that name.
 	disk    string
 	diskUID uint64
 	// askedGiB is the largest size ever requested; it is no promise.
@@ -26,25 +28,55 @@ type promises struct {
 	readySnapshot string
 	// snapshotUID is that of the first answer for the current VolumeSnapshot.
 	snapshotUID uint64
-	// gone holds the volumes and snapshots that were reported deleted.
-	gone []string
+	// gone holds the snapshots that were reported deleted, and goneDisk the UID of the disk that was.
+	gone     []string
+	goneDisk uint64
 }
 
-func (c *claim) promiseDisk(id string, requisite []string) {
+// answer is a disk that CreateVolume returned, and the zones that it reported.
+type answer struct {
+	id    string
+	uid   uint64
+	zones []string
+}
+
+func (c *claim) promiseDisk(id string, reported, requisite []string) {
 	disk, _ := c.cloud.Disk(id)
 	actual := []string{path.Base(disk.Zone)}
 	if disk.Zone == "" && len(disk.ReplicaZones) == 2 {
 		actual = []string{path.Base(disk.ReplicaZones[0]), path.Base(disk.ReplicaZones[1])}
 	}
+	asReported := slices.Equal(slices.Sorted(slices.Values(reported)), slices.Sorted(slices.Values(actual)))
 	switch {
-	case c.disk != "" && (c.disk != id || c.diskUID != disk.ID):
-		c.fail("two answers", c.name, "the volume was given as %s, and now as another disk, %s", c.disk, id)
 	case slices.ContainsFunc(c.foreign, func(f foreignDisk) bool { return f.Path() == id }):
 		c.fail("foreign disk touched", c.name, "%s was handed out", id)
-	case disk.ID != 0 && (!slices.Equal(slices.Sorted(slices.Values(c.zones)), slices.Sorted(slices.Values(actual))) || !slices.Contains(requisite, actual[0])):
-		c.fail("wrong zone", c.name, "%s is in %v, was reported in %v and was wanted in %v", id, actual, c.zones, requisite)
+	case disk.ID != 0 && (!asReported || !slices.Contains(requisite, actual[0])):
+		c.fail("wrong zone", c.name, "%s is in %v, was reported in %v and was wanted in %v", id, actual, reported, requisite)
 	}
-	c.disk, c.diskUID = id, disk.ID
+	c.answers = append(c.answers, answer{id, disk.ID, reported})
+}
+
+func (c *claim) diskName() string { return clusterName + "-dynamic-" + c.name }
+
+// disksIn returns the claim's own disks.
+func (c *claim) disksIn(now state) (own []emulator.Disk) {
+	for _, d := range now.disks {
+		foreign := func(f foreignDisk) bool { return f.ID == d.ID }
+		if (d.Name == c.diskName() || d.Name == c.name) && !slices.ContainsFunc(c.foreign, foreign) {
+			own = append(own, d)
+		}
+	}
+	return own
+}
+
+// auditSecondDisk allows one only after an outage, two leaders, or a change of the zones on offer.
+func (c *claim) auditSecondDisk(now state) {
+	ready := slices.DeleteFunc(c.disksIn(now), func(d emulator.Disk) bool { return d.Status != "READY" })
+	if len(ready) > 1 && c.mayLeaveDisks {
+		c.seen[secondDisk] = 1
+	} else if len(ready) > 1 {
+		c.fail("needless second disk", c.name, "%s and %s", ready[0].Path(), ready[1].Path())
+	}
 }
 
 // promiseSnapshot checks that the point in time was fixed. An upload may still fail.
@@ -91,6 +123,9 @@ func (w *world) audit() {
 		if kind, detail := c.broken(now); kind != "" {
 			w.fail(kind, c.name, "%s", detail)
 		}
+		if len(now.disks) > 1 {
+			c.auditSecondDisk(now)
+		}
 	}
 	for _, f := range w.foreign {
 		d := now.disks[f.Path()]
@@ -104,12 +139,22 @@ func (w *world) audit() {
 // broken returns the first promise that is not true.
 func (p *promises) broken(now state) (kind, detail string) {
 	for _, id := range p.gone {
-		if now.disks[id].ID != 0 || now.snapshots[id].ID != 0 {
+		if now.snapshots[id].ID != 0 {
+			return "not deleted", id + " was reported deleted"
+		}
+	}
+	for id, d := range now.disks {
+		if d.ID == p.goneDisk {
 			return "not deleted", id + " was reported deleted"
 		}
 	}
 	if status := now.snapshots[p.readySnapshot].Status; p.readySnapshot != "" && status != "READY" {
 		return "snapshot not ready", fmt.Sprintf("%s was reported ready, and its status is %q", p.readySnapshot, status)
+	}
+	for _, a := range p.answers {
+		if d := now.disks[a.id]; d.ID == 0 || d.ID != a.uid || d.Status != "READY" {
+			return "disk not usable", fmt.Sprintf("%s is about to be in a PV, and its status is %q", a.id, d.Status)
+		}
 	}
 	if p.disk == "" {
 		return "", ""
@@ -132,25 +177,49 @@ func (p *promises) broken(now state) (kind, detail string) {
 
 func (n *node) is(link string) bool { return n != nil && strings.HasSuffix(link, n.id) }
 
-// auditLeaks runs once all is quiet: nothing may exist but the bound claims' disks and the foreign ones.
-func (w *world) auditLeaks() {
-	left := w.look()
+// moment is when leaks are looked for. The faults have stopped, and every claim is bound or gone.
+type moment bool
+
+const beforeSweep, afterSweep moment = false, true
+
+type leftover struct{ kind, name, detail string }
+
+func (w *world) auditLeaks(when moment) {
+	for _, l := range w.leftovers(when) {
+		w.fail(l.kind, l.name, "%s", l.detail)
+	}
+}
+
+// leftovers returns what should not exist: anything but the disks of the PVs and the foreign ones.
+func (w *world) leftovers(when moment) (left []leftover) {
+	now := w.look()
 	for _, c := range w.claims {
-		delete(left.disks, c.disk)
-	}
-	for _, f := range w.foreign {
-		delete(left.disks, f.Path())
-	}
-	for id, d := range left.disks {
-		w.fail("leaked disk", d.Name, "%s (%s) belongs to no claim", id, d.Status)
-	}
-	for id, s := range left.snapshots {
-		// The one known exception. The driver cannot tell whether it has handed out a failed snapshot,
-		// and if it deleted one, a retry would put a later point in time under that ID.
-		if s.Status == "FAILED" && s.Kind == "compute#snapshot" {
-			w.seen["failed snapshot left behind"]++
-			continue
+		for _, d := range c.disksIn(now) {
+			if d.Path() != c.disk && !c.mayLeave(d, when) {
+				left = append(left, leftover{"leaked disk", d.Name, fmt.Sprintf("%s (%s) is in no PV", d.Path(), d.Status)})
+			}
 		}
-		w.fail("leaked snapshot", s.Name, "%s (%s) belongs to no VolumeSnapshot", id, s.Status)
 	}
+	for id, s := range now.snapshots {
+		// A call cannot delete a failed snapshot: if it was handed out, a retry would put a later
+		// point in time under its ID. The sweep does so once the VolumeSnapshotContent is gone.
+		if when == afterSweep || s.Status != "FAILED" || s.Kind != "compute#snapshot" {
+			left = append(left, leftover{"leaked snapshot", s.Name, fmt.Sprintf("%s (%s) has no VolumeSnapshot", id, s.Status)})
+		}
+	}
+	return left
+}
+
+// mayLeave reports whether a disk of the claim that is not in its PV may exist.
+func (c *claim) mayLeave(d emulator.Disk, when moment) bool {
+	switch {
+	case !c.mayLeaveDisks:
+		return false
+	case when == beforeSweep:
+		return true
+	case d.Name == c.name:
+		return true // another driver began it, and did not tag it with the cluster
+	}
+	// It may be the only copy of its source by now, so the sweep only reports it.
+	return c.source != nil && d.Status == "READY" && c.disk == ""
 }

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/platter-csi/platter/pkg/driver"
+	"github.com/platter-csi/platter/pkg/driver/controller/cluster"
 )
 
 const (
@@ -41,7 +42,8 @@ type claim struct {
 func (w *world) newClaim(name string, plan claimPlan, seed uint64) *claim {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	c := &claim{world: w, claimPlan: plan, name: name, dice: rand.New(rand.NewPCG(seed, 0)), promises: promises{sizeGiB: 10}}
+	c := &claim{world: w, claimPlan: plan, name: name, dice: rand.New(rand.NewPCG(seed, 0))}
+	c.sizeGiB = 10
 	w.claims = append(w.claims, c)
 	return c
 }
@@ -67,7 +69,13 @@ func (c *claim) use() {
 			c.copy(s, name, &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Volume{Volume: &csi.VolumeContentSource_VolumeSource{VolumeId: c.handle()}}})
 		}
 	}
-	if c.Deleted {
+	switch {
+	case c.Deleted && c.Retained:
+		// Restarts are over by then. One between a PV's deletion and the next sweep is a known gap.
+		sleep(c.ctx, time.Until(c.calm)+3*time.Second)
+		c.setPVC(false)
+		c.kubernetes.deleteVolume(c.name)
+	case c.Deleted:
 		c.delete()
 	}
 }
@@ -90,42 +98,78 @@ func impatient(patience int) func(int, codes.Code) bool {
 	return func(failures int, _ codes.Code) bool { return patience > 0 && failures >= patience }
 }
 
-// provision reports whether the claim is bound. The provisioner goes on for a
-// deleted claim until it gets a final answer, and then deletes the volume if there is one.
+func (c *claim) setPVC(exists bool) {
+	c.kubernetes.change(func() { c.kubernetes.claims[c.name] = exists })
+}
+
+// provision reports whether the claim is bound. Unless it forgets a deleted claim, the provisioner
+// goes on for it until it gets a final answer, and then deletes the volume if there is one.
 func (c *claim) provision() bool {
 	var deleted bool
 	var selected int
+	c.setPVC(true)
 	made := c.run(errand{
 		name: "CreateVolume", sidecar: provisioner,
 		call: func() rpc {
-			if !c.Pinned {
+			if !c.Pinned || c.Drifts {
 				selected = c.dice.IntN(len(zones))
 			}
 			return c.createVolume(slices.Concat(zones[selected:], zones[:selected]))
 		},
-		quit: func(failures int, code codes.Code) bool {
+		quit: func(failures int, code codes.Code) (quit bool) {
 			if code == codes.ResourceExhausted {
 				selected = (selected + 1) % len(zones)
 			}
-			deleted = deleted || impatient(c.Patience)(failures, code)
-			return deleted && final(code) && c.disk == ""
+			if deleted = deleted || impatient(c.Patience)(failures, code); deleted {
+				c.setPVC(false)
+				c.change(func() {
+					quit = c.Forgotten || (final(code) && len(c.answers) == 0)
+					c.mayLeaveDisks = c.mayLeaveDisks || c.Forgotten
+				})
+			}
+			return quit
 		},
 	})
-	if made && deleted {
+	if !made {
+		c.change(func() { c.answers = nil })
+		return false
+	}
+	c.saveVolume(deleted)
+	if deleted {
 		c.delete()
 	}
-	return made && !deleted
+	return !deleted
+}
+
+// saveVolume makes the PV from any of the answers, since a former leader may be the first to save one.
+func (c *claim) saveVolume(claimDeleted bool) {
+	if claimDeleted {
+		c.SaveDelay = min(c.SaveDelay, time.Minute) // the sweep waits only an hour for this
+	}
+	sleep(c.ctx, c.SaveDelay)
+	c.change(func() {
+		saved := c.answers[c.dice.IntN(len(c.answers))]
+		c.disk, c.diskUID, c.zones, c.answers = saved.id, saved.uid, saved.zones, nil
+	})
+	c.trace.add("%s is saved with %s", c.name, c.disk)
+	c.kubernetes.addVolume(cluster.Volume{Name: c.name, Handle: c.disk, Retained: c.Retained && !claimDeleted})
 }
 
 func (c *claim) createVolume(preferred []string) rpc {
 	req := &csi.CreateVolumeRequest{
-		Name: c.name, CapacityRange: &csi.CapacityRange{RequiredBytes: c.sizeGiB * gib}, VolumeCapabilities: []*csi.VolumeCapability{capability},
-		Parameters: map[string]string{"type": "pd-balanced"}, VolumeContentSource: c.source, AccessibilityRequirements: &csi.TopologyRequirement{},
+		Name: c.name, CapacityRange: &csi.CapacityRange{RequiredBytes: c.sizeGiB * gib},
+		VolumeCapabilities: []*csi.VolumeCapability{capability}, VolumeContentSource: c.source,
+		Parameters: map[string]string{
+			"type": "pd-balanced", "csi.storage.k8s.io/pvc/name": c.name, "csi.storage.k8s.io/pvc/namespace": namespace,
+		},
+		AccessibilityRequirements: &csi.TopologyRequirement{},
 	}
 	if c.Regional {
 		req.Parameters["replication-type"] = "regional-pd"
 	} else if c.Pinned && c.Neighbour != inherited {
 		preferred = preferred[:1]
+		// A disk outside the one zone on offer is left to the sweep.
+		c.change(func() { c.mayLeaveDisks = c.mayLeaveDisks || c.Drifts || c.Neighbour == wreck })
 	}
 	for _, zone := range preferred {
 		term := &csi.Topology{Segments: map[string]string{driver.ZoneKey: zone}}
@@ -135,24 +179,26 @@ func (c *claim) createVolume(preferred []string) rpc {
 	return func(ctx context.Context, server csi.ControllerServer) (func(), error) {
 		reply, err := server.CreateVolume(ctx, req)
 		return func() {
-			c.zones = nil
+			var reported []string
 			for _, term := range reply.GetVolume().GetAccessibleTopology() {
-				c.zones = append(c.zones, term.GetSegments()[driver.ZoneKey])
+				reported = append(reported, term.GetSegments()[driver.ZoneKey])
 			}
-			c.promiseDisk(reply.GetVolume().GetVolumeId(), preferred)
+			c.promiseDisk(reply.GetVolume().GetVolumeId(), reported, preferred)
 		}, err
 	}
 }
 
 func (c *claim) delete() {
-	id, disk := c.handle(), c.disk
+	id, disk := c.handle(), c.diskUID
+	c.setPVC(false)
 	c.change(func() { c.disk = "" })
 	c.run(errand{name: "DeleteVolume", sidecar: provisioner, call: func() rpc {
 		return func(ctx context.Context, server csi.ControllerServer) (func(), error) {
 			_, err := server.DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: id})
-			return func() { c.gone = append(c.gone, disk) }, err
+			return func() { c.goneDisk = disk }, err
 		}
 	}})
+	c.kubernetes.deleteVolume(c.name)
 }
 
 // runPod is one VolumeAttachment. However the attach went, the attacher detaches
@@ -233,9 +279,12 @@ func (c *claim) snapshot(s step, name string) {
 	var id string
 	var ready bool
 	c.change(func() { c.snapshotUID = 0 })
-	req := &csi.CreateSnapshotRequest{
-		Name: name, SourceVolumeId: c.handle(), Parameters: map[string]string{"snapshot-type": []string{"snapshots", "images"}[s.Choice%2]},
-	}
+	c.kubernetes.change(func() { c.kubernetes.contents[name] = true })
+	defer c.kubernetes.change(func() { delete(c.kubernetes.contents, name) })
+	req := &csi.CreateSnapshotRequest{Name: name, SourceVolumeId: c.handle(), Parameters: map[string]string{
+		"snapshot-type": []string{"snapshots", "images"}[s.Choice%2],
+		"csi.storage.k8s.io/volumesnapshotcontent/name": name,
+	}}
 	create := errand{name: "CreateSnapshot", sidecar: snapshotter,
 		quit: func(_ int, code codes.Code) bool { return final(code) && code != codes.ResourceExhausted },
 		call: func() rpc {
@@ -250,6 +299,10 @@ func (c *claim) snapshot(s step, name string) {
 	}
 	for c.run(create) && !ready {
 		sleep(c.ctx, 10*time.Second)
+	}
+	// The snapshotter tries again for as long as the user leaves a snapshot that has failed.
+	if id != "" && !ready && sleep(c.ctx, 5*s.Hold) {
+		c.run(create)
 	}
 	if ready && s.Action == restore {
 		c.copy(s, name, &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Snapshot{Snapshot: &csi.VolumeContentSource_SnapshotSource{SnapshotId: id}}})
@@ -268,7 +321,10 @@ func (c *claim) snapshot(s step, name string) {
 
 // copy makes a claim from a source, which a finalizer protects until the claim is bound or gone.
 func (c *claim) copy(s step, name string, source *csi.VolumeContentSource) {
-	plan := claimPlan{Regional: c.Regional, Patience: s.Patience, Steps: []step{{Action: runPod}}, Deleted: s.Hold > 0}
+	plan := claimPlan{
+		Regional: c.Regional, Patience: s.Patience, Forgotten: c.Forgotten,
+		Steps: []step{{Action: runPod}}, Deleted: s.Hold > 0,
+	}
 	child := c.newClaim(name+copySuffix, plan, c.dice.Uint64())
 	child.change(func() { child.source, child.sizeGiB = source, max(c.sizeGiB, c.askedGiB) })
 	if child.provision() {

@@ -66,15 +66,22 @@ func faultNames() (names []string) {
 	return names
 }
 
-const sharedPoll = "shared poll"
+const (
+	sharedPoll = "shared poll"
+	secondDisk = "second disk"
+)
 
 // intercept decides the fate of each request to the cloud, and sets off the disruptions that it is due for.
 func (w *world) intercept(call emulator.Call) (chosen emulator.Fault) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.requests++
-	if call.Method == "zoneOperations.list" && strings.HasPrefix(call.Filter, "name eq") {
+	if call.OrderBy != "" && call.MaxResults != "500" {
 		w.seen[sharedPoll]++
+	}
+	// Only a probe lists a zone's disks here, and the driver may then take the zone for down.
+	if call.Method == "disks.list" || call.Method == "regionDisks.list" {
+		w.mayLeaveDisks = true
 	}
 	var name string
 	if w.stormy() {
@@ -141,6 +148,11 @@ func (w *world) disrupt(d disruption) {
 
 func (w *world) outage(zone string, d disruption, state emulator.LocationState) {
 	w.trace.add("%s: %s for %v", d.Kind, zone, d.Lasts)
+	w.mu.Lock()
+	w.outagesEnd = later(w.outagesEnd, time.Now().Add(d.Lasts))
+	w.mayLeaveDisks = w.mayLeaveDisks || state != emulator.StockedOut
+	w.mu.Unlock()
+	w.cloud.SetUnreachableSignal(emulator.UnreachableSignal(d.Target / len(zones) % 3))
 	w.cloud.SetLocation(zone, state)
 	time.Sleep(d.Lasts)
 	if state == emulator.Hanging {
@@ -160,6 +172,9 @@ func (w *world) replace(n *node, absence time.Duration) {
 	if err != nil {
 		return // it is away already
 	}
+	w.mu.Lock()
+	w.outagesEnd = later(w.outagesEnd, time.Now().Add(absence))
+	w.mu.Unlock()
 	w.trace.add("%s vanishes for %v", n.id, absence)
 	time.Sleep(absence)
 	if _, err := w.cloud.AddInstance(n.spec); err != nil {

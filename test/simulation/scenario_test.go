@@ -1,6 +1,8 @@
 package simulation
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -23,6 +25,10 @@ type scenario struct {
 	PageSize int
 	// A Large project has no budget for filters across zones while the storm lasts.
 	Large bool
+	// Sweeps come every 30 s while the storm lasts if EagerSweep is set, and otherwise as they do by default.
+	EagerSweep bool
+	// Bystander, if set, is a key of bystanders.
+	Bystander string
 }
 
 // claimPlan is the life of one claim.
@@ -31,13 +37,21 @@ type claimPlan struct {
 	Regional bool
 	// Pinned claims follow the scheduler: they accept one zone, and another after ResourceExhausted.
 	Pinned bool
+	// A pinned claim that Drifts is offered another zone at each try, as when zones lose their nodes.
+	Drifts bool
 	// Migrated volumes are known by a handle without a zone.
 	Migrated  bool
 	Neighbour neighbour
 	// Patience, if set, is the number of failed tries after which the claim is deleted while pending.
 	Patience int
-	Steps    []step
-	Deleted  bool
+	// Forgotten claims get no further try once they are deleted, as after a restart of the provisioner.
+	Forgotten bool
+	// SaveDelay is how long the provisioner takes to save the PV.
+	SaveDelay time.Duration
+	Steps     []step
+	Deleted   bool
+	// The PV of a Retained claim is deleted by hand, and its disk must stay.
+	Retained bool
 }
 
 // neighbour is a disk that exists before the claim does.
@@ -115,6 +129,8 @@ type disruption struct {
 
 const (
 	ms = time.Millisecond
+	// longWait outlasts the sweep's grace period, and two of its intervals.
+	longWait = 75 * time.Minute
 	// A crowd of claims starts together in one zone, so that the driver shares its polls. It is rare because it is dear.
 	crowd = 9
 )
@@ -124,6 +140,30 @@ func oneOf[T any](t *rapid.T, label string, values ...T) T {
 }
 
 func rarely(t *rapid.T, label string) bool { return oneOf(t, label, false, false, false, true) }
+
+// evenly draws by weight. rapid's own choices favour the ends of a list, which would make rare and dear cases common.
+func evenly[T cmp.Ordered](t *rapid.T, label string, weights map[T]int) T {
+	var values []T
+	for _, value := range slices.Sorted(maps.Keys(weights)) {
+		values = append(values, slices.Repeat([]T{value}, weights[value])...)
+	}
+	var bits int
+	for range 10 {
+		bits *= 2
+		if rapid.Bool().Draw(t, label) {
+			bits++
+		}
+	}
+	return values[bits%len(values)]
+}
+
+func bystanderWeights() map[string]int {
+	weights := map[string]int{"": 6 * len(bystanders)}
+	for kind := range bystanders {
+		weights[kind] = 1
+	}
+	return weights
+}
 
 var steps = rapid.Custom(func(t *rapid.T) step {
 	return step{
@@ -139,6 +179,10 @@ var claimPlans = rapid.Custom(func(t *rapid.T) claimPlan {
 		Start:     oneOf(t, "start", 0, 10*ms, time.Second, 10*time.Second),
 		Regional:  rarely(t, "regional"),
 		Pinned:    rarely(t, "pinned"),
+		Drifts:    rarely(t, "drifts"),
+		Forgotten: rarely(t, "forgotten"),
+		SaveDelay: evenly(t, "save delay", map[time.Duration]int{0: 48, time.Minute: 15, longWait: 1}),
+		Retained:  evenly(t, "retained", map[int]int{0: 15, 1: 1}) == 1,
 		Migrated:  rarely(t, "migrated"),
 		Neighbour: oneOf(t, "neighbour", nobody, nobody, wreck, nobody, inherited, namesake, bareNamesake, squatter),
 		Patience:  oneOf(t, "patience", 0, 0, 1, 2),
@@ -153,7 +197,7 @@ func disruptions(requests int) *rapid.Generator[disruption] {
 			Kind:      oneOf(t, "kind", disruptionKinds...),
 			AtRequest: rapid.IntRange(1, requests).Draw(t, "request"),
 			After:     oneOf(t, "after", 0, 100*ms, 300*ms, 2*time.Second),
-			Lasts:     oneOf(t, "lasts", ms, time.Second, 15*time.Second, 2*time.Minute),
+			Lasts:     oneOf(t, "lasts", ms, time.Second, 15*time.Second, 2*time.Minute, 8*time.Minute),
 			Target:    rapid.IntRange(0, 11).Draw(t, "target"),
 		}
 	})
@@ -176,6 +220,8 @@ var scenarios = rapid.Custom(func(t *rapid.T) scenario {
 		Storm:       oneOf(t, "storm", 2*time.Minute, 30*time.Second, 5*time.Minute),
 		Timeout:     oneOf(t, "timeout", 15*time.Second, time.Minute),
 		Large:       oneOf(t, "large", false, false, false, false, false, true, false, false),
-		PageSize:    oneOf(t, "page size", 0, 0, 2),
+		PageSize:    oneOf(t, "page size", 0, 0, 0, 4),
+		EagerSweep:  rapid.Bool().Draw(t, "eager sweep"),
+		Bystander:   evenly(t, "bystander", bystanderWeights()),
 	}
 })

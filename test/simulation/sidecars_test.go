@@ -3,6 +3,7 @@ package simulation
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net/http"
 	"slices"
 	"time"
@@ -11,17 +12,20 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/platter-csi/platter/internal/provision"
+	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/cloud/gce"
 	"github.com/platter-csi/platter/pkg/driver"
 	"github.com/platter-csi/platter/pkg/driver/controller"
+	"github.com/platter-csi/platter/pkg/driver/controller/sweep"
 )
 
 // process is one running controller.
 type process struct {
 	csi.ControllerServer
-	alive context.Context
-	kill  func()
-	cloud http.RoundTripper
+	alive   context.Context
+	kill    func()
+	cloud   http.RoundTripper
+	sweeper *sweep.Sweeper
 }
 
 var errKilled = errors.New("the process was killed")
@@ -37,11 +41,17 @@ func (p *process) RoundTrip(r *http.Request) (*http.Response, error) {
 func (w *world) startProcess() *process {
 	alive, cancel := context.WithCancel(w.ctx)
 	p := &process{alive: alive, cloud: w.cloud.Client().Transport}
-	client, err := gce.New(alive, gce.Config{Project: w.cloud.Project(), Zone: zones[0], Endpoint: "http://emulator.invalid", HTTPClient: &http.Client{Transport: p}})
-	if err != nil {
-		panic(err)
-	}
-	p.ControllerServer = controller.New(client, controller.Config{Defaults: provision.Defaults{ClusterName: clusterName}})
+	client := must(gce.New(alive, gce.Config{
+		Project: w.cloud.Project(), Zone: zones[0], Endpoint: "http://emulator.invalid", HTTPClient: &http.Client{Transport: p},
+	}))
+	p.sweeper = sweep.New(client, w.kubernetes.connect(), sweep.Config{
+		ClusterID: clusterID, DriverName: cloud.DefaultDriverName, Interval: sweep.DefaultInterval,
+		Log: slog.New(slog.DiscardHandler),
+	})
+	w.background.Go(func() { p.sweeper.Run(alive) })
+	p.ControllerServer = controller.New(client, controller.Config{
+		Defaults: provision.Defaults{ClusterName: clusterName}, Sweeper: p.sweeper,
+	})
 	p.kill = func() {
 		cancel()
 		client.Close()
@@ -67,6 +77,8 @@ type term struct {
 	ctx        context.Context
 	end        context.CancelFunc
 	begun      chan struct{}
+	// connection is the context that the gRPC server would give its calls. It is guarded by world.mu.
+	connection context.Context
 }
 
 // elect needs w.mu held. The new leader begins after the gap, and once the
@@ -77,6 +89,7 @@ func (w *world) elect(s sidecar, controller int, gap time.Duration) {
 	}
 	t := &term{controller: controller, process: w.controllers[controller], begun: make(chan struct{})}
 	t.ctx, t.end = context.WithCancel(t.process.alive)
+	t.connection = cloud.WithTerm(t.ctx)
 	w.terms[s] = t
 	w.background.Go(func() {
 		time.Sleep(min(gap, 15*time.Second))
@@ -173,22 +186,27 @@ func (c *claim) run(e errand) bool {
 
 // try returns OK, or a final code, only if every leader that made the call got that.
 func (c *claim) try(e errand, t *term) codes.Code {
+	c.mu.Lock()
+	connection, other := t.connection, c.controllers[1-t.controller]
+	c.mu.Unlock()
 	if !c.slips(twoLeaders) {
-		return c.send(t.ctx, e.name, t.process, e.call())
+		return c.send(connection, e.name, t.process, e.call())
+	}
+	if e.sidecar == provisioner {
+		c.change(func() { c.mayLeaveDisks = true })
 	}
 	c.awaitWrites()
-	c.mu.Lock()
-	other := c.controllers[1-t.controller]
-	c.mu.Unlock()
 	lag, call, answer := time.Duration(c.dice.IntN(1000))*ms, e.call(), make(chan codes.Code, 1)
 	go func() {
 		time.Sleep(lag)
 		answer <- c.sendWithin(other.alive, c.Timeout, e.name+" (other leader)", other, call)
 	}()
-	first := c.send(t.ctx, e.name, t.process, e.call())
+	first := c.send(connection, e.name, t.process, e.call())
 	second := <-answer
 	time.Sleep(ms)
 	c.awaitWrites()
+	// Leaders can overlap only as one takes over from the other, so the unbroken term begins here.
+	c.change(func() { t.connection = cloud.WithTerm(t.ctx) })
 	if first != second {
 		return codes.Aborted
 	}

@@ -49,7 +49,7 @@ func TestNoDiskIsLostOrLeakedWhateverFails(t *testing.T) {
 
 // neverSeen guards against a simulation that passes because nothing goes wrong in it.
 func neverSeen(seen map[string]int) []string {
-	names := append(faultNames(), sharedPoll)
+	names := append(faultNames(), sharedPoll, secondDisk)
 	for _, kind := range disruptionKinds {
 		names = append(names, string(kind))
 	}

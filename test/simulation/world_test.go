@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
@@ -14,10 +15,12 @@ import (
 
 const (
 	clusterName = "sim"
+	clusterID   = "sim-id"
+	namespace   = "shop"
 	// emptyZone has no nodes, so only foreign disks are there.
 	emptyZone = "us-central1-f"
 	// allowance is for finishing after the storm. A disk may be snapshotted only six times an hour, and failures count.
-	allowance = 3 * time.Hour
+	allowance = 8 * time.Hour
 )
 
 var (
@@ -32,6 +35,7 @@ type world struct {
 	ctx        context.Context
 	stop       context.CancelFunc
 	cloud      *emulator.Emulator
+	kubernetes *kubernetes
 	calm       time.Time
 	nodes      []*node
 	trace      *trace
@@ -50,6 +54,10 @@ type world struct {
 	requests    int
 	// writesLand is when every write sent so far will have reached the cloud.
 	writesLand time.Time
+	// outagesEnd is when every zone will be up again.
+	outagesEnd time.Time
+	// mayLeaveDisks is set once something has happened after which a claim may get a disk that it does not need.
+	mayLeaveDisks bool
 	// seen counts the faults and disruptions by name.
 	seen map[string]int
 }
@@ -69,7 +77,11 @@ type foreignDisk struct {
 
 // simulate must run in a synctest bubble.
 func simulate(s scenario, seed uint64) *world {
-	w := &world{scenario: s, calm: time.Now().Add(s.Storm), trace: &trace{began: time.Now()}, random: rand.New(rand.NewPCG(seed, 1)), seen: map[string]int{}}
+	w := &world{
+		scenario: s, calm: time.Now().Add(s.Storm), trace: &trace{began: time.Now()},
+		random: rand.New(rand.NewPCG(seed, 1)), seen: map[string]int{},
+	}
+	w.kubernetes = newKubernetes(w.apiServerFails)
 	w.ctx, w.stop = context.WithTimeout(context.Background(), s.Storm+allowance)
 	operationEnded := make(chan struct{}, 1)
 	w.cloud = emulator.New(emulator.Config{
@@ -87,10 +99,45 @@ func simulate(s scenario, seed uint64) *world {
 	for _, c := range w.claims {
 		w.users.Go(c.live)
 	}
+	w.background.Go(w.hurrySweeps)
 	w.users.Wait()
-	sleep(w.ctx, time.Until(w.calm)+10*time.Minute) // whatever is still running gets its chance to do harm
+	w.awaitSweeps()
 	w.shutDown()
 	return w
+}
+
+func (w *world) apiServerFails() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.stormy() && w.random.IntN(100) < w.Percent
+}
+
+func (w *world) hurrySweeps() {
+	for w.EagerSweep && w.stormy() && sleep(w.ctx, 20*time.Second) {
+		w.mu.Lock()
+		for _, p := range w.controllers {
+			p.sweeper.Soon()
+		}
+		w.mu.Unlock()
+	}
+}
+
+// awaitSweeps gives whatever is still running its chance to do harm, and the sweep its chance to tidy up or to err.
+func (w *world) awaitSweeps() {
+	sleep(w.ctx, time.Until(w.calm)+3*time.Second)
+	w.mu.Lock()
+	quiet := later(time.Now(), w.outagesEnd)
+	w.mu.Unlock()
+	sleep(w.ctx, time.Until(quiet)+3*time.Minute)
+
+	w.mu.Lock()
+	w.auditLeaks(beforeSweep)
+	retained := slices.ContainsFunc(w.claims, func(c *claim) bool { return c.Retained && c.Deleted })
+	wait := retained || w.Bystander != "" || len(w.leftovers(afterSweep)) > 0
+	w.mu.Unlock()
+	if wait {
+		sleep(w.ctx, longWait)
+	}
 }
 
 func (w *world) populate() {
@@ -104,6 +151,9 @@ func (w *world) populate() {
 		}
 		w.newClaim(fmt.Sprintf("pvc-%02d", i), plan, w.random.Uint64()).addNeighbour()
 	}
+	if w.Bystander != "" {
+		w.addBystander(w.Bystander)
+	}
 	w.cloud.SetFaults(w.intercept)
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -114,12 +164,12 @@ func (w *world) populate() {
 }
 
 func (c *claim) addNeighbour() {
-	name, ours := clusterName+"-dynamic-"+c.name, cloud.Tags{CreatedBy: cloud.DefaultDriverName, VolumeName: c.name}
+	name, ours := c.diskName(), cloud.Tags{CreatedBy: cloud.DefaultDriverName, VolumeName: c.name}
 	switch c.Neighbour {
 	case inherited:
 		c.addOwn(c.name, zones[1], ours)
 	case wreck:
-		id := c.addOwn(name, zones[0], ours)
+		id := c.addOwn(name, zones[0], ownTags(c.name))
 		must(id, c.cloud.SetDiskStatus(id, "FAILED"))
 	case namesake:
 		ours.VolumeName = "another"
@@ -173,7 +223,7 @@ func (w *world) auditAt(events <-chan struct{}) {
 func (w *world) shutDown() {
 	w.mu.Lock()
 	w.audit()
-	w.auditLeaks()
+	w.auditLeaks(afterSweep)
 	w.mu.Unlock()
 	w.stop()
 	w.cloud.Close()

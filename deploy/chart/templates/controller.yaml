@@ -29,6 +29,7 @@ spec:
             - --endpoint=unix:/csi/csi.sock
             - --driver-name={{ .Values.driverName }}
             - --http-endpoint=:{{ $values.httpPort }}
+            - --sweep-interval={{ $values.sweepInterval }}
             - --v={{ .Values.logLevel }}
             {{- include "platter.diskArgs" $component | nindent 12 }}
             {{- with include "platter.cloudArgs" $component }}{{ trim . | nindent 12 }}{{ end }}

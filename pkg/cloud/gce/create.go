@@ -21,9 +21,9 @@ type DiskRequest struct {
 	Plan func(context.Context) (cloud.DiskSpec, error)
 	// PlanWithout, if set, plans again when Plan has chosen one of the zones that are down.
 	PlanWithout func(ctx context.Context, down []string) (cloud.DiskSpec, error)
-	// Swept says that a disk which nobody uses is deleted later. An earlier try's
-	// disk is then given up if its zone is down, or is no longer among Zones.
-	Swept bool
+	// Sweep, if set, has a disk that nobody uses deleted later. It is called when there may come to be one.
+	// With it, an earlier try's disk is given up if its zone is down, or is no longer among Zones.
+	Sweep func()
 }
 
 func (r DiskRequest) owns(disk cloud.Disk) bool {
@@ -39,7 +39,7 @@ func (r DiskRequest) owns(disk cloud.Disk) bool {
 
 // givesUp reports whether an earlier try's disk is left to the sweep, because it is where no pod can use it.
 func (r DiskRequest) givesUp(disk cloud.Disk) bool {
-	return r.Swept && len(r.Zones) > 0 && !disk.ID.Regional() && !slices.Contains(r.Zones, disk.ID.Zone) &&
+	return r.Sweep != nil && len(r.Zones) > 0 && !disk.ID.Regional() && !slices.Contains(r.Zones, disk.ID.Zone) &&
 		!disk.EverAttached()
 }
 
@@ -74,12 +74,15 @@ func (c *Client) findOrCreate(
 	if err != nil {
 		return cloud.Disk{}, err
 	}
+	if req.Sweep != nil && found.complete(c.region) != nil {
+		defer req.Sweep()
+	}
 	if disk, err := c.readyDisk(ctx, found.items); !notFound(err) {
 		return disk, err
 	}
 	begun, hidden := c.lastInsertOf(req.Name)
 	hidden = hidden && slices.Contains(found.unreachable, begun.location())
-	if hidden && !req.Swept {
+	if hidden && req.Sweep == nil {
 		return cloud.Disk{}, cloud.Errorf(cloud.Transient,
 			"an earlier try began the disk in %s, which does not answer", begun.location())
 	}

@@ -116,7 +116,7 @@ func TestDiskBegunInAZoneThatWentDownIsGivenUpOnlyIfItWillBeSwept(t *testing.T) 
 		wantKind(t, err, cloud.Transient)
 		r.wantDisks(1)
 
-		req.Swept = true
+		req.Sweep = func() {}
 		second := must(r.EnsureDisk(r.term, req))(t)
 		r.cloud.SetLocation(zoneB, emulator.Up)
 		if again := must(r.restarted().EnsureDisk(r.term, req))(t); second.ID.Zone != zoneA || again.ID != second.ID {

@@ -34,6 +34,8 @@ const (
 	classes     = "/apis/storage.k8s.io/v1/storageclasses"
 	csiNodes    = "/apis/storage.k8s.io/v1/csinodes"
 	attachments = "/apis/storage.k8s.io/v1/volumeattachments"
+
+	snapshotContents = "/apis/snapshot.storage.k8s.io/v1/volumesnapshotcontents"
 )
 
 var kinds = values{

@@ -68,6 +68,8 @@ func (s *Service) diskRequest(name string, r createRequest) gce.DiskRequest {
 	if r.Class.MultiZone {
 		// Under the name that the GCE PD CSI driver gives them, the copies that it began are found.
 		request.Name = cloud.LegalName(name)
+	} else if sweeper := s.config.Sweeper; sweeper != nil {
+		request.Tags, request.Sweep = sweeper.Tag(r.Tags, r.Volume.Source), sweeper.Soon
 	}
 	if name != request.Name && cloud.ValidName(name) {
 		request.FormerName = name

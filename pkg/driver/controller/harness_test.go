@@ -81,9 +81,15 @@ func scenarios[C any](t *testing.T, cases map[string]C, test func(r *rig, c C)) 
 }
 
 // restart replaces the controller with one that knows nothing of it.
-func (r *rig) restart(config controller.Config) {
+func (r *rig) restart(config controller.Config) { r.restartWith(r.cloudClient(), config) }
+
+func (r *rig) cloudClient() *gce.Client {
+	config := gce.Config{Project: emulator.DefaultProject, Zone: emulator.DefaultZone, HTTPClient: r.cloud.Client()}
+	return must(gce.New(r.Context(), config))(r)
+}
+
+func (r *rig) restartWith(client *gce.Client, config controller.Config) {
 	r.stop()
-	client := must(gce.New(r.Context(), gce.Config{Project: emulator.DefaultProject, Zone: emulator.DefaultZone, HTTPClient: r.cloud.Client()}))(r)
 	r.service = controller.New(client, config)
 	server := driver.NewServer(cloud.DefaultDriverName, slog.New(slog.DiscardHandler), nil)
 	r.service.Register(server)

@@ -1,5 +1,5 @@
 // Package controller is the CSI controller service: it turns requests into
-// calls on the cloud, and keeps no state that an answer depends on.
+// calls on the cloud, and keeps no state that has to outlive a restart.
 package controller
 
 import (
@@ -14,6 +14,7 @@ import (
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/cloud/gce"
 	"github.com/platter-csi/platter/pkg/driver/controller/cluster"
+	"github.com/platter-csi/platter/pkg/driver/controller/sweep"
 )
 
 // Config is what an operator chooses. The zero value works.
@@ -23,6 +24,8 @@ type Config struct {
 	provision.Defaults
 	// Cluster is nil without a Kubernetes API.
 	Cluster *cluster.Cluster
+	// Sweeper is nil if nothing deletes the disks that nobody uses. The caller runs it.
+	Sweeper *sweep.Sweeper
 	// Metrics may be nil.
 	Metrics prometheus.Registerer
 }

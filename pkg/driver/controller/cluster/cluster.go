@@ -57,6 +57,7 @@ type Cluster struct {
 	csiNodes      watched[csiNodeSpec, none]
 	volumes       watched[volumeSpec, volumeStatus]
 	attachments   watched[attachmentSpec, attachmentStatus]
+	deleted       deletedVolumes
 }
 
 // Connect returns once the cluster's ID and nodes are known, and follows the cluster until ctx ends.

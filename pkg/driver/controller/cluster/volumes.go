@@ -17,6 +17,7 @@ type (
 		InTree struct {
 			Name string `json:"pdName"`
 		} `json:"gcePersistentDisk"`
+		ReclaimPolicy string `json:"persistentVolumeReclaimPolicy"`
 	}
 	volumeStatus struct {
 		Phase string `json:"phase"`
