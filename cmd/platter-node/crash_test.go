@@ -48,7 +48,8 @@ func newVolume(t *testing.T, kind string) *volume {
 		Volume: kubelet.Volume{Name: name, Dir: dir, FSType: kind, Block: kind == "block"},
 		device: emulator.Device{Name: name, File: filepath.Join(dir, "image")},
 	}
-	must(t, errors.Join(os.WriteFile(v.device.File, nil, 0o600), os.Truncate(v.device.File, gib), machine.Attach(v.device)))
+	must(t, errors.Join(os.WriteFile(v.device.File, nil, 0o600), os.Truncate(v.device.File, gib),
+		machine.Attach(v.device)))
 	t.Cleanup(func() {
 		for _, m := range slices.Backward(v.mounts(t)) {
 			_ = unix.Unmount(m.Mountpoint, unix.MNT_DETACH)

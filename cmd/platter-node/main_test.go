@@ -73,7 +73,8 @@ func start(t *testing.T, fatalStep int, env []string, args ...string) *program {
 	p := &program{socket: filepath.Join(shortDir(t), "csi.sock"), done: make(chan struct{})}
 	cmd := exec.Command("/proc/self/exe", append([]string{"--endpoint=unix:" + p.socket}, args...)...)
 	// No test here asks for the node's identity; if one did, it would find nobody.
-	cmd.Env = append(append(os.Environ(), fmt.Sprint(programVariable, "=", fatalStep), "GCE_METADATA_HOST=127.0.0.1:0", "GORACE=atexit_sleep_ms=0"), env...)
+	cmd.Env = append(append(os.Environ(), fmt.Sprint(programVariable, "=", fatalStep), "GCE_METADATA_HOST=127.0.0.1:0",
+		"GORACE=atexit_sleep_ms=0"), env...)
 	cmd.Stdout, cmd.Stderr = &p.output, &p.output
 	must(t, cmd.Start())
 	p.process = cmd.Process
@@ -100,10 +101,13 @@ func TestRegistersAndLeavesNoSocketBehind(t *testing.T) {
 	registry := registration.NewRegistrationClient(kubelet.Dial(t, socket))
 	info, err := registry.GetInfo(t.Context(), &registration.InfoRequest{})
 	must(t, err)
-	if info.GetType() != "CSIPlugin" || info.GetName() != "pd.example.com" || info.GetEndpoint() != p.socket || info.GetSupportedVersions()[0] != "1.0.0" {
+	if info.GetType() != "CSIPlugin" || info.GetName() != "pd.example.com" || info.GetEndpoint() != p.socket ||
+		info.GetSupportedVersions()[0] != "1.0.0" {
 		t.Errorf("got %v", info)
 	}
-	_, err = registry.NotifyRegistrationStatus(t.Context(), &registration.RegistrationStatus{Error: "the kubelet's complaint"})
+	_, err = registry.NotifyRegistrationStatus(t.Context(), &registration.RegistrationStatus{
+		Error: "the kubelet's complaint",
+	})
 	must(t, err)
 	_, err = p.node(t).NodeGetCapabilities(t.Context(), &csi.NodeGetCapabilitiesRequest{})
 	must(t, err)
@@ -192,7 +196,8 @@ func TestSigtermLetsAFormatFinish(t *testing.T) {
 	v := newVolume(t, "ext4")
 	mke2fs, err := exec.LookPath("mke2fs")
 	must(t, err)
-	must(t, os.WriteFile(v.Dir+"/mke2fs", []byte("#!/bin/sh\nkill -TERM $PPID\nwhile [ -e \"$SOCKET\" ]; do sleep 0.02; done\nexec "+mke2fs+` "$@"`), 0o700))
+	script := "#!/bin/sh\nkill -TERM $PPID\nwhile [ -e \"$SOCKET\" ]; do sleep 0.02; done\nexec " + mke2fs + ` "$@"`
+	must(t, os.WriteFile(v.Dir+"/mke2fs", []byte(script), 0o700))
 	socket := filepath.Join(shortDir(t), "csi.sock")
 	p := start(t, 0, []string{"PATH=" + v.Dir + ":" + os.Getenv("PATH"), "SOCKET=" + socket}, "--endpoint=unix:"+socket)
 	v.Node = csi.NewNodeClient(kubelet.Dial(t, socket))
@@ -204,7 +209,8 @@ func TestSigtermLetsAFormatFinish(t *testing.T) {
 func TestServesHealthAndMetrics(t *testing.T) {
 	need.That(t, noMachine == nil, "a network of its own, for a fixed port")
 	const address = "127.0.0.1:9809"
-	_, err := start(t, 0, nil, "--http-endpoint="+address).node(t).NodeGetCapabilities(t.Context(), &csi.NodeGetCapabilitiesRequest{})
+	p := start(t, 0, nil, "--http-endpoint="+address)
+	_, err := p.node(t).NodeGetCapabilities(t.Context(), &csi.NodeGetCapabilitiesRequest{})
 	must(t, err)
 	for path, want := range map[string]string{"/healthz": "", "/metrics": "/csi.v1.Node/NodeGetCapabilities"} {
 		response, err := http.Get("http://" + address + path)

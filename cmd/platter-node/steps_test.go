@@ -70,7 +70,8 @@ func countSteps(listener uintptr, fatal int, socket string) {
 	var steps, writes uint
 	for {
 		var call notification
-		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, listener, unix.SECCOMP_IOCTL_NOTIF_RECV, uintptr(unsafe.Pointer(&call))); errors.Is(errno, unix.EINTR) || errors.Is(errno, unix.ENOENT) {
+		_, _, errno := unix.Syscall(unix.SYS_IOCTL, listener, unix.SECCOMP_IOCTL_NOTIF_RECV, uintptr(unsafe.Pointer(&call)))
+		if errors.Is(errno, unix.EINTR) || errors.Is(errno, unix.ENOENT) {
 			continue
 		} else if errno != 0 {
 			panic(os.NewSyscallError("receive a step", errno))
@@ -87,6 +88,7 @@ func countSteps(listener uintptr, fatal int, socket string) {
 			}
 		}
 		answer := reply{id: call.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
-		_, _, _ = unix.Syscall(unix.SYS_IOCTL, listener, unix.SECCOMP_IOCTL_NOTIF_SEND, uintptr(unsafe.Pointer(&answer))) // a signal may have interrupted the caller
+		// This fails if a signal has interrupted the caller.
+		_, _, _ = unix.Syscall(unix.SYS_IOCTL, listener, unix.SECCOMP_IOCTL_NOTIF_SEND, uintptr(unsafe.Pointer(&answer)))
 	}
 }

@@ -34,7 +34,9 @@ var pages = []struct {
 	{page83(designator(2, 0, "pvc-1")), "pvc-1"},
 	{page83(designator(2, 1, "Google  pvc-1_regional")), "pvc-1_regional"},
 	{page83(designator(2, 0, "pvc-1  \x00\x00")), "pvc-1"},
-	{page83(designator(1, 3, "\x60\x01\x02\x03wwn!"), designator(2, 0x10, "the-port"), designator(2, 0, "pvc-1")), "pvc-1"},
+	{
+		page83(designator(1, 3, "\x60\x01\x02\x03wwn!"), designator(2, 0x10, "the-port"), designator(2, 0, "pvc-1")), "pvc-1",
+	},
 	{append(page83(designator(2, 0, "pvc-1")), "0, left in the buffer"...), "pvc-1"},
 	{append(page83(), designator(2, 0, "past-the-end")...), ""},
 	{page83(designator(2, 0, "pvc-10"))[:13], ""},
@@ -146,7 +148,8 @@ func TestSuperblocksOfRealFilesystems(t *testing.T) {
 			}
 			r := reader{file: image, size: gib, buffer: new([headLength]byte)}
 			got := parseSuperblock(r.read(0, headLength))
-			if !got.complete() || got.family != c.family || got.bytes != gib || got.hasErrors || got.needsReplay || got.fullCheckLikely {
+			if !got.complete() || got.family != c.family || got.bytes != gib || got.hasErrors || got.needsReplay ||
+				got.fullCheckLikely {
 				t.Errorf("got %+v", got)
 			}
 			// mke2fs reserves descriptors for up to 1024 times the size.

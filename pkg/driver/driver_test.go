@@ -48,7 +48,8 @@ func serve(t *testing.T, handle func(context.Context) error) *served {
 	if err != nil {
 		t.Fatal(err)
 	}
-	server := driver.NewServer("test", slog.New(slog.NewJSONHandler(&s.log, &slog.HandlerOptions{Level: slog.LevelDebug})), s.metrics)
+	server := driver.NewServer("test", slog.New(slog.NewJSONHandler(&s.log, &slog.HandlerOptions{Level: slog.LevelDebug})),
+		s.metrics)
 	csi.RegisterControllerServer(server, service{handle: handle})
 	ctx, stop := context.WithCancel(t.Context())
 	s.stop = stop
@@ -64,11 +65,13 @@ func serve(t *testing.T, handle func(context.Context) error) *served {
 
 func TestErrorsBecomeCodes(t *testing.T) {
 	for want, handle := range map[codes.Code]func(context.Context) error{
-		codes.ResourceExhausted: func(context.Context) error { return fmt.Errorf("wrapped: %w", cloud.Errorf(cloud.Exhausted, "quota")) },
-		codes.DeadlineExceeded:  func(context.Context) error { return fmt.Errorf("wrapped: %w", context.DeadlineExceeded) },
-		codes.Aborted:           func(context.Context) error { return status.Error(codes.Aborted, "token") },
-		codes.Internal:          func(context.Context) error { return os.ErrPermission },
-		codes.Unavailable:       func(context.Context) error { panic("a bug") },
+		codes.ResourceExhausted: func(context.Context) error {
+			return fmt.Errorf("wrapped: %w", cloud.Errorf(cloud.Exhausted, "quota"))
+		},
+		codes.DeadlineExceeded: func(context.Context) error { return fmt.Errorf("wrapped: %w", context.DeadlineExceeded) },
+		codes.Aborted:          func(context.Context) error { return status.Error(codes.Aborted, "token") },
+		codes.Internal:         func(context.Context) error { return os.ErrPermission },
+		codes.Unavailable:      func(context.Context) error { panic("a bug") },
 	} {
 		if _, err := serve(t, handle).CreateVolume(t.Context(), &csi.CreateVolumeRequest{}); status.Code(err) != want {
 			t.Errorf("got %v, want %s", err, want)
@@ -83,7 +86,8 @@ func TestCallsAreLoggedWithoutSecretsAndCounted(t *testing.T) {
 	})
 	mount := &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{MountFlags: []string{"hunter2"}}}
 	if _, err := s.CreateVolume(t.Context(), &csi.CreateVolumeRequest{
-		Name: "data", Secrets: map[string]string{"key": "hunter2"}, VolumeCapabilities: []*csi.VolumeCapability{{AccessType: mount}},
+		Name: "data", Secrets: map[string]string{"key": "hunter2"},
+		VolumeCapabilities: []*csi.VolumeCapability{{AccessType: mount}},
 	}); err != nil {
 		t.Fatal(err)
 	}
@@ -92,11 +96,10 @@ func TestCallsAreLoggedWithoutSecretsAndCounted(t *testing.T) {
 	if log := s.log.String(); strings.Contains(log, "hunter2") || !strings.Contains(log, `"name":"data"`) {
 		t.Errorf("logged %s", log)
 	}
-	const want = `
-# HELP csidriver_operation_errors CSI controller calls, successes included, under the GCE PD CSI driver's name and labels.
-# TYPE csidriver_operation_errors counter
-csidriver_operation_errors{disk_type="pd-ssd",driver_name="test",enable_confidential_storage="false",enable_storage_pools="false",grpc_status_code="OK",method_name="/csi.v1.Controller/CreateVolume"} 1
-`
+	const want = "# HELP csidriver_operation_errors CSI controller calls, successes included, " +
+		"under the GCE PD CSI driver's name and labels.\n# TYPE csidriver_operation_errors counter\n" +
+		`csidriver_operation_errors{disk_type="pd-ssd",driver_name="test",enable_confidential_storage="false",` +
+		`enable_storage_pools="false",grpc_status_code="OK",method_name="/csi.v1.Controller/CreateVolume"} 1` + "\n"
 	if err := testutil.GatherAndCompare(s.metrics, strings.NewReader(want), "csidriver_operation_errors"); err != nil {
 		t.Error(err)
 	}
@@ -159,12 +162,17 @@ func TestStoredVolumeContextOpens(t *testing.T) {
 }
 
 func TestVolumeContextAsPeopleWriteIt(t *testing.T) {
-	got, err := driver.ParseVolumeContext(map[string]string{"partition": "", "force-attach": " TRUE ", "storage.kubernetes.io/csiProvisionerIdentity": "x"})
+	got, err := driver.ParseVolumeContext(map[string]string{
+		"partition": "", "force-attach": " TRUE ", "storage.kubernetes.io/csiProvisionerIdentity": "x",
+	})
 	if err != nil || got != (driver.VolumeContext{ForceAttach: true}) {
 		t.Errorf("got %+v, %v", got, err)
 	}
-	for key, value := range map[string]string{"partition": "../1", "force-attach": "maybe", "inode-size": "-1", "fstype": "ntfs", "data-cache-size": "10"} {
-		if _, err := driver.ParseVolumeContext(map[string]string{key: value}); cloud.KindOf(err) != cloud.Invalid || !strings.Contains(err.Error(), key) {
+	for key, value := range map[string]string{
+		"partition": "../1", "force-attach": "maybe", "inode-size": "-1", "fstype": "ntfs", "data-cache-size": "10",
+	} {
+		_, err := driver.ParseVolumeContext(map[string]string{key: value})
+		if cloud.KindOf(err) != cloud.Invalid || !strings.Contains(err.Error(), key) {
 			t.Errorf("%s=%s: got %v, want a refusal that names the key", key, value, err)
 		}
 	}

@@ -36,7 +36,8 @@ func TestOnARealKernel(t *testing.T) {
 	}
 	// What the guest said was synced travels outside the disks that have to prove it.
 	reports := regexp.MustCompile(`(?m)^synced (\d+) \.$`).FindAllStringSubmatch(console, -1)
-	console = boot(t, built, dir, "PLATTER_GUEST_TESTS=^TestSecondBoot lsm=selinux PLATTER_SYNCED="+reports[len(reports)-1][1], "")
+	console = boot(t, built, dir,
+		"PLATTER_GUEST_TESTS=^TestSecondBoot lsm=selinux PLATTER_SYNCED="+reports[len(reports)-1][1], "")
 	if !strings.Contains(console, "--- PASS") || !strings.Contains(console, "\nPASS\n") {
 		t.Fatal("the second boot failed")
 	}
@@ -45,11 +46,13 @@ func TestOnARealKernel(t *testing.T) {
 // boot runs the guest until it powers off or prints fatalLine, and returns all that it printed.
 func boot(t *testing.T, built, dir, settings, fatalLine string) string {
 	cmd := exec.CommandContext(t.Context(), "qemu-system-x86_64",
-		"-accel", "tcg", "-m", "1024", "-smp", "2", "-nodefaults", "-nic", "none", "-display", "none", "-no-reboot", "-serial", "stdio",
+		"-accel", "tcg", "-m", "1024", "-smp", "2", "-nodefaults", "-nic", "none", "-display", "none", "-no-reboot",
+		"-serial", "stdio",
 		"-kernel", filepath.Join(built, "vmlinuz"), "-initrd", filepath.Join(built, "initramfs"),
 		"-append", "console=ttyS0 loglevel=1 panic=-1 mitigations=off no_timer_check cryptomgr.notests "+settings,
 		// The second controller tells the guest of nothing, like one whose events get lost.
-		"-device", "virtio-scsi-pci,id=scsi,addr=4", "-device", "virtio-scsi-pci,id=silent,addr=5,hotplug=off,param_change=off",
+		"-device", "virtio-scsi-pci,id=scsi,addr=4",
+		"-device", "virtio-scsi-pci,id=silent,addr=5,hotplug=off,param_change=off",
 		"-device", "nvme,serial=nvme_card-pd",
 		"-blockdev", "null-co,node-name=small-blocks,size=1073741824,read-zeroes=on",
 		"-device", "nvme-ns,drive=small-blocks",

@@ -67,8 +67,12 @@ func (v *Volume) Target(pod string, file ...string) string {
 // Capability is the volume's capability.
 func (v *Volume) Capability() *csi.VolumeCapability {
 	capability := &csi.VolumeCapability{
-		AccessMode: &csi.VolumeCapability_AccessMode{Mode: cmp.Or(v.Mode, csi.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER)},
-		AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{FsType: v.FSType, MountFlags: v.Options}},
+		AccessMode: &csi.VolumeCapability_AccessMode{
+			Mode: cmp.Or(v.Mode, csi.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER),
+		},
+		AccessType: &csi.VolumeCapability_Mount{
+			Mount: &csi.VolumeCapability_MountVolume{FsType: v.FSType, MountFlags: v.Options},
+		},
 	}
 	if v.Block {
 		capability.AccessType = &csi.VolumeCapability_Block{Block: &csi.VolumeCapability_BlockVolume{}}
@@ -76,7 +80,9 @@ func (v *Volume) Capability() *csi.VolumeCapability {
 	return capability
 }
 
-func call[Request, Reply any](v *Volume, method func(context.Context, Request, ...grpc.CallOption) (Reply, error), request Request) (Reply, error) {
+func call[Request, Reply any](
+	v *Volume, method func(context.Context, Request, ...grpc.CallOption) (Reply, error), request Request,
+) (Reply, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(v.Timeout, 2*time.Minute))
 	defer cancel()
 	return method(ctx, request)
@@ -86,7 +92,8 @@ func call[Request, Reply any](v *Volume, method func(context.Context, Request, .
 func (v *Volume) Stage() error {
 	_ = os.MkdirAll(v.Staging(), 0o750) // fails on a filesystem that has shut down
 	_, err := call(v, v.Node.NodeStageVolume, &csi.NodeStageVolumeRequest{
-		VolumeId: v.ID(), StagingTargetPath: v.Staging(), VolumeCapability: v.Capability(), VolumeContext: v.Context, PublishContext: v.PublishContext,
+		VolumeId: v.ID(), StagingTargetPath: v.Staging(), VolumeCapability: v.Capability(), VolumeContext: v.Context,
+		PublishContext: v.PublishContext,
 	})
 	return err
 }
@@ -105,13 +112,17 @@ func (v *Volume) Publish(pod string, readOnly bool) error {
 
 // Unpublish calls NodeUnpublishVolume.
 func (v *Volume) Unpublish(pod string) error {
-	_, err := call(v, v.Node.NodeUnpublishVolume, &csi.NodeUnpublishVolumeRequest{VolumeId: v.ID(), TargetPath: v.Target(pod)})
+	_, err := call(v, v.Node.NodeUnpublishVolume, &csi.NodeUnpublishVolumeRequest{
+		VolumeId: v.ID(), TargetPath: v.Target(pod),
+	})
 	return err
 }
 
 // Unstage calls NodeUnstageVolume.
 func (v *Volume) Unstage() error {
-	_, err := call(v, v.Node.NodeUnstageVolume, &csi.NodeUnstageVolumeRequest{VolumeId: v.ID(), StagingTargetPath: v.Staging()})
+	_, err := call(v, v.Node.NodeUnstageVolume, &csi.NodeUnstageVolumeRequest{
+		VolumeId: v.ID(), StagingTargetPath: v.Staging(),
+	})
 	return err
 }
 
@@ -125,7 +136,9 @@ func (v *Volume) Expand(pod string, bytes int64) (int64, error) {
 
 // Stats calls NodeGetVolumeStats.
 func (v *Volume) Stats(pod string) ([]*csi.VolumeUsage, error) {
-	reply, err := call(v, v.Node.NodeGetVolumeStats, &csi.NodeGetVolumeStatsRequest{VolumeId: v.ID(), VolumePath: v.Target(pod)})
+	reply, err := call(v, v.Node.NodeGetVolumeStats, &csi.NodeGetVolumeStatsRequest{
+		VolumeId: v.ID(), VolumePath: v.Target(pod),
+	})
 	return reply.GetUsage(), err
 }
 
@@ -148,7 +161,9 @@ func (v *Volume) WantSize(t testing.TB, bytes int64) {
 // WantHealth checks the troubles that the node reports, each written as "STATUS Reason".
 func (v *Volume) WantHealth(t testing.TB, want ...string) {
 	t.Helper()
-	reply, err := call(v, v.Node.NodeGetVolumeHealth, &csi.NodeGetVolumeHealthRequest{VolumeId: v.ID(), StagingTargetPath: v.Staging()})
+	reply, err := call(v, v.Node.NodeGetVolumeHealth, &csi.NodeGetVolumeHealthRequest{
+		VolumeId: v.ID(), StagingTargetPath: v.Staging(),
+	})
 	Must(t, err)
 	var got []string
 	for _, entry := range reply.GetVolumeHealth().GetHealthStatuses() {

@@ -292,7 +292,8 @@ func TestDiskThatAToolHoldsIsLeftUntouched(t *testing.T) {
 	d.untouched(func() { wantError(t, d.Stage(), codes.Unavailable, "still in use", "process 1 ") })
 }
 
-// A monitoring agent that mounts the node's root keeps a copy of every mount. This runs alone, since it copies other tests' too.
+// A monitoring agent that mounts the node's root keeps a copy of every mount.
+// This runs alone, since it copies other tests' too.
 func TestAnotherContainersCopyOfAMountDoesNotBlockUnstage(t *testing.T) {
 	d := filledDisk(t, "ext4")
 	d.Up(t)

@@ -50,7 +50,9 @@ func (s *Service) NodeExpandVolume(
 		if reply.CapacityBytes, err = device.AwaitSize(ctx, required); err != nil || block {
 			return err
 		}
-		err = s.grow(ctx, device, m)
+		if err = device.CheckReachesEnd(); err == nil {
+			err = s.grow(ctx, device, m)
+		}
 		s.states.recordAttempt(id, err)
 		return err
 	})
@@ -59,9 +61,6 @@ func (s *Service) NodeExpandVolume(
 // grow needs a writable mount, which the pod's own may not be. A volume that
 // is staged read-only grows when it is next staged for writing.
 func (s *Service) grow(ctx context.Context, device host.Device, m host.Mount) error {
-	if err := device.CheckReachesEnd(); err != nil {
-		return err
-	}
 	if m.ReadOnly {
 		mounts, err := device.Mounts()
 		i := slices.IndexFunc(mounts, func(m host.Mount) bool { return !m.Block && !m.ReadOnly })

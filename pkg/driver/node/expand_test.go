@@ -71,7 +71,9 @@ func TestExpandLeavesABlockVolumesFilesystemAlone(t *testing.T) {
 	d.resize(2 * gib)
 	d.untouched(func() {
 		must(t, d.Stage())
-		reply, err := d.Node.NodeExpandVolume(t.Context(), &csi.NodeExpandVolumeRequest{VolumeId: d.ID(), VolumePath: d.Staging(), VolumeCapability: d.Capability()})
+		reply, err := d.Node.NodeExpandVolume(t.Context(), &csi.NodeExpandVolumeRequest{
+			VolumeId: d.ID(), VolumePath: d.Staging(), VolumeCapability: d.Capability(),
+		})
 		if reply.GetCapacityBytes() != 2*gib {
 			t.Errorf("before publishing: %v, %v", reply, err)
 		}

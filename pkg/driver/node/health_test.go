@@ -30,9 +30,12 @@ func shutDown(t *testing.T, path string) {
 // reportError makes a mounted ext4 act as if it had found damage.
 func (d *disk) reportError() {
 	m := onlyMount(d.t, d.Staging())
-	name := run(d.t, "sh", "-c", `basename "$(dirname "$(readlink -f /sys/dev/block/$0/size)")"`, fmt.Sprint(m.Major, ":", m.Minor))
+	name := run(d.t, "sh", "-c", `basename "$(dirname "$(readlink -f /sys/dev/block/$0/size)")"`,
+		fmt.Sprint(m.Major, ":", m.Minor))
 	must(d.t, os.WriteFile("/sys/fs/ext4/"+name+"/trigger_fs_error", []byte("test"), 0))
-	eventually(d.t, "the error to be recorded", func() bool { return strings.Contains(run(d.t, "dumpe2fs", "-h", d.path), "with errors") })
+	eventually(d.t, "the error to be recorded", func() bool {
+		return strings.Contains(run(d.t, "dumpe2fs", "-h", d.path), "with errors")
+	})
 }
 
 func TestFilesystemGoneReadOnlyIsNotHandedToTheNextPod(t *testing.T) {

@@ -44,7 +44,8 @@ func runOn(t *testing.T, machineType string) (instanceID string) {
 	return id
 }
 
-// runInPod serves the Node "worker" and, for each PV, the PVC shop/data-PV. It mounts a service account as a pod has it.
+// runInPod serves the Node "worker" and, for each PV, the PVC shop/data-PV.
+// It mounts a service account as a pod has it.
 func runInPod(t *testing.T, labels map[string]string) (pvRequests *atomic.Int32) {
 	needMachine(t)
 	pvRequests = new(atomic.Int32)
@@ -75,7 +76,8 @@ func runInPod(t *testing.T, labels map[string]string) (pvRequests *atomic.Int32)
 	t.Cleanup(func() { must(t, unix.Unmount("/var/run", unix.MNT_DETACH)) })
 	must(t, errors.Join(os.MkdirAll(account, 0o700), os.MkdirAll(os.TempDir(), 0o700),
 		os.WriteFile(account+"/token", []byte("token\n"), 0o600),
-		os.WriteFile(account+"/ca.crt", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: api.Certificate().Raw}), 0o600)))
+		os.WriteFile(account+"/ca.crt", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: api.Certificate().Raw}),
+			0o600)))
 	must(t, unix.MoveMount(scratch, "", unix.AT_FDCWD, os.TempDir(), unix.MOVE_MOUNT_F_EMPTY_PATH))
 	return pvRequests
 }
@@ -88,7 +90,9 @@ func (p *plugin) info(t *testing.T) *csi.NodeGetInfoResponse {
 }
 
 func TestInfoComesFromTheMetadataServer(t *testing.T) {
-	for machineType, limit := range map[string]int64{"n2-standard-4": 127, "n4-standard-4": 15, "n4d-standard-16": 31, "q9-standard-64": 15} {
+	for machineType, limit := range map[string]int64{
+		"n2-standard-4": 127, "n4-standard-4": 15, "n4d-standard-16": 31, "q9-standard-64": 15,
+	} {
 		id, p := runOn(t, machineType), newPlugin(t, "")
 		info := p.info(t)
 		if info.GetNodeId() != id || info.GetMaxVolumesPerNode() != limit ||
@@ -120,7 +124,8 @@ func TestNodeLabelsSetTheLimitAndDiskTypes(t *testing.T) {
 		machineType, value string
 		want               int64
 	}{
-		{"n4-standard-4", "40", 40}, {"n4-standard-4", "128", 15}, {"n4-standard-4", "0", 15}, {"n4-standard-4", "many", 15}, {"e2-small", "40", 15},
+		{"n4-standard-4", "40", 40}, {"n4-standard-4", "128", 15}, {"n4-standard-4", "0", 15},
+		{"n4-standard-4", "many", 15}, {"e2-small", "40", 15},
 	} {
 		t.Run(c.machineType+"="+c.value, func(t *testing.T) {
 			runOn(t, c.machineType)

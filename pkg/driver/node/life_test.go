@@ -47,7 +47,9 @@ func TestDataSurvivesAMoveAndEveryCallRepeats(t *testing.T) {
 
 func TestFilesystemTypeComesFromCapabilityThenContextThenDisk(t *testing.T) {
 	t.Parallel()
-	for _, c := range []struct{ capability, context, want string }{{"", "", "ext4"}, {"", "xfs", "xfs"}, {" XFS ", "btrfs", "xfs"}} {
+	for _, c := range []struct{ capability, context, want string }{
+		{"", "", "ext4"}, {"", "xfs", "xfs"}, {" XFS ", "btrfs", "xfs"},
+	} {
 		d := newDisk(t, c.capability)
 		d.Context = map[string]string{"fstype": c.context}
 		must(t, d.Stage())
@@ -91,7 +93,10 @@ func TestFormatOptionsReachTheFilesystem(t *testing.T) {
 func TestMountOptions(t *testing.T) {
 	t.Parallel()
 	d := newDisk(t, "ext4")
-	d.Options = []string{"defaults, NoAtime ", "nodev,noexec,exec,discard", "commit=17", "read_ahead_kb=2048", "x-note", "btrfs-bdi-read_ahead_kb=1"}
+	d.Options = []string{
+		"defaults, NoAtime ", "nodev,noexec,exec,discard", "commit=17", "read_ahead_kb=2048", "x-note",
+		"btrfs-bdi-read_ahead_kb=1",
+	}
 	d.Up(t)
 	for _, path := range []string{d.Staging(), d.Target(pod)} {
 		m := onlyMount(t, path)
@@ -192,10 +197,14 @@ func TestSELinuxContextIsOneOption(t *testing.T) {
 func TestBtrfsOptionsGoToSysfs(t *testing.T) {
 	t.Parallel()
 	d := newDisk(t, "btrfs")
-	d.Options = []string{"btrfs-allocation-data-bg_reclaim_threshold=42", "btrfs-allocation-metadata-bg_reclaim_threshold=07", "btrfs-bdi-read_ahead_kb=512"}
+	d.Options = []string{
+		"btrfs-allocation-data-bg_reclaim_threshold=42", "btrfs-allocation-metadata-bg_reclaim_threshold=07",
+		"btrfs-bdi-read_ahead_kb=512",
+	}
 	must(t, d.Stage())
 	folder := "/sys/fs/btrfs/" + run(t, "blkid", "-p", "-o", "value", "-s", "UUID", d.path)
-	got := run(t, "cat", folder+"/allocation/data/bg_reclaim_threshold", folder+"/allocation/metadata/bg_reclaim_threshold", folder+"/bdi/read_ahead_kb")
+	got := run(t, "cat", folder+"/allocation/data/bg_reclaim_threshold",
+		folder+"/allocation/metadata/bg_reclaim_threshold", folder+"/bdi/read_ahead_kb")
 	if got != "42\n7\n512" {
 		t.Errorf("got %q", got)
 	}
@@ -222,8 +231,10 @@ func TestStats(t *testing.T) {
 	after, err := d.Stats(pod)
 	must(t, err)
 	bytes, inodes := after[0], after[1]
-	if bytes.GetUnit() != csi.VolumeUsage_BYTES || bytes.GetUsed()-before[0].GetUsed() != 8*mib || before[0].GetAvailable()-bytes.GetAvailable() != 8*mib ||
-		inodes.GetUnit() != csi.VolumeUsage_INODES || inodes.GetUsed()-before[1].GetUsed() != 1 || inodes.GetTotal() != inodes.GetUsed()+inodes.GetAvailable() {
+	if bytes.GetUnit() != csi.VolumeUsage_BYTES || bytes.GetUsed()-before[0].GetUsed() != 8*mib ||
+		before[0].GetAvailable()-bytes.GetAvailable() != 8*mib ||
+		inodes.GetUnit() != csi.VolumeUsage_INODES || inodes.GetUsed()-before[1].GetUsed() != 1 ||
+		inodes.GetTotal() != inodes.GetUsed()+inodes.GetAvailable() {
 		t.Errorf("one file of 8 MiB turned %v into %v", before, after)
 	}
 
@@ -234,7 +245,9 @@ func TestStats(t *testing.T) {
 	}
 	_, err = d.Stats("other-pod")
 	wantError(t, err, codes.NotFound)
-	_, err = d.Node.NodeGetVolumeStats(t.Context(), &csi.NodeGetVolumeStatsRequest{VolumeId: block.ID(), VolumePath: d.Target(pod)})
+	_, err = d.Node.NodeGetVolumeStats(t.Context(), &csi.NodeGetVolumeStatsRequest{
+		VolumeId: block.ID(), VolumePath: d.Target(pod),
+	})
 	wantError(t, err, codes.NotFound)
 }
 
@@ -346,7 +359,9 @@ func TestDeviceNames(t *testing.T) {
 	d.device.Name = d.Name + "_regional"
 	d.attach()
 	regional := strings.Replace(d.ID(), "zones/us-central1-a", "regions/us-central1", 1)
-	_, err := d.Node.NodeStageVolume(t.Context(), &csi.NodeStageVolumeRequest{VolumeId: regional, StagingTargetPath: d.Staging(), VolumeCapability: d.Capability()})
+	_, err := d.Node.NodeStageVolume(t.Context(), &csi.NodeStageVolumeRequest{
+		VolumeId: regional, StagingTargetPath: d.Staging(), VolumeCapability: d.Capability(),
+	})
 	must(t, err)
 	must(t, d.Unstage())
 

@@ -101,7 +101,8 @@ func newPlugin(t testing.TB, nodeName string) *plugin {
 
 func (p *plugin) scrape() string {
 	page := httptest.NewRecorder()
-	promhttp.HandlerFor(p.metrics, promhttp.HandlerOpts{}).ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+	request := httptest.NewRequest(http.MethodGet, "/metrics", nil)
+	promhttp.HandlerFor(p.metrics, promhttp.HandlerOpts{}).ServeHTTP(page, request)
 	return page.Body.String()
 }
 

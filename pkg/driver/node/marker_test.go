@@ -79,7 +79,9 @@ func TestGrowthMarkerIsVoidOnceTheFilesystemWasMounted(t *testing.T) {
 	t.Parallel()
 	d := filledDisk(t, "ext4")
 	d.overwrite(markerOffset, []byte("Platter began to grow this filesystem, last mounted at 1000.\n"))
-	for _, command := range []string{"set_inode_field <7> block[DIND] 99999999", "set_super_value state 2", "set_super_value mtime @2000"} {
+	for _, command := range []string{
+		"set_inode_field <7> block[DIND] 99999999", "set_super_value state 2", "set_super_value mtime @2000",
+	} {
 		run(t, "debugfs", "-w", "-R", command, d.path)
 	}
 	wantError(t, d.Stage(), codes.FailedPrecondition, "failed its check")

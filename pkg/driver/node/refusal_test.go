@@ -13,7 +13,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 
 	"github.com/platter-csi/platter/test/need"
@@ -74,14 +73,18 @@ func TestUnexpectedDiskIsRefusedUntouched(t *testing.T) {
 		"ext4 with a wiped start":  {wiped("ext4", 40*mib), noSuperblock},
 		"xfs with a wiped start":   {wiped("xfs", 40*mib), noSuperblock},
 		"btrfs with a wiped start": {wiped("btrfs", 40*mib), noSuperblock},
-		"another's unfinished xfs": {func(d *disk) { d.fillAs("xfs"); d.overwrite(126, []byte{1}); d.FSType = "xfs" }, noSuperblock},
+		"another's unfinished xfs": {func(d *disk) {
+			d.FSType = "xfs"
+			d.fillAs("xfs")
+			d.overwrite(126, []byte{1})
+		}, noSuperblock},
 		"restore of raw data": {func(d *disk) {
 			d.overwrite(300*mib+8192, []byte{1})
 			d.Context = map[string]string{"has-content": "true"}
 		}, noSuperblock},
 		"blank and squashfs":    {func(d *disk) { d.FSType = "squashfs" }, "formats only"},
 		"blank and mounted ro":  {func(d *disk) { d.Options = []string{"ro"} }, "read-only"},
-		"blank and for readers": {func(d *disk) { d.Mode = csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY }, "read-only"},
+		"blank and for readers": {func(d *disk) { d.Mode = readOnlyMany }, "read-only"},
 	}
 	each(t, slices.Sorted(maps.Keys(cases)), func(t *testing.T, name string) {
 		d := newDisk(t, "ext4")
@@ -232,7 +235,8 @@ func TestStaleOrMissingLinkNeverGivesAnotherDisk(t *testing.T) {
 func TestDiskThatCannotSayItsNameSpoilsNothing(t *testing.T) {
 	t.Parallel()
 	mute, d := newDisk(t, "ext4"), newDisk(t, "ext4")
-	must(t, os.WriteFile("/sys/block/"+strings.TrimPrefix(mute.path, "/dev/")+"/device/vpd_pg83", []byte{0, 0x83, 9}, 0o444))
+	must(t, os.WriteFile("/sys/block/"+strings.TrimPrefix(mute.path, "/dev/")+"/device/vpd_pg83", []byte{0, 0x83, 9},
+		0o444))
 	must(t, machine.RemoveLinks(d.Name))
 	d.Up(t)
 	mute.untouched(func() { wantError(t, mute.Stage(), codes.Unavailable, "malformed") })

@@ -25,7 +25,9 @@ func TestBadRequestIsRefusedBeforeAnyDiskIsSought(t *testing.T) {
 		"partition":             func(v *kubelet.Volume) { v.Context = map[string]string{"partition": "1/../../sda"} },
 		"block-size":            func(v *kubelet.Volume) { v.Context = map[string]string{"block-size": "4096 -F"} },
 		`read_ahead_kb is "-1"`: func(v *kubelet.Volume) { v.Options = []string{"read_ahead_kb=-1"} },
-		"from 0 to 99":          func(v *kubelet.Volume) { v.Options = []string{"btrfs-allocation-data-bg_reclaim_threshold=100"} },
+		"from 0 to 99": func(v *kubelet.Volume) {
+			v.Options = []string{"btrfs-allocation-data-bg_reclaim_threshold=100"}
+		},
 		"logdev is not allowed": func(v *kubelet.Volume) { v.Options = []string{"noatime,logdev=/dev/sda"} },
 		"unclosed quote":        func(v *kubelet.Volume) { v.Options = []string{`context="a,b`} },
 		"takes no value":        func(v *kubelet.Volume) { v.Options = []string{"ro=false"} },
@@ -48,13 +50,21 @@ func TestBadPathOrID(t *testing.T) {
 		_, err = p.NodeUnpublishVolume(t.Context(), &csi.NodeUnpublishVolumeRequest{VolumeId: v.ID(), TargetPath: path})
 		wantError(t, err, codes.InvalidArgument, "target path")
 	}
-	for id, code := range map[string]codes.Code{"": codes.InvalidArgument, "projects/p/zones/z/disks/../sda": codes.NotFound} {
-		_, err := p.NodeStageVolume(t.Context(), &csi.NodeStageVolumeRequest{VolumeId: id, StagingTargetPath: v.Staging(), VolumeCapability: v.Capability()})
+	for id, code := range map[string]codes.Code{
+		"": codes.InvalidArgument, "projects/p/zones/z/disks/../sda": codes.NotFound,
+	} {
+		_, err := p.NodeStageVolume(t.Context(), &csi.NodeStageVolumeRequest{
+			VolumeId: id, StagingTargetPath: v.Staging(), VolumeCapability: v.Capability(),
+		})
 		wantError(t, err, code)
 	}
-	_, err := p.NodePublishVolume(t.Context(), &csi.NodePublishVolumeRequest{VolumeId: v.ID(), TargetPath: v.Target(pod), VolumeCapability: v.Capability()})
+	_, err := p.NodePublishVolume(t.Context(), &csi.NodePublishVolumeRequest{
+		VolumeId: v.ID(), TargetPath: v.Target(pod), VolumeCapability: v.Capability(),
+	})
 	wantError(t, err, codes.FailedPrecondition, "staging path")
-	_, err = p.NodePublishVolume(t.Context(), &csi.NodePublishVolumeRequest{VolumeId: "malformed", TargetPath: v.Target(pod)})
+	_, err = p.NodePublishVolume(t.Context(), &csi.NodePublishVolumeRequest{
+		VolumeId: "malformed", TargetPath: v.Target(pod),
+	})
 	wantError(t, err, codes.InvalidArgument, "capability")
 }
 

@@ -24,7 +24,8 @@ func wrap(t *testing.T, tool, script string) string {
 	path, err := exec.LookPath(tool)
 	must(t, err)
 	dir := t.TempDir()
-	must(t, os.WriteFile(filepath.Join(dir, tool), fmt.Appendf(nil, "#!/bin/sh\nreal=%s dir=%s\n%s\n", path, dir, script), 0o700))
+	must(t, os.WriteFile(filepath.Join(dir, tool), fmt.Appendf(nil, "#!/bin/sh\nreal=%s dir=%s\n%s\n", path, dir, script),
+		0o700))
 	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
 	return dir
 }
@@ -129,7 +130,8 @@ func TestLongCheckHoldsUpNoHealthyVolume(t *testing.T) {
 
 func TestFailedFormatIsTriedAgain(t *testing.T) {
 	d := newDisk(t, "ext4")
-	dir := wrap(t, "mke2fs", `$real "$@"; [ -e $dir/mended ] && exit; for last; do :; done; dd if=/dev/zero of=$last bs=4k count=1; exit 1`)
+	dir := wrap(t, "mke2fs",
+		`$real "$@"; [ -e $dir/mended ] && exit; for last; do :; done; dd if=/dev/zero of=$last bs=4k count=1; exit 1`)
 	wantError(t, d.Stage(), codes.Internal, "will start over")
 	must(t, os.WriteFile(dir+"/mended", nil, 0o600))
 	d.Up(t)
@@ -182,7 +184,9 @@ func TestMissingToolIsNamedAndSparesTheOtherFilesystems(t *testing.T) {
 	wantText(t, p.scrape(), `platter_node_missing_tool{tool="mkfs.xfs"} 1`)
 	reply, err := p.NodeGetStorageHealth(t.Context(), &csi.NodeGetStorageHealthRequest{})
 	must(t, err)
-	if got := reply.GetBackendHealth(); len(got) != 1 || got[0].GetVolumeCapability().GetMount().GetFsType() != "xfs" || !strings.Contains(got[0].GetMessage(), "xfsprogs") {
+	got := reply.GetBackendHealth()
+	if len(got) != 1 || got[0].GetVolumeCapability().GetMount().GetFsType() != "xfs" ||
+		!strings.Contains(got[0].GetMessage(), "xfsprogs") {
 		t.Errorf("got %v", got)
 	}
 	wantError(t, p.newDisk(t, "xfs").Stage(), codes.Internal, "mkfs.xfs is not installed")

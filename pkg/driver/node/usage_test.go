@@ -136,3 +136,22 @@ func TestGrowingAFrozenFilesystemDoesNotKeepItFromBeingThawed(t *testing.T) {
 	wantError(t, err, codes.Unavailable, "frozen")
 	d.Down(t)
 }
+
+func TestPartitionThatLeavesRoomOnItsDiskStaysHealthy(t *testing.T) {
+	t.Parallel()
+	d := newDisk(t, "ext4")
+	d.partition("label: gpt\n,100M\n")
+	d.Context = map[string]string{"partition": "1"}
+	d.Up(t)
+	wantText(t, d.usage().CannotGrow, "partition")
+
+	// Once another volume has followed its disk twice, a whole pass has seen this one.
+	other := d.plugin.newDisk(t, "xfs")
+	other.Up(t)
+	go d.plugin.service.Watch(t.Context())
+	for _, size := range []int64{2 * gib, 4 * gib} {
+		other.resize(size)
+		eventually(t, "the filesystem to grow", func() bool { return other.usage().Bytes.Available > size*3/4 })
+	}
+	d.WantHealth(t)
+}

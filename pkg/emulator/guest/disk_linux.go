@@ -133,7 +133,8 @@ func (g *Guest) show(d *disk, partition string) error {
 	var t tree
 	t.mirror(newDir, dir, source)
 	major, minor, _ := strings.Cut(numbers, ":")
-	t.write(filepath.Join(newDir, "uevent"), fmt.Sprintf("MAJOR=%s\nMINOR=%s\nDEVNAME=%s\nDEVTYPE=%s\n", major, minor, name, kind))
+	t.write(filepath.Join(newDir, "uevent"),
+		fmt.Sprintf("MAJOR=%s\nMINOR=%s\nDEVNAME=%s\nDEVTYPE=%s\n", major, minor, name, kind))
 	if partition == "" {
 		t.identify(filepath.Join(newDir, "device"), d.serial)
 	}

@@ -84,10 +84,12 @@ func TestEachGuestSeesOnlyItsOwnDisks(t *testing.T) {
 	one, two := newGuest(t), newGuest(t)
 	a := attach(t, one, "a")
 	attach(t, two, "b")
-	const list = "ls /sys/block; ls /sys/class/block; ls /sys/dev/block | wc -l; find /dev/ -maxdepth 1 -type b; ls /dev/disk/by-id"
+	const list = "ls /sys/block; ls /sys/class/block; ls /sys/dev/block | wc -l; " +
+		"find /dev/ -maxdepth 1 -type b; ls /dev/disk/by-id"
 	expect(t, one, list, "sdb sdb 1 /dev/sdb google-a scsi-0Google_PersistentDisk_a")
 	expect(t, two, list, "sdb sdb 1 /dev/sdb google-b scsi-0Google_PersistentDisk_b")
-	expect(t, one, "cd /sys/dev/block/*/device; cat vendor model; od -An -tx1 vpd_pg83", "Google PersistentDisk 00 83 00 05 02 00 00 01 61")
+	expect(t, one, "cd /sys/dev/block/*/device; cat vendor model; od -An -tx1 vpd_pg83",
+		"Google PersistentDisk 00 83 00 05 02 00 00 01 61")
 	must(t, one.Detach(a))
 	expect(t, one, list, "0")
 }
@@ -159,7 +161,8 @@ func TestPartitions(t *testing.T) {
 	g := newGuest(t)
 	device := attach(t, g, "a")
 	expect(t, g, `printf ',4M\n,8M\n' | sfdisk -q --no-tell-kernel /dev/sdb`, "")
-	const look = "readlink -f /dev/disk/by-id/google-a-part2; blockdev --getsz /dev/sdb2; cd /sys/class/block/sdb2; cat partition size"
+	const look = "readlink -f /dev/disk/by-id/google-a-part2; blockdev --getsz /dev/sdb2; " +
+		"cd /sys/class/block/sdb2; cat partition size"
 	must(t, g.Rescan("a"))
 	expect(t, g, look, "/dev/sdb2 16384 2 16384")
 	must(t, g.Detach(device))
@@ -209,10 +212,12 @@ func hold() error {
 		return err
 	}
 	own := filepath.Join(os.TempDir(), file)
-	if err := errors.Join(os.WriteFile(own, nil, 0o600), os.Truncate(own, diskBytes), g.Attach(emulator.Device{Name: "a", File: own})); err != nil {
+	device := emulator.Device{Name: "a", File: own}
+	if err := errors.Join(os.WriteFile(own, nil, 0o600), os.Truncate(own, diskBytes), g.Attach(device)); err != nil {
 		return err
 	}
-	cmd := exec.Command("sh", "-ec", "mkfs.ext4 -q /dev/sdb; m=$(mktemp -d); mount /dev/sdb $m; cd $m; echo mounted; sleep 1000")
+	cmd := exec.Command("sh", "-ec",
+		"mkfs.ext4 -q /dev/sdb; m=$(mktemp -d); mount /dev/sdb $m; cd $m; echo mounted; sleep 1000")
 	cmd.Stdout = os.Stdout
 	return g.Do(cmd.Run)
 }

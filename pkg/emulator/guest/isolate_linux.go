@@ -54,7 +54,9 @@ func rerun(network Network) (status int, err error) {
 	cmd.Env = append(os.Environ(), isolatedVariable+"=1")
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	// Go makes every mount private when it unshares the mount namespace.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID, Unshareflags: unix.CLONE_NEWNS, Pdeathsig: unix.SIGKILL}
+	cmd.SysProcAttr = &syscall.SysProcAttr{
+		Cloneflags: unix.CLONE_NEWPID, Unshareflags: unix.CLONE_NEWNS, Pdeathsig: unix.SIGKILL,
+	}
 	if network == Loopback {
 		cmd.SysProcAttr.Cloneflags |= unix.CLONE_NEWNET
 	}
@@ -74,7 +76,8 @@ func rerun(network Network) (status int, err error) {
 }
 
 func furnish(network Network) error {
-	err := errors.Join(os.Unsetenv(isolatedVariable), mountAll(mount{source: "proc", target: "/proc", fsType: "proc"}, tmpfs(scratch)))
+	err := errors.Join(os.Unsetenv(isolatedVariable),
+		mountAll(mount{source: "proc", target: "/proc", fsType: "proc"}, tmpfs(scratch)))
 	if network == Loopback {
 		err = errors.Join(err, raiseLoopback())
 	}

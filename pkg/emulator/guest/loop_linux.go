@@ -103,7 +103,8 @@ func (l *loop) fd() int { return int(l.device.Fd()) }
 
 // resetSettings undoes what would otherwise outlive this use of the device.
 func (l *loop) resetSettings() error {
-	return errors.Join(unix.IoctlSetPointerInt(l.fd(), unix.BLKROSET, 0), unix.IoctlSetInt(l.fd(), unix.BLKRASET, l.readAhead))
+	return errors.Join(unix.IoctlSetPointerInt(l.fd(), unix.BLKROSET, 0),
+		unix.IoctlSetInt(l.fd(), unix.BLKRASET, l.readAhead))
 }
 
 func (l *loop) resize() error {

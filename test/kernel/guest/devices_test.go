@@ -170,7 +170,8 @@ func TestFirstBootReadOnlyHoldsOutsideThePluginsContainer(t *testing.T) {
 		d := newDisk(t, kind)
 		must(t, d.Stage())
 		must(t, d.Publish(pod, true))
-		if err := os.WriteFile(d.Target(pod, file), []byte("x"), 0o600); !errors.Is(err, unix.EROFS) && !errors.Is(err, unix.EPERM) {
+		err := os.WriteFile(d.Target(pod, file), []byte("x"), 0o600)
+		if !errors.Is(err, unix.EROFS) && !errors.Is(err, unix.EPERM) {
 			t.Errorf("%s: a write gave %v", kind, err)
 		}
 		d.Down(t)

@@ -115,10 +115,18 @@ func openDisk(t *testing.T, kind string, index int) *disk {
 	t.Helper()
 	must(t, startPlugin())
 	name := fmt.Sprint("disk-", index)
-	qemu(t, "blockdev-add", arguments{"driver": "qcow2", "node-name": name, "file": arguments{"driver": "file", "filename": name}})
+	qemu(t, "blockdev-add", arguments{
+		"driver": "qcow2", "node-name": name, "file": arguments{"driver": "file", "filename": name},
+	})
 	return &disk{
-		Volume: kubelet.Volume{Node: csi.NewNodeClient(kubelet.Dial(t, socket)), Name: name, Dir: "/tmp/kubelet", FSType: kind, Block: kind == "block"},
-		t:      t, bus: "scsi.0", target: index,
+		Volume: kubelet.Volume{
+			Node:   csi.NewNodeClient(kubelet.Dial(t, socket)),
+			Name:   name,
+			Dir:    "/tmp/kubelet",
+			FSType: kind,
+			Block:  kind == "block",
+		},
+		t: t, bus: "scsi.0", target: index,
 	}
 }
 
@@ -148,7 +156,8 @@ func (d *disk) unplug() {
 // kernelName goes by the disk's address, which the product knows nothing of.
 func (d *disk) kernelName() string {
 	slot := map[string]string{"scsi.0": "04", "silent.0": "05"}[d.bus]
-	found, _ := filepath.Glob(fmt.Sprintf("/sys/bus/pci/devices/0000:00:%s.0/virtio*/host*/target*:0:%d/*/block/*", slot, d.target))
+	const pattern = "/sys/bus/pci/devices/0000:00:%s.0/virtio*/host*/target*:0:%d/*/block/*"
+	found, _ := filepath.Glob(fmt.Sprintf(pattern, slot, d.target))
 	if len(found) == 0 {
 		return ""
 	}
@@ -170,7 +179,8 @@ func (d *disk) plugSilently() {
 	d.t.Helper()
 	d.bus = "silent.0"
 	d.plug()
-	run(d.t, "sh", "-c", fmt.Sprintf("echo 0 %d 0 > $(echo /sys/bus/pci/devices/0000:00:05.0/virtio*/host*/scsi_host/host*/scan)", d.target))
+	const scan = "/sys/bus/pci/devices/0000:00:05.0/virtio*/host*/scsi_host/host*/scan"
+	run(d.t, "sh", "-c", fmt.Sprintf("echo 0 %d 0 > $(echo %s)", d.target, scan))
 	d.awaitKernel()
 }
 

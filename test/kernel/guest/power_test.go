@@ -33,7 +33,8 @@ func (d *disk) bytesWritten() int {
 func stallFormat(d *disk) {
 	d.plug()
 	qemu(d.t, "block_set_io_throttle", arguments{
-		"id": "hd-" + d.Name, "bps_wr": 1, "bps_wr_max": stallAfter[d.FSType], "bps": 0, "bps_rd": 0, "iops": 0, "iops_rd": 0, "iops_wr": 0,
+		"id": "hd-" + d.Name, "bps_wr": 1, "bps_wr_max": stallAfter[d.FSType],
+		"bps": 0, "bps_rd": 0, "iops": 0, "iops_rd": 0, "iops_wr": 0,
 	})
 	go func() { d.t.Errorf("the %s format was not held up: %v", d.FSType, d.Stage()) }()
 	eventually(d.t, "mkfs to get under way", func() bool { return d.bytesWritten() >= stallAfter[d.FSType]/2 })
@@ -51,7 +52,10 @@ func TestFirstBootWorksUntilThePowerIsCut(t *testing.T) {
 		run(t, "sync", "-f", d.Target(pod))
 		logs = append(logs, log)
 		go func() { // keeps unsynced data and metadata in flight
-			for n := 0; os.WriteFile(d.Target(pod, fmt.Sprint("scratch-", n%50)), record(n), 0o600) == nil && t.Context().Err() == nil; n++ {
+			for n := 0; t.Context().Err() == nil; n++ {
+				if os.WriteFile(d.Target(pod, fmt.Sprint("scratch-", n%50)), record(n), 0o600) != nil {
+					return
+				}
 				_ = os.Remove(d.Target(pod, fmt.Sprint("scratch-", (n+25)%50)))
 				time.Sleep(10 * time.Millisecond)
 			}
@@ -100,7 +104,8 @@ func TestSecondBootFinishesTheFormatsThatWereCut(t *testing.T) {
 		d.plug()
 		d.Up(t)
 		d.Write(t)
-		if want := fmt.Sprintf(`"device":%q,"filesystem":%q,"again":true`, d.path(), fsType); !strings.Contains(run(t, "cat", pluginLog), want) {
+		want := fmt.Sprintf(`"device":%q,"filesystem":%q,"again":true`, d.path(), fsType)
+		if !strings.Contains(run(t, "cat", pluginLog), want) {
 			t.Errorf("the cut did not fall within the %s format", fsType)
 		}
 	}
