@@ -22,9 +22,9 @@ var (
 func files(t *testing.T, ending string) map[string]string {
 	t.Helper()
 	texts := map[string]string{}
-	err := fs.WalkDir(repository, ".", func(name string, _ fs.DirEntry, err error) error {
+	err := fs.WalkDir(repository, ".", func(name string, entry fs.DirEntry, err error) error {
 		switch {
-		case name == ".git" || name == "bin" || name == "dist":
+		case (name == ".git" || name == "bin" || name == "dist") && entry.IsDir():
 			return fs.SkipDir
 		case err != nil || !strings.HasSuffix(name, ending):
 			return err
