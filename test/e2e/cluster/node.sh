@@ -16,6 +16,10 @@ ip link set lo up
 ip addr add "$address/24" dev eth0
 ip link set eth0 up
 ip route add 198.18.0.0/15 via 198.18.0.1
+# As in a real cluster, pods reach other nodes and their pods. The control plane's host forwards nothing.
+for other in {1..99}; do
+	[ "$other" = "$NUMBER" ] || echo "route add 198.18.$other.0/24 via 198.18.0.$((100 + other))"
+done | ip -batch -
 
 # The kubelet sets these for the whole machine, and exits if it cannot. So it
 # is shown files that already hold what it wants, and the rest is read-only.
@@ -103,14 +107,16 @@ resolvConf: ""
 volumePluginDir: /var/lib/kubelet/flex
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
-syncFrequency: 5s
-volumeStatsAggPeriod: 10s
 nodeLeaseDurationSeconds: 12
 nodeStatusUpdateFrequency: 2s
 nodeStatusReportFrequency: 5m
 featureGates: {KubeletCrashLoopBackOffMax: true}
 crashLoopBackOff: {maxContainerRestartPeriod: 1s}
 END
+# Tests would wait a minute for each of these. A benchmark that users could compare asks for the defaults.
+if [ -z "${PLATTER_DEFAULT_KUBELET_PERIODS:-}" ]; then
+	printf '%s\n' 'syncFrequency: 5s' 'volumeStatsAggPeriod: 10s' >>"$DIR/kubelet.yaml"
+fi
 
 # Containers see the instance's own devices. The kubelet keeps the real /dev
 # and /sys, where it looks for its loop devices.

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/platter-csi/platter/internal/growth"
 	"github.com/platter-csi/platter/pkg/cloud"
@@ -60,9 +59,6 @@ func TestFillingOneReplicaGrowsThemAllUpToTheCeiling(t *testing.T) {
 	s.AwaitEvent("data-db-0", "from 1Gi to 2Gi")
 
 	s.Exec("db-0", "fallocate -l 900M /data/second")
-	// The kubelet marks the resize as finished when it next syncs the pod, which a change makes it do.
-	pod := s.AwaitRunning("db-0")
-	s.Update(pod, func() { metav1.SetMetaDataAnnotation(&pod.ObjectMeta, "sync", "now") })
 	s.AwaitEvent("data-db-0", "ceiling of 2Gi")
 	labels := fmt.Sprintf(`{namespace=%q,persistentvolumeclaim="data-db-0",`, s.Namespace)
 	cluster.Await(t, "the metrics to name the PVC", func() error {
