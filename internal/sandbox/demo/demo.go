@@ -40,7 +40,7 @@ type demo struct {
 // Run provisions and attaches every claim, prints the disks, and moves some of
 // them between nodes. It fails if any claim could not be served.
 func Run(ctx context.Context, options Options) (err error) {
-	orders, notes, err := options.Manifests.orders(options.Zones)
+	pvcs, notes, err := options.Manifests.pvcs(options.Zones)
 	if err != nil {
 		return err
 	}
@@ -49,7 +49,7 @@ func Run(ctx context.Context, options Options) (err error) {
 		return err
 	}
 	d.Sandbox, err = sandbox.Start(sandbox.Config{
-		Cloud:  cloudFor(orders),
+		Cloud:  cloudFor(pvcs),
 		Guests: options.NoGuests == nil,
 	})
 	if err != nil {
@@ -63,48 +63,48 @@ func Run(ctx context.Context, options Options) (err error) {
 	for _, note := range notes {
 		d.say("%s", note)
 	}
-	return d.show(ctx, orders)
+	return d.show(ctx, pvcs)
 }
 
-func (d *demo) show(ctx context.Context, orders []*order) error {
-	for _, o := range orders {
-		if o.err == nil {
-			o.err = d.provision(ctx, o)
+func (d *demo) show(ctx context.Context, pvcs []*pvc) error {
+	for _, p := range pvcs {
+		if p.err == nil {
+			p.err = d.provision(ctx, p)
 		}
 	}
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	d.printDisks(orders)
-	d.moveSome(ctx, orders)
+	d.printDisks(pvcs)
+	d.moveSome(ctx, pvcs)
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
 	var failures []string
-	for _, o := range orders {
-		if o.err != nil {
-			failures = append(failures, fmt.Sprintf("  %s: %s", o.claim, status.Convert(o.err).Message()))
+	for _, p := range pvcs {
+		if p.err != nil {
+			failures = append(failures, fmt.Sprintf("  %s: %s", p.name, status.Convert(p.err).Message()))
 		}
 	}
 	if len(failures) > 0 {
-		return fmt.Errorf("%d of %d claims would not work:\n%s", len(failures), len(orders), strings.Join(failures, "\n"))
+		return fmt.Errorf("%d of %d claims would not work:\n%s", len(failures), len(pvcs), strings.Join(failures, "\n"))
 	}
 	return nil
 }
 
 var projectPattern = regexp.MustCompile(`projects/([^/]+)/(?:zones|regions)/`)
 
-// cloudFor has the zones that the orders name, and the project of their storage pools and schedules.
-func cloudFor(orders []*order) emulator.Config {
+// cloudFor has the zones that the PVCs name, and the project of their storage pools and schedules.
+func cloudFor(pvcs []*pvc) emulator.Config {
 	config := emulator.Config{AssumeReferences: true}
-	for _, o := range orders {
-		offered := o.request.GetAccessibilityRequirements().GetRequisite()
-		for _, zone := range slices.Concat(o.zones, sandbox.Zones(offered)) {
+	for _, p := range pvcs {
+		offered := p.request.GetAccessibilityRequirements().GetRequisite()
+		for _, zone := range slices.Concat(p.nodeZones, sandbox.Zones(offered)) {
 			if !slices.Contains(config.Zones, zone) {
 				config.Zones = append(config.Zones, zone)
 			}
 		}
-		for _, value := range o.request.GetParameters() {
+		for _, value := range p.request.GetParameters() {
 			if found := projectPattern.FindStringSubmatch(value); found != nil {
 				config.Project = found[1]
 			}
@@ -115,26 +115,65 @@ func cloudFor(orders []*order) emulator.Config {
 
 func (d *demo) say(format string, args ...any) { _, _ = fmt.Fprintf(d.Out, format+"\n", args...) }
 
-func (d *demo) provision(ctx context.Context, o *order) (err error) {
-	if o.volume, err = d.controller.Create(ctx, o.request); err != nil {
+func (d *demo) provision(ctx context.Context, p *pvc) (err error) {
+	if p.volume, err = d.create(ctx, p); err != nil {
 		return err
 	}
-	if o.machine, err = d.machine(o.volume, o.volume.Zones()[0], 1); err != nil {
+	zones := p.withNodes(p.volume.Zones())
+	if len(zones) == 0 {
+		return fmt.Errorf("its disk is in %s, where the cluster has no node, so its pod would stay Pending; "+
+			"add a node there, or change the class", strings.Join(p.volume.Zones(), " and "))
+	}
+	if p.machine, err = d.machineFor(p, zones[0]); err != nil {
 		return err
 	}
-	return d.controller.Attach(ctx, o.volume, o.machine)
+	return d.controller.Attach(ctx, p.volume, p.machine)
 }
 
-// machine returns a node in the zone that can take the volume's type.
-func (d *demo) machine(v *sandbox.Volume, zone string, number int) (m *sandbox.Machine, err error) {
-	disk, _ := d.Cloud.Disk(v.VolumeId)
+// create returns the first error if no size will do for a trial.
+func (d *demo) create(ctx context.Context, p *pvc) (*sandbox.Volume, error) {
+	volume, firstErr := d.controller.Create(ctx, p.request)
+	if firstErr == nil || !p.trial {
+		return volume, firstErr
+	}
+	for _, gib := range trialSizesGiB[1:] {
+		p.request.CapacityRange.RequiredBytes = gib * cloud.GiB
+		if volume, err := d.controller.Create(ctx, p.request); err == nil {
+			return volume, nil
+		}
+	}
+	return nil, firstErr
+}
+
+// diskOf returns a volume's disk or, of a multi-zone volume, the first copy.
+func (d *demo) diskOf(v *sandbox.Volume) emulator.Disk {
+	id, _ := cloud.ParseDiskID(v.VolumeId) // the controller wrote it
+	if id.MultiZone() {
+		id = id.In(v.Zones()[0])
+	}
+	disk, _ := d.Cloud.Disk(id.String())
+	return disk
+}
+
+// disksPerMachine is within the limit of every disk type.
+const disksPerMachine = 8
+
+// machineFor returns a node in the zone that can take the PVC's disk, and does not hold it yet.
+func (d *demo) machineFor(p *pvc, zone string) (m *sandbox.Machine, err error) {
 	family, size := "n2", "-standard-64" // large enough for pd-extreme
-	if cloud.LookupDiskType(path.Base(disk.Type)).Hyperdisk() {
+	if cloud.LookupDiskType(path.Base(d.diskOf(p.volume).Type)).Hyperdisk() {
 		family, size = "c3", "-standard-176"
 	}
-	name := fmt.Sprintf("%s-%s-%d", family, zone, number)
-	if d.machines[name] == nil {
-		d.machines[name], err = d.AddMachine(name, zone, family+size)
+	for number := 1; ; number++ {
+		name := fmt.Sprintf("%s-%s-%d", family, zone, number)
+		m = d.machines[name]
+		if m == nil {
+			d.machines[name], err = d.AddMachine(name, zone, family+size)
+			return d.machines[name], err
+		}
+		instance, _ := d.Cloud.Instance(m.ID)
+		if m != p.machine && len(instance.Disks[1:]) < disksPerMachine {
+			return m, nil
+		}
 	}
-	return d.machines[name], err
 }

@@ -145,6 +145,69 @@ func TestZonesSayWhereTheNodesAre(t *testing.T) {
 	expect(t, fmt.Sprint(out, err), `try-a +europe-west9-c`, `<nil>$`)
 }
 
+func TestNoNodeIsInvented(t *testing.T) {
+	const onlyC = "parameters: {allowed-zones: us-central1-c}"
+	const inC = "allowedTopologies: [{matchLabelExpressions: [{key: topology.gke.io/zone, values: [us-central1-c]}]}]"
+	const waits = ", volumeBindingMode: WaitForFirstConsumer"
+	out, err := run(t.Context(), strings.Join([]string{
+		class("now", onlyC), class("later", onlyC+waits), class("terms", inC), class("terms-later", inC+waits),
+		class("partly", "parameters: {zones: 'us-central1-b,us-central1-c,us-central1-f'}"),
+		class("regional", "parameters: {zones: 'us-central1-b,us-central1-c', replication-type: regional-pd}"),
+	}, ""), "us-central1-a", "us-central1-b")
+	expect(t, out, `try-now +us-central1-c`, `try-terms +us-central1-c`, `try-partly +us-central1-b`,
+		`try-regional +us-central1-b .*\n +us-central1-c .*attached to n2-us-central1-b`)
+	expect(t, fmt.Sprint(err), `4 of 6`, `try-now: its disk is in us-central1-c, where the cluster has no node`,
+		`try-terms: its disk is in`, `try-later: its pod would stay Pending`, `try-terms-later: its pod would stay Pending`)
+	if strings.Contains(out, "n2-us-central1-c") || strings.Contains(out, "try-later") {
+		t.Errorf("a node in c, or a disk for a pod that cannot be scheduled, is in:\n%s", out)
+	}
+}
+
+func TestAClassIsNeverRefusedForTheDemosOwnClaim(t *testing.T) {
+	out, err := run(t.Context(), strings.Join([]string{
+		class("extreme", "parameters: {type: pd-extreme}"),
+		class("fast", "parameters: {type: hyperdisk-balanced, provisioned-iops-on-create: 160k}"),
+		class("slow", "parameters: {type: hyperdisk-balanced, provisioned-iops-on-create: 2k}"),
+		class("wide", "parameters: {type: hyperdisk-throughput, provisioned-throughput-on-create: 2400Mi}"),
+		class("model", "parameters: {type: hyperdisk-ml, enable-multi-zone-provisioning: 'true'}"),
+	}, ""))
+	expect(t, fmt.Sprint(out, err), `pd-extreme, 500 GiB`, `160000 IOPS`, `4 GiB, 2000 IOPS`, `2400 MiB/s`,
+		`try-model +us-central1-a .*\n +us-central1-b +hyperdisk-ml.*\n +us-central1-c`, `<nil>$`)
+}
+
+func TestAsManyHyperdisksAsTheDemoTakesFindANode(t *testing.T) {
+	const set = "---\n{kind: StatefulSet, metadata: {name: db}, spec: {replicas: 100, volumeClaimTemplates: [{metadata: " +
+		"{name: a}, spec: {storageClassName: a, accessModes: [ReadWriteOnce], resources: {requests: {storage: 4Gi}}}}]}}"
+	if _, err := run(t.Context(), class("a", "parameters: {type: hyperdisk-balanced}")+set, "us-central1-a"); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestInputPastALimitIsRefusedBeforeItIsWorkedOut(t *testing.T) {
+	nested := func(depth int) string {
+		return strings.Repeat("{kind: List, items: [", depth) + strings.Repeat("]}", depth)
+	}
+	sized := func(size string) string { return strings.Replace(claim("c", "a", ""), "10Gi", size, 1) }
+	var classes strings.Builder
+	for i := range 1001 {
+		classes.WriteString(class(fmt.Sprint("c", i), ""))
+	}
+	for _, c := range []struct{ text, want string }{
+		{sized("1e999999999"), `"1e999999999" is out of range`},
+		{sized("'1E-999999999'"), `out of range`},
+		{sized("'" + strings.Repeat("9", 1<<20) + "'"), `out of range`},
+		{"{kind: StatefulSet, spec: {template: {spec: {containers: [{resources: {limits: {cpu: 1e999999999}}}]}}}}", `range`},
+		{"a: &a " + strings.Repeat("x", 1<<19) + "\nb: [" + strings.Repeat("*a,", 1<<17) + "]", `aliases.*8 MiB`},
+		{"a: &a [*a]", `nested more than 200`},
+		{nested(2000), `nested more than 200`},
+		{nested(5), `lists are nested more than 4`},
+		{classes.String(), `up to 1000 objects`},
+	} {
+		_, err := run(t.Context(), c.text)
+		expect(t, fmt.Sprint(err), c.want)
+	}
+}
+
 func TestABadClaimIsExplainedAndTheRestGoOn(t *testing.T) {
 	out, err := run(t.Context(), strings.Join([]string{
 		class("good", ""), claim("fine", "good", ""),

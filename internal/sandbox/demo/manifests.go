@@ -28,11 +28,6 @@ import (
 //go:embed sample.yaml
 var Sample string
 
-const (
-	maxFileBytes = 4 << 20
-	maxClaims    = 100
-)
-
 var errTwice = errors.New("it is defined twice; remove one")
 
 // Manifests gathers the objects that decide what is provisioned.
@@ -41,8 +36,10 @@ type Manifests struct {
 	attributes []*storagev1.VolumeAttributesClass
 	claims     []*corev1.PersistentVolumeClaim
 	sets       []*appsv1.StatefulSet
+	// trials are the claims that the demo added for classes that had none.
+	trials []*corev1.PersistentVolumeClaim
 	// ignored holds the other kinds that were found.
-	ignored []string
+	ignored map[string]bool
 }
 
 // Read adds the objects in a YAML or JSON file. Errors mention it as name.
@@ -57,13 +54,17 @@ func (m *Manifests) Read(name string, file io.Reader) error {
 	// YAML ends a line at a bare CR too, but the reader would miss the documents after one.
 	lines := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text))
 	documents := yamlutil.NewYAMLReader(bufio.NewReader(strings.NewReader(lines)))
+	var size expansion
 	for number := 1; ; number++ {
 		document, err := documents.Read()
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
 		if err == nil {
-			err = m.add(document, "")
+			err = size.check(document)
+		}
+		if err == nil {
+			err = m.add(document, "", 0)
 		}
 		if err != nil {
 			return fmt.Errorf("%s, document %d: %w", name, number, err)
@@ -72,7 +73,7 @@ func (m *Manifests) Read(name string, file io.Reader) error {
 }
 
 // add takes one object or list. The items of a StorageClassList and the like name no kind of their own.
-func (m *Manifests) add(document []byte, itemKind string) error {
+func (m *Manifests) add(document []byte, itemKind string, listDepth int) error {
 	var header *struct {
 		Kind     string
 		Metadata struct{ Name string }
@@ -86,8 +87,11 @@ func (m *Manifests) add(document []byte, itemKind string) error {
 	}
 	kind := cmp.Or(strings.TrimSpace(header.Kind), itemKind)
 	if itemKind, isList := strings.CutSuffix(strings.ToLower(kind), "list"); isList {
+		if listDepth == maxListDepth {
+			return fmt.Errorf("its lists are nested more than %d deep", maxListDepth)
+		}
 		for _, item := range header.Items {
-			if err := m.add(item, itemKind); err != nil {
+			if err := m.add(item, itemKind, listDepth+1); err != nil {
 				return err
 			}
 		}
@@ -123,11 +127,12 @@ func (m *Manifests) addObject(document []byte, kind string) error {
 	case "persistentvolumeclaim":
 		return decode(document, m.addClaim)
 	case "statefulset":
-		return decode(document, func(set *appsv1.StatefulSet) error { m.sets = append(m.sets, set); return nil })
+		return decode(document, func(set *appsv1.StatefulSet) error { return appendLimited(&m.sets, set) })
 	}
-	if !slices.Contains(m.ignored, kind) {
-		m.ignored = append(m.ignored, kind)
+	if m.ignored == nil {
+		m.ignored = map[string]bool{}
 	}
+	m.ignored[kind] = true
 	return nil
 }
 
@@ -136,6 +141,9 @@ func decode[T any, P interface {
 	*T
 	metav1.Object
 }](document []byte, use func(P) error) error {
+	if err := checkQuantities(document); err != nil {
+		return err
+	}
 	object := P(new(T))
 	if err := yaml.UnmarshalStrict(document, object); err != nil {
 		return err
@@ -154,7 +162,8 @@ func decode[T any, P interface {
 func checkNames(names ...string) error {
 	for _, name := range names {
 		if len(validation.IsDNS1123Subdomain(name)) > 0 {
-			return fmt.Errorf("the name %q is not one that Kubernetes takes; use lower-case letters, digits, dashes and dots", name)
+			return fmt.Errorf("the name %q is not one that Kubernetes takes; "+
+				"use lower-case letters, digits, dashes and dots", name)
 		}
 	}
 	return nil
@@ -163,6 +172,13 @@ func checkNames(names ...string) error {
 func addNew[T metav1.Object](list *[]T, object T) error {
 	if _, found := named(*list, object.GetName()); found {
 		return errTwice
+	}
+	return appendLimited(list, object)
+}
+
+func appendLimited[T any](list *[]T, object T) error {
+	if len(*list) == maxObjects {
+		return fmt.Errorf("the demo takes up to %d objects of this kind; remove some", maxObjects)
 	}
 	*list = append(*list, object)
 	return nil
@@ -204,8 +220,13 @@ func (m *Manifests) addClaimsOf(set *appsv1.StatefulSet) error {
 	for _, template := range set.Spec.VolumeClaimTemplates {
 		for i := range replicas {
 			claim := template.DeepCopy()
-			claim.Namespace, claim.Name = set.Namespace, fmt.Sprintf("%s-%s-%d", strings.TrimSpace(template.Name), set.Name, first+i)
-			if err := cmp.Or(checkNames(claim.Name), m.addClaim(claim)); err != nil && !errors.Is(err, errTwice) {
+			claim.Namespace = set.Namespace
+			claim.Name = fmt.Sprintf("%s-%s-%d", strings.TrimSpace(template.Name), set.Name, first+i)
+			err := checkNames(claim.Name)
+			if err == nil {
+				err = m.addClaim(claim)
+			}
+			if err != nil && !errors.Is(err, errTwice) {
 				return fmt.Errorf("StatefulSet %q: %w", set.Name, err)
 			}
 		}

@@ -15,24 +15,25 @@ import (
 const maxFormatGiB = 250
 
 // moveSome moves one volume of each class, which shows all that a class does on a node.
-func (d *demo) moveSome(ctx context.Context, orders []*order) {
+func (d *demo) moveSome(ctx context.Context, pvcs []*pvc) {
 	if d.NoGuests != nil {
 		d.say("\nLeft out: formatting, mounting and moving a disk to another node, because %v.", d.NoGuests)
 		return
 	}
 	moved := map[string]bool{}
-	for _, o := range orders {
-		if o.err != nil || moved[o.class] || ctx.Err() != nil {
+	for _, p := range pvcs {
+		if p.err != nil || moved[p.class] || ctx.Err() != nil {
 			continue
 		}
-		fsType, obstacle := filesystemOf(o.volume)
+		fsType, obstacle := filesystemOf(p.volume)
 		if obstacle != "" {
-			d.say("\n%s: left out formatting and mounting, because %s.", o.claim, obstacle)
+			d.say("\n%s: left out formatting and mounting, because %s.", p.name, obstacle)
 			continue
 		}
-		moved[o.class] = true
-		d.say("\n%s:", o.claim)
-		if o.err = d.move(ctx, o, fsType); o.err != nil && ctx.Err() == nil {
+		moved[p.class] = true
+		d.say("\n%s:", p.name)
+		p.err = d.move(ctx, p, fsType)
+		if p.err != nil && ctx.Err() == nil {
 			d.say("  failed; the reason is below")
 		}
 	}
@@ -58,9 +59,9 @@ func filesystemOf(v *sandbox.Volume) (fsType filesystem.Type, obstacle string) {
 	return fsType, obstacle
 }
 
-func (d *demo) move(ctx context.Context, o *order, fsType filesystem.Type) error {
-	v, from, zones := o.volume, o.machine, o.volume.Zones()
-	to, err := d.machine(v, zones[len(zones)-1], 2)
+func (d *demo) move(ctx context.Context, p *pvc, fsType filesystem.Type) error {
+	v, from, zones := p.volume, p.machine, p.withNodes(p.volume.Zones())
+	to, err := d.machineFor(p, zones[len(zones)-1])
 	if err != nil {
 		return err
 	}

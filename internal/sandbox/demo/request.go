@@ -15,17 +15,14 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/csi-translation-lib/plugins"
 	"k8s.io/klog/v2"
-
-	"github.com/platter-csi/platter/internal/sandbox"
-	"github.com/platter-csi/platter/pkg/driver"
-	"github.com/platter-csi/platter/pkg/driver/controller/params"
 )
 
 // fill builds the request as external-provisioner does with --extra-create-metadata.
-func (m *Manifests) fill(o *order, claim *corev1.PersistentVolumeClaim) error {
+func (m *Manifests) fill(p *pvc, claim *corev1.PersistentVolumeClaim) error {
 	class, err := m.classOf(claim)
 	if err == nil && inTree(class) {
-		class, err = plugins.NewGCEPersistentDiskCSITranslator().TranslateInTreeStorageClassToCSI(klog.Background(), class.DeepCopy())
+		translator := plugins.NewGCEPersistentDiskCSITranslator()
+		class, err = translator.TranslateInTreeStorageClassToCSI(klog.Background(), class.DeepCopy())
 	}
 	if err == nil {
 		err = checkSpec(claim.Spec)
@@ -33,19 +30,23 @@ func (m *Manifests) fill(o *order, claim *corev1.PersistentVolumeClaim) error {
 	if err != nil {
 		return err
 	}
-	o.class = class.Name
+	p.class = class.Name
 	capability, err := capabilityOf(claim, class)
 	if err != nil {
 		return err
 	}
 	// A UID made from the name gives the same disk name on every run.
-	name := "pvc-" + uuid.NewSHA1(uuid.NameSpaceURL, []byte(o.claim)).String()
+	name := "pvc-" + uuid.NewSHA1(uuid.NameSpaceURL, []byte(p.name)).String()
 	parameters, err := driverParameters(class)
 	if err != nil {
 		return err
 	}
-	maps.Copy(parameters, map[string]string{sidecarPrefix + "pvc/name": claim.Name, sidecarPrefix + "pvc/namespace": claim.Namespace, sidecarPrefix + "pv/name": name})
-	o.request = &csi.CreateVolumeRequest{
+	maps.Copy(parameters, map[string]string{
+		sidecarPrefix + "pvc/name":      claim.Name,
+		sidecarPrefix + "pvc/namespace": claim.Namespace,
+		sidecarPrefix + "pv/name":       name,
+	})
+	p.request = &csi.CreateVolumeRequest{
 		Name: name, Parameters: parameters, VolumeCapabilities: []*csi.VolumeCapability{capability},
 		CapacityRange: &csi.CapacityRange{RequiredBytes: claim.Spec.Resources.Requests.Storage().Value()},
 	}
@@ -54,9 +55,9 @@ func (m *Manifests) fill(o *order, claim *corev1.PersistentVolumeClaim) error {
 		if !found {
 			return fmt.Errorf("its VolumeAttributesClass %q is not among the files; add it with another -f", *attributesName)
 		}
-		o.request.MutableParameters = attributes.Parameters
+		p.request.MutableParameters = attributes.Parameters
 	}
-	return o.place(class)
+	return p.place(class)
 }
 
 // driverParameters returns those that the provisioner passes on.
@@ -67,7 +68,8 @@ func driverParameters(class *storagev1.StorageClass) (map[string]string, error) 
 		case !reserved:
 			parameters[key] = value
 		case name != "fstype" && !strings.HasSuffix(name, "-secret-name") && !strings.HasSuffix(name, "-secret-namespace"):
-			return nil, fmt.Errorf("class %s has the parameter %q, which the provisioner refuses; under %s it knows fstype and the names of secrets", class.Name, key, sidecarPrefix)
+			return nil, fmt.Errorf("class %s has the parameter %q, which the provisioner refuses; "+
+				"under %s it knows fstype and the names of secrets", class.Name, key, sidecarPrefix)
 		}
 	}
 	return parameters, nil
@@ -82,13 +84,16 @@ func checkSpec(spec corev1.PersistentVolumeClaimSpec) error {
 	case spec.Selector != nil:
 		return errors.New("a claim with a selector is never provisioned; remove spec.selector")
 	case spec.DataSource != nil || spec.DataSourceRef != nil:
-		return errors.New("the sandbox does not have its data source; remove spec.dataSource and spec.dataSourceRef to try the class")
+		return errors.New("the sandbox does not have its data source; " +
+			"remove spec.dataSource and spec.dataSourceRef to try the class")
 	}
 	return nil
 }
 
 func capabilityOf(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) (*csi.VolumeCapability, error) {
-	known := []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce, corev1.ReadWriteOncePod, corev1.ReadOnlyMany, corev1.ReadWriteMany}
+	known := []corev1.PersistentVolumeAccessMode{
+		corev1.ReadWriteOnce, corev1.ReadWriteOncePod, corev1.ReadOnlyMany, corev1.ReadWriteMany,
+	}
 	var modes []corev1.PersistentVolumeAccessMode
 	for _, given := range claim.Spec.AccessModes {
 		i := slices.IndexFunc(known, func(mode corev1.PersistentVolumeAccessMode) bool { return sameWord(mode, given) })
@@ -120,43 +125,4 @@ func capabilityOf(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageC
 		return nil, fmt.Errorf("volumeMode %q is neither Filesystem nor Block", *volumeMode)
 	}
 	return capability, nil
-}
-
-// place offers the class's allowed topologies, or else every zone that has nodes.
-func (o *order) place(class *storagev1.StorageClass) error {
-	var allowed []string
-	for _, term := range class.AllowedTopologies {
-		for _, expression := range term.MatchLabelExpressions {
-			if word(expression.Key) != driver.ZoneKey {
-				return fmt.Errorf("class %s has allowedTopologies with the key %q; the driver's key is %s", class.Name, expression.Key, driver.ZoneKey)
-			}
-			zones, err := params.ParseZones(strings.Join(expression.Values, ","))
-			if err != nil {
-				return fmt.Errorf("allowedTopologies of class %s: %w", class.Name, err)
-			}
-			allowed = append(allowed, zones...)
-		}
-	}
-	if len(o.zones) == 0 {
-		o.zones = zonesFor(class, allowed)
-	}
-	if len(allowed) == 0 {
-		allowed = o.zones
-	}
-	o.request.AccessibilityRequirements = &csi.TopologyRequirement{Requisite: sandbox.Topologies(allowed...)}
-	return nil
-}
-
-func zonesFor(class *storagev1.StorageClass, allowed []string) []string {
-	zones := slices.Clone(allowed)
-	for _, key := range slices.Sorted(maps.Keys(class.Parameters)) {
-		if strings.Contains(word(key), "zone") || strings.Contains(word(key), "pool") {
-			zones = append(zones, zonePattern.FindAllString(word(class.Parameters[key]), -1)...)
-		}
-	}
-	if len(zones) == 0 {
-		return defaultZones
-	}
-	slices.Sort(zones)
-	return slices.Compact(zones)
 }

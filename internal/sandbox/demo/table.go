@@ -13,22 +13,20 @@ import (
 )
 
 // printDisks shows the disks as the cloud has them, not as the driver reported them.
-func (d *demo) printDisks(orders []*order) {
+func (d *demo) printDisks(pvcs []*pvc) {
 	table := tabwriter.NewWriter(d.Out, 0, 0, 3, ' ', 0)
 	header := "\nCLAIM\tZONES\tDISK AND TAGS\n"
-	for _, o := range orders {
-		if o.volume == nil {
+	for _, p := range pvcs {
+		if p.volume == nil {
 			continue
 		}
-		disk, _ := d.Cloud.Disk(o.volume.VolumeId)
+		disk := d.diskOf(p.volume)
 		_, _ = fmt.Fprint(table, header)
 		header = "\t\t\n"
-		claim, zones := []string{o.claim}, names(disk.ReplicaZones)
-		if len(zones) == 0 {
-			zones = names([]string{disk.Zone})
-		}
-		for i, detail := range describe(disk) {
-			_, _ = fmt.Fprintf(table, "%s\t%s\t%s\n", at(claim, i), at(zones, i), detail)
+		claim, zones := []string{p.name}, p.volume.Zones()
+		details := describe(disk)
+		for i := range max(len(details), len(zones)) {
+			_, _ = fmt.Fprintf(table, "%s\t%s\t%s\n", at(claim, i), at(zones, i), at(details, i))
 		}
 	}
 	_ = table.Flush() // a closed output is no reason to stop

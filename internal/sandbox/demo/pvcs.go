@@ -3,7 +3,7 @@ package demo
 import (
 	"errors"
 	"fmt"
-	"regexp"
+	"maps"
 	"slices"
 	"strings"
 
@@ -16,54 +16,52 @@ import (
 
 	"github.com/platter-csi/platter/internal/sandbox"
 	"github.com/platter-csi/platter/pkg/cloud"
+	"github.com/platter-csi/platter/pkg/driver/controller/params"
 )
 
 const (
 	// sidecarPrefix begins the parameters that the provisioner reads or adds itself.
 	sidecarPrefix     = "csi.storage.k8s.io/"
 	defaultAnnotation = "storageclass.kubernetes.io/is-default-class"
-	// trialSize is above the minimum of every type but hyperdisk-throughput.
-	trialSize = "200Gi"
 )
 
-var (
-	defaultZones = []string{"us-central1-a", "us-central1-b", "us-central1-c"}
-	zonePattern  = regexp.MustCompile(`\b[a-z]+-[a-z]+[0-9]+-[a-z]\b`)
-	errNotOurs   = errors.New("not for Platter")
-)
+var errNotOurs = errors.New("not for Platter")
 
-// order is a claim and the request that the provisioner would make for it.
-type order struct {
-	claim, class string
-	request      *csi.CreateVolumeRequest
-	// zones are where the cluster has nodes.
-	zones []string
-	// err says why the claim would stay Pending.
+// pvc is a PersistentVolumeClaim, the request that the provisioner would make for it, and what has come of that.
+type pvc struct {
+	// name is NAMESPACE/NAME.
+	name, class string
+	request     *csi.CreateVolumeRequest
+	// trial is set if the demo added the PVC to try a class, and so may choose its size.
+	trial     bool
+	nodeZones []string
+	// err says why the PVC would not work.
 	err error
 
 	volume  *sandbox.Volume
 	machine *sandbox.Machine
 }
 
-// orders returns what to provision in a cluster with nodes in zones, and remarks for the user.
+// pvcs returns what to provision in a cluster with nodes in zones, and remarks for the user.
 // Without zones, each class finds nodes in the zones that it names.
-func (m *Manifests) orders(zones []string) (orders []*order, notes []string, err error) {
+func (m *Manifests) pvcs(zones []string) (pvcs []*pvc, notes []string, err error) {
 	if notes, err = m.complete(); err != nil {
 		return nil, nil, err
 	}
 	for _, claim := range m.claims {
-		o := &order{claim: claim.Namespace + "/" + claim.Name, zones: zones}
-		if o.err = m.fill(o, claim); errors.Is(o.err, errNotOurs) {
-			notes = append(notes, fmt.Sprintf("Claim %s is %v.", o.claim, o.err))
+		p := &pvc{name: claim.Namespace + "/" + claim.Name, nodeZones: zones, trial: slices.Contains(m.trials, claim)}
+		p.err = m.fill(p, claim)
+		if errors.Is(p.err, errNotOurs) {
+			notes = append(notes, fmt.Sprintf("Claim %s is %v.", p.name, p.err))
 			continue
 		}
-		orders = append(orders, o)
+		pvcs = append(pvcs, p)
 	}
-	if len(orders) == 0 {
+	if len(pvcs) == 0 {
 		notes = append(notes, "Give the demo a StorageClass with provisioner: "+cloud.DefaultDriverName+".")
 		return nil, nil, fmt.Errorf("found nothing to provision.\n%s", strings.Join(notes, "\n"))
 	}
-	return orders, notes, nil
+	return pvcs, notes, nil
 }
 
 // complete adds the claims of StatefulSets, and one for each class that has none.
@@ -74,40 +72,52 @@ func (m *Manifests) complete() (notes []string, err error) {
 		}
 	}
 	if len(m.ignored) > 0 {
-		notes = append(notes, fmt.Sprintf("Ignored objects of these kinds: %s.", strings.Join(m.ignored, ", ")))
+		kinds := strings.Join(slices.Sorted(maps.Keys(m.ignored)), ", ")
+		notes = append(notes, fmt.Sprintf("Ignored objects of these kinds: %s.", kinds))
+	}
+	used := map[*storagev1.StorageClass]bool{}
+	for _, claim := range m.claims {
+		class, _ := m.classOf(claim) // fill reports it
+		used[class] = true
 	}
 	for _, class := range m.classes {
-		switch {
-		case !ours(class):
-			notes = append(notes, fmt.Sprintf("Class %s has the provisioner %q, which is not Platter.", class.Name, class.Provisioner))
+		if !ours(class) {
+			notes = append(notes,
+				fmt.Sprintf("Class %s has the provisioner %q, which is not Platter.", class.Name, class.Provisioner))
 			continue
-		case class.VolumeBindingMode != nil && sameWord(*class.VolumeBindingMode, storagev1.VolumeBindingWaitForFirstConsumer):
-			notes = append(notes, fmt.Sprintf("Class %s waits for a pod, so in a cluster the scheduler picks the zone; here the claim's name does.", class.Name))
 		}
-		if !slices.ContainsFunc(m.claims, func(c *corev1.PersistentVolumeClaim) bool { found, _ := m.classOf(c); return found == class }) {
-			claim := trialClaim(class)
-			notes = append(notes, fmt.Sprintf("No claim uses class %s, so the demo adds one of %s.", class.Name, claim.Spec.Resources.Requests.Storage()))
-			if err := m.addClaim(claim); err != nil {
-				return nil, fmt.Errorf("claim %s: %w", claim.Name, err)
-			}
+		if waitsForPod(class) {
+			notes = append(notes, fmt.Sprintf("Class %s waits for a pod, so in a cluster the scheduler picks the zone; "+
+				"here the claim's name does.", class.Name))
 		}
+		if used[class] {
+			continue
+		}
+		claim := trialClaim(class)
+		notes = append(notes, fmt.Sprintf("No claim uses class %s, so the demo adds one.", class.Name))
+		if err := m.addClaim(claim); err != nil {
+			return nil, fmt.Errorf("claim %s: %w", claim.Name, err)
+		}
+		m.trials = append(m.trials, claim)
 	}
 	return notes, nil
 }
 
+// trialSizesGiB are tried in turn, since a class's type and rates can rule out small or large disks.
+var trialSizesGiB = []int64{200, 500, 2048, 8192, 32768, 64, 5, 4}
+
 func trialClaim(class *storagev1.StorageClass) *corev1.PersistentVolumeClaim {
-	size := resource.MustParse(trialSize)
-	for _, value := range class.Parameters {
-		if least := cloud.LookupDiskType(word(value)).MinGiB << 30; least > size.Value() {
-			size = *resource.NewQuantity(least, resource.BinarySI)
-		}
+	size := resource.NewQuantity(trialSizesGiB[0]*cloud.GiB, resource.BinarySI)
+	mode := corev1.ReadWriteOnce
+	if parsed, _ := params.ParseClass(class.Parameters); parsed.MultiZone { // the controller reports a mistake
+		mode = corev1.ReadOnlyMany
 	}
 	return &corev1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "try-" + class.Name},
 		Spec: corev1.PersistentVolumeClaimSpec{
 			StorageClassName: &class.Name,
-			AccessModes:      []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
-			Resources:        corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: size}},
+			AccessModes:      []corev1.PersistentVolumeAccessMode{mode},
+			Resources:        corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: *size}},
 		},
 	}
 }
