@@ -81,7 +81,8 @@ func TestOnlyTheNodePluginIsPrivileged(t *testing.T) {
 			if name == "platter-node" {
 				continue
 			}
-			if !*pod.Spec.SecurityContext.RunAsNonRoot || context.Privileged != nil || *context.AllowPrivilegeEscalation || pod.Spec.HostNetwork {
+			if !*pod.Spec.SecurityContext.RunAsNonRoot || context.Privileged != nil || *context.AllowPrivilegeEscalation ||
+				pod.Spec.HostNetwork {
 				t.Errorf("%s is privileged", container.Name)
 			}
 		}
@@ -116,7 +117,8 @@ func TestNoAccountReadsSecretsOrUsesWildcards(t *testing.T) {
 			rules = role.Rules
 		}
 		for _, rule := range rules {
-			if words := slices.Concat(rule.APIGroups, rule.Resources, rule.Verbs); slices.Contains(words, "*") || slices.Contains(words, "secrets") {
+			if words := slices.Concat(rule.APIGroups, rule.Resources, rule.Verbs); slices.Contains(words, "*") ||
+				slices.Contains(words, "secrets") {
 				t.Errorf("%s allows %v", key, words)
 			}
 		}
@@ -140,12 +142,14 @@ func TestRecoveryInstallsWithoutTheDriverOrItsAlerts(t *testing.T) {
 	all := render(t, "platter", "driver: {enabled: false}\nrecovery: {enabled: true}\nmonitoring: {prometheusRule: true}")
 	get[object](t, all, "Deployment/platter-recovery")
 	for key, o := range all {
-		if component := o.GetLabels()["app.kubernetes.io/component"]; slices.Contains([]string{"controller", "node", "driver"}, component) {
+		component := o.GetLabels()["app.kubernetes.io/component"]
+		if slices.Contains([]string{"controller", "node", "driver"}, component) {
 			t.Errorf("%s belongs to the driver", key)
 		}
 	}
 	text, _ := json.Marshal(get[object](t, all, "PrometheusRule/platter-monitoring"))
-	if rules := string(text); strings.Contains(rules, "PlatterControllerDown") || !strings.Contains(rules, "PlatterMoveStuck") {
+	if rules := string(text); strings.Contains(rules, "PlatterControllerDown") ||
+		!strings.Contains(rules, "PlatterMoveStuck") {
 		t.Errorf("got the rules %s", rules)
 	}
 }
@@ -155,9 +159,10 @@ func TestCapacityTrackingIsAllOnOrAllOff(t *testing.T) {
 		all := render(t, "platter", values)
 		advertised := *get[*storagev1.CSIDriver](t, all, "CSIDriver/"+cloud.DefaultDriverName).Spec.StorageCapacity
 		published := slices.Contains(all.container(t, "csi-provisioner").Args, "--enable-capacity")
-		allowed := slices.ContainsFunc(get[*rbacv1.Role](t, all, "Role/platter-controller").Rules, func(rule rbacv1.PolicyRule) bool {
-			return slices.Contains(rule.Resources, "csistoragecapacities")
-		})
+		allowed := slices.ContainsFunc(get[*rbacv1.Role](t, all, "Role/platter-controller").Rules,
+			func(rule rbacv1.PolicyRule) bool {
+				return slices.Contains(rule.Resources, "csistoragecapacities")
+			})
 		if advertised != want || published != want || allowed != want {
 			t.Errorf("%q: advertised %t, published %t, allowed %t; want all %t", values, advertised, published, allowed, want)
 		}
@@ -184,12 +189,16 @@ func TestRecoveryControllerGetsEveryFlagThatShapesADisk(t *testing.T) {
 func TestValuesReachTheControllerUnchanged(t *testing.T) {
 	all := render(t, "platter", everything+"  clusterName: ''\n  extraArgs: ['--extra-tags=a/b/c: #d']")
 	args := all.container(t, "platter-controller").Args
-	for _, want := range []string{"--cluster-name=", "--extra-labels=cost-centre=4000000,team=db", "--extra-tags=a/b/c: #d", "--cloud-config=/etc/platter/gce.conf"} {
+	for _, want := range []string{
+		"--cluster-name=", "--extra-labels=cost-centre=4000000,team=db", "--extra-tags=a/b/c: #d",
+		"--cloud-config=/etc/platter/gce.conf",
+	} {
 		if !slices.Contains(args, want) {
 			t.Errorf("%q is not in %q", want, args)
 		}
 	}
-	if got := get[*corev1.ConfigMap](t, all, "ConfigMap/platter-cloud-config").Data["gce.conf"]; got != "[global]\r\nproject-id = shop\r\n" {
+	config := get[*corev1.ConfigMap](t, all, "ConfigMap/platter-cloud-config")
+	if got := config.Data["gce.conf"]; got != "[global]\r\nproject-id = shop\r\n" {
 		t.Errorf("gce.conf is %q", got)
 	}
 }
@@ -202,10 +211,12 @@ func TestKubeletDirMovesEveryKubeletPath(t *testing.T) {
 }
 
 func TestAClassIsTheDefaultOnlyIfAsked(t *testing.T) {
-	all := render(t, "platter", "storageClasses: {plain: {}, fast: {default: true, parameters: {provisioned-iops-on-create: 3000}}}")
+	all := render(t, "platter",
+		"storageClasses: {plain: {}, fast: {default: true, parameters: {provisioned-iops-on-create: 3000}}}")
 	for name, want := range map[string]string{"plain": "", "fast": "true"} {
 		class := get[*storagev1.StorageClass](t, all, "StorageClass/"+name)
-		if got := class.Annotations[defaultClassKey]; got != want || *class.VolumeBindingMode != storagev1.VolumeBindingWaitForFirstConsumer {
+		if got := class.Annotations[defaultClassKey]; got != want ||
+			*class.VolumeBindingMode != storagev1.VolumeBindingWaitForFirstConsumer {
 			t.Errorf("%s: default %q, binding %s", name, got, *class.VolumeBindingMode)
 		}
 	}

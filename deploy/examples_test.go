@@ -30,8 +30,10 @@ func TestExampleClassesWaitForAPodAndAreNotTheDefault(t *testing.T) {
 		if !ok {
 			continue
 		}
-		if class.Provisioner != cloud.DefaultDriverName || *class.VolumeBindingMode != storagev1.VolumeBindingWaitForFirstConsumer || class.Annotations[defaultClassKey] != "" {
-			t.Errorf("%s: provisioner %s, binding %s, annotations %v", key, class.Provisioner, *class.VolumeBindingMode, class.Annotations)
+		if class.Provisioner != cloud.DefaultDriverName ||
+			*class.VolumeBindingMode != storagev1.VolumeBindingWaitForFirstConsumer || class.Annotations[defaultClassKey] != "" {
+			t.Errorf("%s: provisioner %s, binding %s, annotations %v",
+				key, class.Provisioner, *class.VolumeBindingMode, class.Annotations)
 		}
 	}
 }

@@ -20,7 +20,8 @@ func TestManifestsAreWhatTheChartRenders(t *testing.T) {
 	if _, err := output(exec.CommandContext(t.Context(), "../hack/manifests", fresh)); err != nil {
 		t.Fatal(err)
 	}
-	got, want := decode(t, readFile(t, "manifests/platter.yaml")), decode(t, readFile(t, filepath.Join(fresh, "platter.yaml")))
+	got := decode(t, readFile(t, "manifests/platter.yaml"))
+	want := decode(t, readFile(t, filepath.Join(fresh, "platter.yaml")))
 	if diff := cmp.Diff(got, want); diff != "" {
 		t.Errorf("deploy/manifests is stale; run make generate (-have +want):\n%s", diff)
 	}

@@ -37,7 +37,8 @@ func helmTemplate(t *testing.T, release, values string) ([]byte, error) {
 	t.Helper()
 	need.Programs(t, "helm")
 	dependOn(t, "chart")
-	helm := exec.CommandContext(t.Context(), "helm", "template", release, "chart", "--namespace", release, "--kube-version=1.34.0", "--values=-")
+	helm := exec.CommandContext(t.Context(), "helm", "template", release, "chart", "--namespace",
+		release, "--kube-version=1.34.0", "--values=-")
 	helm.Stdin = strings.NewReader(values)
 	return output(helm)
 }

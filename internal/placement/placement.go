@@ -49,11 +49,12 @@ func (r Request) Candidates() []string {
 func Choose(r Request) ([]string, error) {
 	candidates := r.Candidates()
 	if len(candidates) == 0 {
-		return nil, cloud.Errorf(cloud.Exhausted, "the class allows the zones %v and the cluster offers %v, which leaves none; add a node in an allowed zone, or change allowed-zones",
+		return nil, cloud.Errorf(cloud.Exhausted, "the class allows the zones %v and the cluster offers %v, "+
+			"which leaves none; add a node in an allowed zone, or change allowed-zones",
 			r.Allowed, sorted(r.Requisite))
 	}
 	if len(r.Source) > 0 {
-		return r.besideSource(candidates)
+		return r.nearSource(candidates)
 	}
 	return r.among(candidates)
 }
@@ -61,7 +62,8 @@ func Choose(r Request) ([]string, error) {
 func (r Request) among(candidates []string) ([]string, error) {
 	if r.Selected != "" {
 		if !slices.Contains(candidates, r.Selected) {
-			return nil, cloud.Errorf(cloud.Exhausted, "the selected node is in %s, but this disk can only be made in %v; the scheduler may choose it again unless you list those zones in the class's allowedTopologies, or turn on the chart's driver.capacityTracking",
+			return nil, cloud.Errorf(cloud.Exhausted, "the selected node is in %s, but this disk can only be made in %v; "+
+				"if the scheduler keeps choosing that zone, list only allowed zones in the class's allowedTopologies",
 				r.Selected, candidates)
 		}
 		return r.around(r.Selected, candidates)
@@ -77,20 +79,22 @@ func (r Request) among(candidates []string) ([]string, error) {
 	return sorted(pair), nil
 }
 
-// besideSource places a clone. A zonal one has no choice, so the selected node
-// gives way: the scheduler then follows the volume, where a refusal could see it pick the same node for ever.
-func (r Request) besideSource(candidates []string) ([]string, error) {
+// nearSource places a clone. A zonal clone must be in its source's zone, so the selected node is ignored.
+// The scheduler then follows the volume. After a refusal it could pick the same node for ever.
+func (r Request) nearSource(candidates []string) ([]string, error) {
 	home := r.Source[0]
 	nearby := inRegionOf(home, candidates)
 	switch {
 	case len(nearby) == 0 || (len(r.Source) == 1 && !slices.Contains(nearby, home)):
-		return nil, cloud.Errorf(cloud.Exhausted, "a clone is made beside its source, in %v, but only %v can be used; allow the source's zone, or restore a snapshot instead",
+		return nil, cloud.Errorf(cloud.Exhausted, "a clone is made where its source is, in %v, but only %v can be used; "+
+			"allow the source's zone, or restore a snapshot instead",
 			r.Source, candidates)
 	case len(r.Source) == 1 && r.Regional && r.Selected != home && slices.Contains(nearby, r.Selected):
 		return sorted([]string{home, r.Selected}), nil
 	case len(r.Source) == 1:
 		return r.around(home, nearby)
-	case len(intersect(r.Source, r.preferUp(nearby))) == len(r.Source) && (r.Selected == "" || slices.Contains(r.Source, r.Selected)):
+	case len(intersect(r.Source, r.preferUp(nearby))) == len(r.Source) &&
+		(r.Selected == "" || slices.Contains(r.Source, r.Selected)):
 		return sorted(r.Source), nil
 	}
 	return r.among(nearby)
@@ -117,7 +121,8 @@ func (r Request) around(first string, candidates []string) ([]string, error) {
 		}
 	}
 	return nil, cloud.Errorf(cloud.Invalid, "a regional disk needs two zones of one region, and only %s is on offer; "+
-		"add a node in a second zone, list two in the class's allowed-zones, or start the controller with --fallback-requisite-zones", first)
+		"add a node in a second zone, list two in the class's allowed-zones, "+
+		"or start the controller with --fallback-requisite-zones", first)
 }
 
 // preferNodes leaves out the zones without nodes, unless that leaves none.

@@ -50,7 +50,9 @@ func TestAgreesWithTheInTreeProvisioner(t *testing.T) {
 func TestOrdinalsGoRoundTheZonesWithNodes(t *testing.T) {
 	var got []string
 	for ordinal := range 4 {
-		chosen, _ := placement.Choose(placement.Request{Name: fmt.Sprint("data-web-", ordinal), Allowed: zones("abc"), WithNodes: zones("acf")})
+		chosen, _ := placement.Choose(placement.Request{
+			Name: fmt.Sprint("data-web-", ordinal), Allowed: zones("abc"), WithNodes: zones("acf"),
+		})
 		got = append(got, chosen...)
 	}
 	if want := zones("caca"); !slices.Equal(got, want) {
@@ -102,7 +104,9 @@ func brokenRule(r placement.Request, got []string) string {
 	}
 	first, _ := cloud.RegionOf(got[0])
 	last, _ := cloud.RegionOf(got[len(got)-1])
-	candidateHasNodes := slices.ContainsFunc(r.WithNodes, func(zone string) bool { return within(r.Allowed)(zone) && within(r.Requisite)(zone) })
+	candidateHasNodes := slices.ContainsFunc(r.WithNodes, func(zone string) bool {
+		return within(r.Allowed)(zone) && within(r.Requisite)(zone)
+	})
 	switch {
 	case r.Regional != (len(got) == 2) || r.Regional == (got[0] == got[len(got)-1]) || first != last:
 		return "a disk has one zone, or two of one region"
@@ -111,7 +115,7 @@ func brokenRule(r placement.Request, got []string) string {
 	case !slices.ContainsFunc(got, within(r.Requisite)):
 		return "a requisite zone is used"
 	case len(r.Source) > 0 && !slices.Contains(got, r.Source[0]):
-		return "a clone is beside its source"
+		return "a clone is where its source is"
 	case len(r.Source) == 0 && r.Selected != "" && !slices.Contains(got, r.Selected):
 		return "the scheduler is not overridden"
 	case len(r.Source) == 0 && r.Selected == "" && candidateHasNodes && !slices.ContainsFunc(got, within(r.WithNodes)):

@@ -29,13 +29,19 @@ func TestFlagsBecomeTheDefaults(t *testing.T) {
 		want provision.Defaults
 	}{
 		{nil, provision.Defaults{ClusterName: "kubernetes"}},
-		{[]string{"--cluster-name=", "--feature-gates=", "--extra-labels=", "--extra-tags=", "--fallback-requisite-zones="}, provision.Defaults{}},
+		{
+			[]string{"--cluster-name=", "--feature-gates=", "--extra-labels=", "--extra-tags=", "--fallback-requisite-zones="},
+			provision.Defaults{},
+		},
 		{[]string{
 			"--cluster-name=Prod ", "--feature-gates=gceRegionalPersistentDisk = False,", "--extra-labels=team=db",
 			"--extra-tags=123/env/prod", "--fallback-requisite-zones=us-east1-c, us-east1-b",
 		}, provision.Defaults{
 			ClusterName: "prod", DisableRegional: true, FallbackZones: []string{"us-east1-b", "us-east1-c"},
-			Extras: params.Extras{Labels: params.LabelTemplates{"team": "db"}, ResourceTags: []cloud.ResourceTag{{Parent: "123", Key: "env", Value: "prod"}}},
+			Extras: params.Extras{
+				Labels:       params.LabelTemplates{"team": "db"},
+				ResourceTags: []cloud.ResourceTag{{Parent: "123", Key: "env", Value: "prod"}},
+			},
 		}},
 	} {
 		got, err := parse(c.args...)

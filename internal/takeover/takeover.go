@@ -46,7 +46,8 @@ func StorageClass(object *storagev1.StorageClass) []Difference {
 	if err != nil {
 		return refusal("make no volume of this class", err)
 	}
-	found := refusal("not mount this class's volumes", filesystem.CheckMountable(string(class.FSType), object.MountOptions))
+	found := refusal("not mount this class's volumes",
+		filesystem.CheckMountable(string(class.FSType), object.MountOptions))
 	if class.DiskTypeTopology {
 		found = append(found, note("Platter always follows use-allowed-disk-topology, where the GCE PD CSI driver "+
 			"does so only with --disk-topology. New volumes keep their pods on nodes labelled %sTYPE=true.",
@@ -104,7 +105,8 @@ func Volume(volume *corev1.PersistentVolume) []Difference {
 		found = append(found, note("Platter follows the volume attribute fstype: %s, which the GCE PD CSI driver "+
 			"ignores. If the disk holds %s, create the PV again without that attribute.", context.FSType, filesystem.Default))
 	}
-	readOnly := spec.CSI.ReadOnly || slices.Equal(spec.AccessModes, []corev1.PersistentVolumeAccessMode{corev1.ReadOnlyMany})
+	readOnly := spec.CSI.ReadOnly ||
+		slices.Equal(spec.AccessModes, []corev1.PersistentVolumeAccessMode{corev1.ReadOnlyMany})
 	if readOnly && !options.NoRecovery && !fsType.MountOnly() && fsType != filesystem.Ext2 {
 		found = append(found, note("If this read-only volume was copied while it was mounted, Platter refuses to mount "+
 			"it, where the GCE PD CSI driver may leave out its last synced writes. "+

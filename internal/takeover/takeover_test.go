@@ -57,8 +57,9 @@ func TestWhatWorksTheSameIsNotNamed(t *testing.T) {
 		"block PV": volume(func(s *spec) {
 			s.VolumeMode, s.CSI.FSType = new(corev1.PersistentVolumeBlock), "ntfs"
 		}),
-		"known machine":    node("linux", "6.6.56+", values{cloud.MachineTypeLabel: "n2-standard-4"}),
-		"limit by a label": node("linux", "6.1.0", values{cloud.MachineTypeLabel: "z9-standard-4", cloud.AttachLimitLabel: "31"}),
+		"known machine": node("linux", "6.6.56+", values{cloud.MachineTypeLabel: "n2-standard-4"}),
+		"limit by a label": node("linux", "6.1.0",
+			values{cloud.MachineTypeLabel: "z9-standard-4", cloud.AttachLimitLabel: "31"}),
 	} {
 		if len(found) > 0 {
 			t.Errorf("%s: got %+v", name, found)

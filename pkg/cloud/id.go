@@ -46,10 +46,12 @@ type DiskID struct {
 // ParseDiskID reads a volume ID. Every part of the result is safe to put in an API path or filter.
 func ParseDiskID(s string) (DiskID, error) {
 	p := strings.SplitN(s, "/", 7)
-	// The GCE PD CSI driver ignores the words "projects" and "disks", so hand-written volumes that misspell them are in use.
+	// The GCE PD CSI driver ignores the words "projects" and "disks",
+	// so hand-written volumes that misspell them are in use.
 	if len(p) != 6 || (p[2] != "zones" && p[2] != "regions") ||
 		(!ValidProject(p[1]) && p[1] != Unspecified) || (!ValidName(p[3]) && p[3] != Unspecified) || !ValidName(p[5]) {
-		return DiskID{}, Errorf(Invalid, "volume ID %.200q is neither projects/P/zones/Z/disks/NAME nor projects/P/regions/R/disks/NAME", s)
+		return DiskID{}, Errorf(Invalid,
+			"volume ID %.200q is neither projects/P/zones/Z/disks/NAME nor projects/P/regions/R/disks/NAME", s)
 	}
 	if p[2] == "regions" {
 		return DiskID{Project: p[1], Region: p[3], Name: p[5]}, nil
@@ -145,7 +147,8 @@ func ParseSnapshotID(s string) (SnapshotID, error) {
 	p := strings.SplitN(s, "/", 6)
 	if len(p) != 5 || p[2] != "global" || (p[3] != string(Snapshots) && p[3] != string(Images)) ||
 		!ValidProject(p[1]) || !ValidName(p[4]) {
-		return SnapshotID{}, Errorf(Invalid, "snapshot ID %.200q is neither projects/P/global/snapshots/NAME nor projects/P/global/images/NAME", s)
+		return SnapshotID{}, Errorf(Invalid,
+			"snapshot ID %.200q is neither projects/P/global/snapshots/NAME nor projects/P/global/images/NAME", s)
 	}
 	return SnapshotID{Project: p[1], Kind: SnapshotKind(p[3]), Name: p[4]}, nil
 }

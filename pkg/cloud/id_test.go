@@ -15,7 +15,9 @@ func TestVolumeIDs(t *testing.T) {
 		"projects/p/zones/us-central1-a/disks/d":             {Project: "p", Zone: "us-central1-a", Name: "d"},
 		"projects/example.com:p/regions/us-central1/disks/d": {Project: "example.com:p", Region: "us-central1", Name: "d"},
 		"project/p/zones/z/disk/d":                           {Project: "p", Zone: "z", Name: "d"},
-		"projects/UNSPECIFIED/zones/UNSPECIFIED/disks/d":     {Project: cloud.Unspecified, Zone: cloud.Unspecified, Name: "d"},
+		"projects/UNSPECIFIED/zones/UNSPECIFIED/disks/d": {
+			Project: cloud.Unspecified, Zone: cloud.Unspecified, Name: "d",
+		},
 	} {
 		if got, err := cloud.ParseDiskID(text); err != nil || got != want {
 			t.Errorf("%s: got %+v, %v", text, got, err)
@@ -23,7 +25,8 @@ func TestVolumeIDs(t *testing.T) {
 	}
 	for _, text := range []string{
 		"", "d", "projects/p/zones/z/disks/", "projects/p/zones/z/disks/d/resize",
-		"projects/../zones/z/disks/d", "projects/p/zones/z/disks/d?alt=x", "projects/p/zones/z/disks/a|b", "projects/p/zones/z/disks/d\n",
+		"projects/../zones/z/disks/d", "projects/p/zones/z/disks/d?alt=x",
+		"projects/p/zones/z/disks/a|b", "projects/p/zones/z/disks/d\n",
 		"projects/p/global/z/disks/d", "projects/p/zones/z/disks/" + strings.Repeat("d", 64),
 	} {
 		if _, err := cloud.ParseDiskID(text); cloud.KindOf(err) != cloud.Invalid {
@@ -36,7 +39,8 @@ func TestVolumeIDs(t *testing.T) {
 func FuzzIDs(f *testing.F) {
 	for _, seed := range []string{
 		"projects/p/zones/z/disks/d", "projects/a.b:c/regions/r/disks/d", "projects/p/zones/z/instances/n",
-		"projects/p/global/images/i", "projects/p/global/snapshots/s", "projects/./zones/z/disks/d", `projects/p/zones/z/disks/d"`,
+		"projects/p/global/images/i", "projects/p/global/snapshots/s",
+		"projects/./zones/z/disks/d", `projects/p/zones/z/disks/d"`,
 	} {
 		f.Add(seed)
 	}
@@ -45,7 +49,8 @@ func FuzzIDs(f *testing.F) {
 			if err != nil {
 				return
 			}
-			if u, err := url.Parse(printed); err != nil || u.Path != printed || path.Clean(printed) != printed || path.Base(text) != name || regexp.QuoteMeta(name) != name {
+			if u, err := url.Parse(printed); err != nil || u.Path != printed || path.Clean(printed) != printed ||
+				path.Base(text) != name || regexp.QuoteMeta(name) != name {
 				t.Errorf("accepted %q, and printed it as %q", text, printed)
 			}
 		}
@@ -59,7 +64,10 @@ func FuzzIDs(f *testing.F) {
 }
 
 func TestRegionOf(t *testing.T) {
-	for zone, want := range map[string]string{"us-central1-a": "us-central1", "u-germany-northeast1-a": "u-germany-northeast1", "us-central1": "", "a-b-c-d": "", "": ""} {
+	for zone, want := range map[string]string{
+		"us-central1-a": "us-central1", "u-germany-northeast1-a": "u-germany-northeast1",
+		"us-central1": "", "a-b-c-d": "", "": "",
+	} {
 		if got, err := cloud.RegionOf(zone); got != want || (err == nil) != (want != "") {
 			t.Errorf("%q: got %q, %v; want %q", zone, got, err, want)
 		}
@@ -68,8 +76,8 @@ func TestRegionOf(t *testing.T) {
 
 func TestAttachmentIsJudgedByLink(t *testing.T) {
 	disk := cloud.DiskID{Project: "ours", Zone: "us-central1-a", Name: "data"}
-	namesake := cloud.DiskID{Project: "theirs", Zone: disk.Zone, Name: disk.Name}
-	vm := cloud.Instance{Attachments: []cloud.Attachment{{Disk: namesake, DeviceName: "data"}}}
+	sameName := cloud.DiskID{Project: "theirs", Zone: disk.Zone, Name: disk.Name}
+	vm := cloud.Instance{Attachments: []cloud.Attachment{{Disk: sameName, DeviceName: "data"}}}
 	if _, ok := vm.Attachment(disk); ok {
 		t.Error("another project's disk was taken for ours because of its device name")
 	}

@@ -42,12 +42,16 @@ func FuzzDiskNamesAreLegalAndDistinct(f *testing.F) {
 
 // Disks keep these names and descriptions for life, so a change would strand them.
 func TestStoredFormsDoNotChange(t *testing.T) {
-	if got, want := cloud.DiskName("kubernetes", "My_Volume"), "kubernetes-dynamic-my-volume-e5772204bee45700b6c0"; got != want {
+	const want = "kubernetes-dynamic-my-volume-e5772204bee45700b6c0"
+	if got := cloud.DiskName("kubernetes", "My_Volume"); got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 	const stored = `{"kubernetes.io/created-for/pvc/name":"data","kubernetes.io/created-for/pvc/namespace":"db",` +
-		`"kubernetes.io/created-for/pv/name":"pvc-1","storage.gke.io/created-by":"pd.csi.storage.gke.io","platter-csi.github.io/cluster-id":"u-1"}`
-	tags := cloud.Tags{ClaimName: "data", ClaimNamespace: "db", VolumeName: "pvc-1", CreatedBy: cloud.DefaultDriverName, ClusterID: "u-1"}
+		`"kubernetes.io/created-for/pv/name":"pvc-1","storage.gke.io/created-by":"pd.csi.storage.gke.io",` +
+		`"platter-csi.github.io/cluster-id":"u-1"}`
+	tags := cloud.Tags{
+		ClaimName: "data", ClaimNamespace: "db", VolumeName: "pvc-1", CreatedBy: cloud.DefaultDriverName, ClusterID: "u-1",
+	}
 	if got := tags.Description(); got != stored {
 		t.Errorf("wrote %s", got)
 	}

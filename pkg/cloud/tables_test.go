@@ -160,10 +160,12 @@ func TestRateFloors(t *testing.T) {
 	}{
 		{"hyperdisk-balanced", 4, 2000, 140}, {"hyperdisk-balanced", 5, 2500, 140}, {"hyperdisk-balanced", 1000, 3000, 140},
 		{"hyperdisk-extreme", 5000, 10000, 0}, {"hyperdisk-ml", 100, 0, 400}, {"hyperdisk-ml", 10000, 0, 1200},
-		{"hyperdisk-throughput", 2048, 0, 20}, {"hyperdisk-throughput", 32768, 0, 160}, {"pd-ssd", 100, 0, 0}, {"hyperdisk-new", 100, 0, 0},
+		{"hyperdisk-throughput", 2048, 0, 20}, {"hyperdisk-throughput", 32768, 0, 160},
+		{"pd-ssd", 100, 0, 0}, {"hyperdisk-new", 100, 0, 0},
 	} {
 		facts := cloud.LookupDiskType(c.disk)
-		if iops, throughput := facts.IOPS.Floor(c.sizeGiB), facts.Throughput.Floor(c.sizeGiB); iops != c.iops || throughput != c.throughput {
+		iops, throughput := facts.IOPS.Floor(c.sizeGiB), facts.Throughput.Floor(c.sizeGiB)
+		if iops != c.iops || throughput != c.throughput {
 			t.Errorf("%s of %d GiB: got %d IOPS and %d MiB/s", c.disk, c.sizeGiB, iops, throughput)
 		}
 	}

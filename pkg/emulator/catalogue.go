@@ -43,7 +43,7 @@ func (s *scope) entry(kind string) *entry {
 }
 
 func (r *request) zones(s *scope) (zones collection[*entry]) {
-	for _, l := range r.order {
+	for _, l := range r.sortedLocations {
 		if l.isZone() {
 			zone := s.project.in(l).entry("zone")
 			zone.Region = s.project.in(l.region).link
@@ -54,7 +54,7 @@ func (r *request) zones(s *scope) (zones collection[*entry]) {
 }
 
 func (r *request) regions(s *scope) (regions collection[*entry]) {
-	for _, l := range r.order {
+	for _, l := range r.sortedLocations {
 		if l.isRegion() {
 			regions = append(regions, r.region(s.project.in(l)))
 		}
@@ -64,7 +64,7 @@ func (r *request) regions(s *scope) (regions collection[*entry]) {
 
 func (e *Emulator) region(s *scope) *entry {
 	region := s.entry("region")
-	for _, l := range e.order {
+	for _, l := range e.sortedLocations {
 		if l.region == s.location {
 			region.Zones = append(region.Zones, s.project.in(l).link)
 		}
@@ -79,7 +79,9 @@ func (*request) diskTypes(s *scope) (types collection[*entry]) {
 	for _, t := range diskTypes {
 		if t.offeredIn(s.location) {
 			e := &entry{
-				Resource:      Resource{Kind: "compute#diskType", Name: t.name, Description: t.name, SelfLink: s.linkTo("diskTypes", t.name)},
+				Resource: Resource{
+					Kind: "compute#diskType", Name: t.name, Description: t.name, SelfLink: s.linkTo("diskTypes", t.name),
+				},
 				ValidDiskSize: fmt.Sprintf("%dGB-%dGB", t.leastIn(s.location), t.most), DefaultGiB: t.byDefault,
 			}
 			e.Zone, e.Region = s.links()
@@ -93,6 +95,7 @@ func (r *request) getMachineType() (any, *Error) {
 	m := parseMachine(r.target.name, false)
 	return &entry{
 		Resource: Resource{Kind: "compute#machineType", Name: m.name, SelfLink: r.target.link()},
-		Zone:     r.target.scope.location.name, CPUs: m.size, MaxDisks: m.diskLimit(), SharedCPU: new(slices.Contains(sharedCore, m.name)),
+		Zone:     r.target.scope.location.name, CPUs: m.size, MaxDisks: m.diskLimit(),
+		SharedCPU: new(slices.Contains(sharedCore, m.name)),
 	}, nil
 }

@@ -54,7 +54,8 @@ func (e *Emulator) addInstance(ref reference, m machine, guest Guest) *Error {
 	}
 	boot.boot = true
 	in := &instance{scope: s, machine: m, guest: guest, Instance: Instance{
-		Resource: e.newResource("instance", ref, ""), Status: running, Zone: s.link, MachineType: s.linkTo("machineTypes", m.name),
+		Resource: e.newResource("instance", ref, ""), Status: running, Zone: s.link,
+		MachineType: s.linkTo("machineTypes", m.name),
 	}}
 	s.instances.add(in)
 	return e.attach(&attachment{instance: in, disk: boot, mode: readWrite}, false)

@@ -105,7 +105,9 @@ func (r *request) deleteDisk() (*job, *Error) {
 	if err != nil {
 		return nil, err
 	}
-	work := &job{target: &d.Resource, queue: &d.queue, steps: []step{{r.config.Latency.Delete, func() *Error { return r.removeDisk(d) }}}}
+	work := &job{target: &d.Resource, queue: &d.queue, steps: []step{{r.config.Latency.Delete, func() *Error {
+		return r.removeDisk(d)
+	}}}}
 	work.start = func() *Error {
 		if err := d.checkDeletable(); err != nil {
 			return err
@@ -182,7 +184,8 @@ func (e *Emulator) checkReshape(d *disk, change shape) (shape, *Error) {
 		return now, err
 	}
 	if change.SizeGiB != 0 && change.SizeGiB <= now.SizeGiB {
-		return now, invalid("sizeGb", change.SizeGiB, "New disk size '"+decimal(change.SizeGiB)+"' must be larger than existing size '"+decimal(now.SizeGiB)+"'.")
+		return now, invalid("sizeGb", change.SizeGiB,
+			"New disk size '"+decimal(change.SizeGiB)+"' must be larger than existing size '"+decimal(now.SizeGiB)+"'.")
 	}
 	next, err := d.kind.fit(shape{
 		cmp.Or(change.SizeGiB, now.SizeGiB), cmp.Or(change.IOPS, now.IOPS),

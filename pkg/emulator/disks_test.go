@@ -99,7 +99,8 @@ func TestHyperdisksGrowWithTheirFloorsAndNotTooOften(t *testing.T) {
 		c.expect("400 invalid", "POST "+disk+"/resize", `{"sizeGb":4}`)
 		c.expect("400 invalid", "POST "+disk+"/resize", `{"sizeGb":10}`)
 		c.expect("400 invalid", "PATCH "+disk, `{"sizeGb":10,"provisionedIops":3000}`)
-		c.expect("ok", "PATCH "+disk+"?paths=sizeGb&paths=provisionedIops", `{"sizeGb":10,"provisionedIops":3000,"provisionedThroughput":200}`)
+		c.expect("ok", "PATCH "+disk+"?paths=sizeGb&paths=provisionedIops",
+			`{"sizeGb":10,"provisionedIops":3000,"provisionedThroughput":200}`)
 		d := c.disk(disk)
 		c.equal("shape", []int64{d.SizeGiB, d.IOPS, d.Throughput}, []int64{10, 3000, 140})
 
@@ -125,7 +126,8 @@ func TestCapacityQuotaCountsEachReplica(t *testing.T) {
 	inCloud(t, emulator.Config{}, func(c cloud) {
 		c.SetQuota(region, "DISKS_TOTAL_GB", 500)
 		c.expect("ok", "POST "+inRegion+"/disks", `{"name":"twice","sizeGb":200,`+replicas+`}`)
-		c.equal("quotas", c.text("GET "+inRegion+"?fields=quotas/usage"), `{"quotas":[{"usage":400},{"usage":0},{"usage":0}]}`)
+		c.equal("quotas",
+			c.text("GET "+inRegion+"?fields=quotas/usage"), `{"quotas":[{"usage":400},{"usage":0},{"usage":0}]}`)
 		c.expect("403 quotaExceeded", "POST "+inA+"/disks", `{"name":"data","sizeGb":101}`)
 		c.expect("403 quotaExceeded", "POST "+inRegion+"/disks/twice/resize", `{"sizeGb":251}`)
 		c.FailNext("disks.insert", 1, emulator.Fault{OtherChannel: true})
@@ -144,7 +146,8 @@ func TestClonesStayWithTheirSource(t *testing.T) {
 		c.expect("400 invalid", "POST "+inB+"/disks", clone("elsewhere", ""))
 		c.expect("400 invalid", "POST "+inA+"/disks", clone("smaller", `,"sizeGb":19`))
 		c.expect("400 invalid", "POST "+inA+"/disks", clone("retyped", ","+typed(inA, "pd-ssd")))
-		c.expect("400 invalid", "POST "+inRegion+"/disks", clone("apart", `,"replicaZones":["zones/us-central1-b","zones/us-central1-c"]`))
+		c.expect("400 invalid", "POST "+inRegion+"/disks",
+			clone("apart", `,"replicaZones":["zones/us-central1-b","zones/us-central1-c"]`))
 
 		first := c.call("POST "+inA+"/disks", clone("first", ""))
 		c.expect("400 resourceNotReady", "DELETE "+disk, "")
@@ -159,13 +162,19 @@ func TestClonesStayWithTheirSource(t *testing.T) {
 }
 
 func TestSnapshotsPassThroughTheirStates(t *testing.T) {
-	inCloud(t, emulator.Config{OtherProjects: []string{"vault"}, Latency: emulator.Latency{SnapshotCut: 2 * time.Second, SnapshotUpload: 2 * time.Second}}, func(c cloud) {
+	inCloud(t, emulator.Config{
+		OtherProjects: []string{"vault"},
+		Latency:       emulator.Latency{SnapshotCut: 2 * time.Second, SnapshotUpload: 2 * time.Second},
+	}, func(c cloud) {
 		const snapshot = "projects/vault/global/snapshots/copy"
 		disk, restore := c.addDisk(emulator.DiskSpec{Name: "data"}), `{"name":"restored","sourceSnapshot":"`+snapshot+`"}`
 		c.FailNext("snapshots.insert", 1, emulator.Fault{Stall: 2 * time.Second})
-		c.equal("first answer", c.call("POST projects/vault/global/snapshots", `{"name":"copy","sourceDisk":"`+disk+`"}`).Status, "PENDING")
+		c.equal("first answer",
+			c.call("POST projects/vault/global/snapshots", `{"name":"copy","sourceDisk":"`+disk+`"}`).Status, "PENDING")
 		time.Sleep(time.Second)
-		for _, step := range [][2]string{{"", "404 notFound"}, {"CREATING", "400 resourceNotReady"}, {"UPLOADING", "400 resourceNotReady"}, {"READY", "ok"}} {
+		for _, step := range [][2]string{
+			{"", "404 notFound"}, {"CREATING", "400 resourceNotReady"}, {"UPLOADING", "400 resourceNotReady"}, {"READY", "ok"},
+		} {
 			c.equal("status", c.call("GET "+snapshot, "").Status, step[0])
 			c.expect(step[1], "POST "+inB+"/disks", restore)
 			time.Sleep(2 * time.Second)
@@ -202,7 +211,8 @@ func TestAnImageOfAnAttachedDiskNeedsForce(t *testing.T) {
 func TestTagsAreBoundByNameOrByNumber(t *testing.T) {
 	inCloud(t, emulator.Config{}, func(c cloud) {
 		c.AddTag("123", "env", "prod")
-		key, value := c.call("GET /v3/tagKeys/namespaced?name=123/env", "").Name, c.call("GET /v3/tagValues/namespaced?name=123/env/prod", "").Name
+		key := c.call("GET /v3/tagKeys/namespaced?name=123/env", "").Name
+		value := c.call("GET /v3/tagValues/namespaced?name=123/env/prod", "").Name
 		c.expect("403 forbidden", "GET /v3/tagValues/namespaced?name=123/env/test", "")
 		for name, tags := range map[string]string{"named": `"123/env":"prod"`, "numbered": `"` + key + `":"` + value + `"`} {
 			c.expect("ok", "POST "+inA+"/disks", `{"name":"`+name+`","params":{"resourceManagerTags":{`+tags+`}}}`)

@@ -46,12 +46,14 @@ var (
 // diskTypes is in the order of its names.
 var diskTypes = []*diskType{
 	{
-		name: "hyperdisk-balanced", least: 4, most: 64 * tib, byDefault: 100, regionalClone: highAvailability, metric: "HDB_TOTAL_GB",
+		name: "hyperdisk-balanced", least: 4, most: 64 * tib, byDefault: 100,
+		regionalClone: highAvailability, metric: "HDB_TOTAL_GB",
 		iops: balancedIOPS(160_000), throughput: balancedThroughput, accessModes: writable, pooled: true,
 		resizePace: twiceIn4h, tunePace: onceIn4h,
 	},
 	{
-		name: highAvailability, least: 4, most: 64 * tib, byDefault: 100, regionalLeast: 4, regionalOnly: true, regionalClone: highAvailability,
+		name: highAvailability, least: 4, most: 64 * tib, byDefault: 100, regionalLeast: 4,
+		regionalOnly: true, regionalClone: highAvailability,
 		iops: balancedIOPS(100_000), throughput: balancedThroughput, accessModes: writable,
 		resizePace: twiceIn4h, tunePace: onceIn4h,
 	},
@@ -74,10 +76,22 @@ var diskTypes = []*diskType{
 		},
 		accessModes: []string{readWriteSingle}, pooled: true, resizePace: onceIn6h, tunePace: onceIn4h,
 	},
-	{name: "pd-balanced", least: 1, most: 64 * tib, byDefault: 100, regionalLeast: 10, regionalClone: "pd-balanced", metric: "SSD_TOTAL_GB"},
-	{name: "pd-extreme", least: 500, most: 64 * tib, byDefault: 1000, iops: func(int64) span { return span{2500, 120_000, 100_000} }},
-	{name: "pd-ssd", least: 1, most: 64 * tib, byDefault: 100, regionalLeast: 10, regionalClone: "pd-ssd", metric: "SSD_TOTAL_GB"},
-	{name: "pd-standard", least: 1, most: 64 * tib, byDefault: 500, regionalLeast: 200, regionalClone: "pd-standard", metric: "DISKS_TOTAL_GB"},
+	{
+		name: "pd-balanced", least: 1, most: 64 * tib, byDefault: 100, regionalLeast: 10,
+		regionalClone: "pd-balanced", metric: "SSD_TOTAL_GB",
+	},
+	{
+		name: "pd-extreme", least: 500, most: 64 * tib, byDefault: 1000,
+		iops: func(int64) span { return span{2500, 120_000, 100_000} },
+	},
+	{
+		name: "pd-ssd", least: 1, most: 64 * tib, byDefault: 100, regionalLeast: 10,
+		regionalClone: "pd-ssd", metric: "SSD_TOTAL_GB",
+	},
+	{
+		name: "pd-standard", least: 1, most: 64 * tib, byDefault: 500, regionalLeast: 200,
+		regionalClone: "pd-standard", metric: "DISKS_TOTAL_GB",
+	},
 }
 
 func balancedIOPS(most int64) func(int64) span {
@@ -160,7 +174,8 @@ func (s span) apply(rate *number, field, typeName string) *Error {
 	case s == span{}:
 		return invalid("resource."+field, value, "It cannot be specified for disk type "+typeName+".")
 	case value < s.least || value > s.most:
-		return invalid("resource."+field, value, "Must be between "+decimal(s.least)+" and "+decimal(s.most)+" for this "+typeName+" disk.")
+		return invalid("resource."+field, value,
+			"Must be between "+decimal(s.least)+" and "+decimal(s.most)+" for this "+typeName+" disk.")
 	}
 	return nil
 }

@@ -97,9 +97,9 @@ type Emulator struct {
 	end      context.CancelFunc
 	inFlight sync.WaitGroup
 
-	// locations holds zones/Z, regions/R and global. Neither it nor its order changes.
-	locations map[string]*location
-	order     []*location
+	// locations holds zones/Z, regions/R and global. Neither field changes.
+	locations       map[string]*location
+	sortedLocations []*location
 
 	mu       sync.Mutex
 	config   Config
@@ -134,7 +134,9 @@ func New(config Config) *Emulator {
 	for _, zone := range config.Zones {
 		e.addZone(zone)
 	}
-	e.order = slices.SortedFunc(maps.Values(e.locations), func(a, b *location) int { return strings.Compare(a.path, b.path) })
+	e.sortedLocations = slices.SortedFunc(maps.Values(e.locations), func(a, b *location) int {
+		return strings.Compare(a.path, b.path)
+	})
 	for i, id := range append([]string{config.Project}, config.OtherProjects...) {
 		p := newProject(id, strconv.Itoa(100_000_000_001+i))
 		e.projects[p.id], e.projects[p.number] = p, p

@@ -40,18 +40,26 @@ var (
 	ErrQuota        = quotaExceeded("SSD_TOTAL_GB", 100, DefaultRegion)
 	ErrStockOut     = &Error{
 		Status: http.StatusServiceUnavailable, Code: "ZONE_RESOURCE_POOL_EXHAUSTED",
-		Message: "The zone does not have enough resources available to fulfill the request. Try a different zone, or try again later.",
+		Message: "The zone does not have enough resources available to fulfill the request. Try a different zone, " +
+			"or try again later.",
 	}
 )
 
 var (
-	errQueueFull  = &Error{Status: http.StatusForbidden, Reason: "rateLimitExceeded", Message: "Too many pending operations on a resource."}
+	errQueueFull = &Error{
+		Status: http.StatusForbidden, Reason: "rateLimitExceeded", Message: "Too many pending operations on a resource.",
+	}
 	errTooManyOps = &Error{
 		Status: http.StatusForbidden, Reason: "rateLimitExceeded", Message: "Rate Limit Exceeded",
 		infoReason: "CONCURRENT_OPERATIONS_QUOTA_EXCEEDED",
 	}
-	errUnreachable = &Error{Status: http.StatusServiceUnavailable, Reason: "backendError", Message: "The service is currently unavailable."}
-	errFingerprint = &Error{Status: http.StatusPreconditionFailed, Reason: "conditionNotMet", Message: "Labels fingerprint either invalid or resource labels have changed"}
+	errUnreachable = &Error{
+		Status: http.StatusServiceUnavailable, Reason: "backendError", Message: "The service is currently unavailable.",
+	}
+	errFingerprint = &Error{
+		Status: http.StatusPreconditionFailed, Reason: "conditionNotMet",
+		Message: "Labels fingerprint either invalid or resource labels have changed",
+	}
 )
 
 func newError(status int, reason, code, format string, args ...any) *Error {
@@ -63,11 +71,13 @@ func notFound(link string) *Error {
 }
 
 func alreadyExists(link string) *Error {
-	return newError(http.StatusConflict, "alreadyExists", "RESOURCE_ALREADY_EXISTS", "The resource '%s' already exists", pathOf(link))
+	return newError(http.StatusConflict, "alreadyExists", "RESOURCE_ALREADY_EXISTS", "The resource '%s' already exists",
+		pathOf(link))
 }
 
 func notReady(link string) *Error {
-	return newError(http.StatusBadRequest, "resourceNotReady", "RESOURCE_NOT_READY", "The resource '%s' is not ready", pathOf(link))
+	return newError(http.StatusBadRequest, "resourceNotReady", "RESOURCE_NOT_READY", "The resource '%s' is not ready",
+		pathOf(link))
 }
 
 func inUse(disk, user string) *Error {
@@ -104,10 +114,12 @@ func tooFrequent(link string) *Error {
 }
 
 func quotaExceeded(metric string, limit int64, region string) *Error {
-	err := newError(http.StatusForbidden, "quotaExceeded", "QUOTA_EXCEEDED", "Quota '%s' exceeded.  Limit: %d.0 in region %s.", metric, limit, region)
+	err := newError(http.StatusForbidden, "quotaExceeded", "QUOTA_EXCEEDED",
+		"Quota '%s' exceeded.  Limit: %d.0 in region %s.", metric, limit, region)
 	err.quota = &quotaInfo{
-		MetricName: "compute.googleapis.com/" + strings.ToLower(metric), LimitName: strings.ReplaceAll(metric, "_", "-") + "-per-project-region",
-		Limit: limit, Dimensions: map[string]string{"region": region},
+		MetricName: "compute.googleapis.com/" + strings.ToLower(metric),
+		LimitName:  strings.ReplaceAll(metric, "_", "-") + "-per-project-region",
+		Limit:      limit, Dimensions: map[string]string{"region": region},
 	}
 	return err
 }
@@ -117,7 +129,8 @@ func hostFailure(err error) *Error {
 	if err == nil {
 		return nil
 	}
-	return newError(http.StatusServiceUnavailable, "backendError", "INTERNAL_ERROR", "Internal error of the emulator: %v", err)
+	return newError(http.StatusServiceUnavailable, "backendError", "INTERNAL_ERROR", "Internal error of the emulator: %v",
+		err)
 }
 
 // asError keeps a nil *Error from becoming an error that is not nil.
@@ -159,7 +172,9 @@ type errorBody struct {
 }
 
 func (e *Error) response() response {
-	body := errorBody{Code: e.Status, Message: e.Message, Errors: []errorItem{{e.Message, "global", cmp.Or(e.Reason, "backendError")}}}
+	body := errorBody{
+		Code: e.Status, Message: e.Message, Errors: []errorItem{{e.Message, "global", cmp.Or(e.Reason, "backendError")}},
+	}
 	if e.infoReason != "" {
 		body.Errors[0].Domain = "usageLimits"
 		body.Details = []errorInfo{{"type.googleapis.com/google.rpc.ErrorInfo", e.infoReason, "compute.googleapis.com"}}

@@ -52,7 +52,8 @@ func inCloud(t *testing.T, config emulator.Config, test func(c cloud)) {
 
 func official[C any](c cloud, open func(context.Context, ...option.ClientOption) (C, error)) C {
 	c.t.Helper()
-	return must(open(c.t.Context(), option.WithHTTPClient(c.Client()), option.WithEndpoint("http://emulator.invalid")))(c.t)
+	return must(open(c.t.Context(), option.WithHTTPClient(c.Client()),
+		option.WithEndpoint("http://emulator.invalid")))(c.t)
 }
 
 func must[T any](value T, err error) func(*testing.T) T {
@@ -83,7 +84,8 @@ func (c cloud) send(request, body string) (int, []byte, error) {
 	if !strings.HasPrefix(path, "/") {
 		path = "/compute/v1/" + path
 	}
-	r := must(http.NewRequestWithContext(c.t.Context(), verb, "http://emulator.invalid"+path, strings.NewReader(body)))(c.t)
+	r := must(http.NewRequestWithContext(c.t.Context(), verb,
+		"http://emulator.invalid"+path, strings.NewReader(body)))(c.t)
 	answer, err := c.Client().Do(r)
 	if err != nil {
 		return 0, nil, err

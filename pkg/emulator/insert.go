@@ -47,7 +47,8 @@ func (r *request) insertDisk() (*job, *Error) {
 		return nil, err
 	}
 	if body.SizeGiB = cmp.Or(body.SizeGiB, number(from.sizeGiB)); int64(body.SizeGiB) < from.sizeGiB {
-		return nil, invalid("resource.sizeGb", body.SizeGiB, "Requested disk size cannot be smaller than the source size ("+decimal(from.sizeGiB)+" GB).")
+		return nil, invalid("resource.sizeGb", body.SizeGiB,
+			"Requested disk size cannot be smaller than the source size ("+decimal(from.sizeGiB)+" GB).")
 	}
 	d, err := r.newDisk(r.target, typeName, body)
 	if err != nil {
@@ -123,7 +124,8 @@ func (e *Emulator) newDisk(ref reference, typeName string, body diskBody) (*disk
 	s := ref.scope
 	kind := findDiskType(typeName, s.location)
 	if kind == nil {
-		return nil, invalid("resource.type", s.linkTo("diskTypes", typeName), "The referenced diskType resource cannot be found.")
+		return nil, invalid("resource.type", s.linkTo("diskTypes", typeName),
+			"The referenced diskType resource cannot be found.")
 	}
 	body.SizeGiB = cmp.Or(body.SizeGiB, number(kind.byDefault))
 	fitted, err := kind.fit(body.shape, s.location)
@@ -149,13 +151,15 @@ func (e *Emulator) place(d *disk, replicaZones []string) *Error {
 		return nil
 	}
 	for _, link := range replicaZones {
-		if zone := e.locations["zones/"+path.Base(link)]; zone != nil && zone.region == d.scope.location && path.Base(path.Dir(link)) == "zones" {
+		zone := e.locations["zones/"+path.Base(link)]
+		if zone != nil && zone.region == d.scope.location && path.Base(path.Dir(link)) == "zones" {
 			d.zones = append(d.zones, zone)
 			d.ReplicaZones = append(d.ReplicaZones, d.scope.project.in(zone).link)
 		}
 	}
 	if len(replicaZones) != 2 || len(d.zones) != 2 || d.zones[0] == d.zones[1] {
-		return invalid("resource.replicaZones", replicaZones, "Must be the URLs of two different zones in "+d.scope.location.name+".")
+		return invalid("resource.replicaZones", replicaZones,
+			"Must be the URLs of two different zones in "+d.scope.location.name+".")
 	}
 	return nil
 }

@@ -28,12 +28,14 @@ func (e *Emulator) Disks() []Disk {
 
 // Snapshots returns every project's snapshots and images, oldest first.
 func (e *Emulator) Snapshots() []Snapshot {
-	return gather(e, func(s *scope) []*snapshot { return slices.Concat(s.snapshots, s.images) }, func(s *snapshot) Snapshot { return s.Snapshot })
+	both := func(s *scope) []*snapshot { return slices.Concat(s.snapshots, s.images) }
+	return gather(e, both, func(s *snapshot) Snapshot { return s.Snapshot })
 }
 
 // Operations returns the operations that are still remembered, oldest first.
 func (e *Emulator) Operations() []Operation {
-	return gather(e, func(s *scope) []*operation { return s.operations }, func(op *operation) Operation { return op.Operation })
+	operations := func(s *scope) []*operation { return s.operations }
+	return gather(e, operations, func(op *operation) Operation { return op.Operation })
 }
 
 func gather[T item, V any](e *Emulator, of func(*scope) []T, view func(T) V) []V {

@@ -73,7 +73,9 @@ func (r *request) attachDisk() (*job, *Error) {
 	if err != nil {
 		return nil, err
 	}
-	a := &attachment{instance: in, disk: d, deviceName: body.DeviceName, mode: cmp.Or(body.Mode, readWrite), busType: body.Interface}
+	a := &attachment{
+		instance: in, disk: d, deviceName: body.DeviceName, mode: cmp.Or(body.Mode, readWrite), busType: body.Interface,
+	}
 	force := body.ForceAttach || r.query.Get("forceAttach") == "true"
 	use := "compute.disks.use"
 	if a.mode == readOnly {
@@ -256,7 +258,9 @@ func changeInstance(change func(*Emulator, *instance) *Error) func(*request) (*j
 		if err != nil {
 			return nil, err
 		}
-		return &job{target: &in.Resource, queue: &in.queue, steps: []step{{do: func() *Error { return change(r.Emulator, in) }}}}, nil
+		return &job{target: &in.Resource, queue: &in.queue, steps: []step{{do: func() *Error {
+			return change(r.Emulator, in)
+		}}}}, nil
 	}
 }
 

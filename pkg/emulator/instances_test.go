@@ -14,9 +14,12 @@ const held = "RESOURCE_IN_USE_BY_ANOTHER_RESOURCE"
 
 func TestAttachErrorsComeOnTheRealChannel(t *testing.T) {
 	inCloud(t, emulator.Config{}, func(c cloud) {
-		holder, other := c.addInstance(emulator.InstanceSpec{Name: "holder"}), c.addInstance(emulator.InstanceSpec{Name: "other"})
-		far, c4 := c.addInstance(emulator.InstanceSpec{Name: "far", Zone: zoneB}), c.addInstance(emulator.InstanceSpec{Name: "c4", MachineType: "c4-standard-2"})
-		taken, free := c.addDisk(emulator.DiskSpec{Name: "taken", AttachedTo: holder}), c.addDisk(emulator.DiskSpec{Name: "free"})
+		holder := c.addInstance(emulator.InstanceSpec{Name: "holder"})
+		other := c.addInstance(emulator.InstanceSpec{Name: "other"})
+		far := c.addInstance(emulator.InstanceSpec{Name: "far", Zone: zoneB})
+		c4 := c.addInstance(emulator.InstanceSpec{Name: "c4", MachineType: "c4-standard-2"})
+		taken := c.addDisk(emulator.DiskSpec{Name: "taken", AttachedTo: holder})
+		free := c.addDisk(emulator.DiskSpec{Name: "free"})
 		for _, test := range []struct{ usual, turned, request, body string }{
 			{held, "400 resourceInUseByAnotherResource", other + "/attachDisk", source(taken, "d")},
 			{held, "400 resourceInUseByAnotherResource", holder + "/attachDisk", source(taken, "d")},
@@ -56,7 +59,8 @@ func TestAttachLimitsIncludeTheBootDisk(t *testing.T) {
 			for i := range test.room {
 				c.addDisk(emulator.DiskSpec{Name: fmt.Sprint("d", i), Type: test.diskType, AttachedTo: vm})
 			}
-			c.expect(test.refusal, "POST "+vm+"/attachDisk", source(c.addDisk(emulator.DiskSpec{Name: "extra", Type: test.diskType}), "extra"))
+			c.expect(test.refusal, "POST "+vm+"/attachDisk",
+				source(c.addDisk(emulator.DiskSpec{Name: "extra", Type: test.diskType}), "extra"))
 		})
 	}
 }
@@ -116,7 +120,8 @@ func TestAnInstanceRunsOneOperationAtATimeAndQueuesThirtyTwo(t *testing.T) {
 			name := fmt.Sprint("d", i)
 			answers = append(answers, c.call("POST "+vm+"/attachDisk", source(c.addDisk(emulator.DiskSpec{Name: name}), name)))
 		}
-		c.equal("first answers", []string{answers[0].Status, answers[1].Status, answers[1].StartTime}, []string{"RUNNING", "PENDING", ""})
+		c.equal("first answers",
+			[]string{answers[0].Status, answers[1].Status, answers[1].StartTime}, []string{"RUNNING", "PENDING", ""})
 		c.equal("the 33rd", c.await(answers[32]), "403 rateLimitExceeded")
 		c.equal("the 32nd", c.await(answers[31]), "ok")
 		c.equal("time on the fake clock", time.Since(began), 32*time.Second)
@@ -145,7 +150,8 @@ func TestOperationsDoNotFollowANameToARecreatedInstance(t *testing.T) {
 		check(c.t, c.RecreateInstance(vm))
 		c.equal("attach", c.await(attach), "RESOURCE_NOT_FOUND")
 		after, _ := c.Instance(vm)
-		c.equal("new ID, disks, users", []any{after.ID != before.ID, len(after.Disks), len(c.disk(old).Users)}, []any{true, 1, 0})
+		c.equal("new ID, disks, users",
+			[]any{after.ID != before.ID, len(after.Disks), len(c.disk(old).Users)}, []any{true, 1, 0})
 	})
 }
 
@@ -182,7 +188,8 @@ func TestAForcedAttachNeedsNothingFromTheFormerZone(t *testing.T) {
 	for leaves, users := range map[bool]int{false: 2, true: 1} {
 		inCloud(t, emulator.Config{ForcedHolderLeaves: leaves}, func(c cloud) {
 			var guest notingGuest
-			former, next := c.addInstance(emulator.InstanceSpec{Name: "former", Guest: &guest}), c.addInstance(emulator.InstanceSpec{Name: "next", Zone: zoneB})
+			former := c.addInstance(emulator.InstanceSpec{Name: "former", Guest: &guest})
+			next := c.addInstance(emulator.InstanceSpec{Name: "next", Zone: zoneB})
 			disk := c.addDisk(emulator.DiskSpec{Name: "data", ReplicaZones: []string{zoneA, zoneB}, AttachedTo: former})
 			c.SetLocation(zoneA, emulator.Hanging)
 			c.expect(held, "POST "+next+"/attachDisk", source(disk, "data"))
@@ -214,7 +221,8 @@ func TestCopiesKeepTheDataAndTheHoles(t *testing.T) {
 		for want, file := range files {
 			got, info := make([]byte, len(want)), must(file.Stat())(c.t)
 			must(file.ReadAt(got, offset))(c.t)
-			c.equal("content, size, sparse", []any{string(got), info.Size(), info.Sys().(*syscall.Stat_t).Blocks < 1<<16}, []any{want, int64(20 << 30), true})
+			c.equal("content, size, sparse",
+				[]any{string(got), info.Size(), info.Sys().(*syscall.Stat_t).Blocks < 1<<16}, []any{want, int64(20 << 30), true})
 		}
 		for _, path := range []string{disk, inA + "/disks/restored", inA + "/disks/clone", inGlobal + "/snapshots/copy"} {
 			c.expect("ok", "DELETE "+path, "")

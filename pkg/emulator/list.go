@@ -75,7 +75,7 @@ func aggregatedList[T item](kind string, of members[T], scopes ...string) handle
 		}
 		body, byScope := r.newList(kind+"AggregatedList"), map[string]map[string]any{}
 		var partial bool
-		for _, l := range r.order {
+		for _, l := range r.sortedLocations {
 			if scope, _, _ := strings.Cut(l.path, "/"); !slices.Contains(scopes, scope) {
 				continue
 			}

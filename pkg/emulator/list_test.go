@@ -100,7 +100,9 @@ func TestPagesSurviveChangesBetweenThem(t *testing.T) {
 		second, end := c.names(list + "&pageToken=" + token)
 		c.equal("pages", []string{first, second, end}, []string{"b c", "e", ""})
 
-		for _, query := range []string{"pageToken=nonsense", "maxResults=501", "orderBy=name&filter=name%3Da", "fields=items(name"} {
+		for _, query := range []string{
+			"pageToken=nonsense", "maxResults=501", "orderBy=name&filter=name%3Da", "fields=items(name",
+		} {
 			c.expect("400 invalid", "GET "+inA+"/disks?"+query, "")
 		}
 		c.expect("400 invalid", "GET "+inB+"/disks?pageToken="+token, "")
@@ -113,10 +115,12 @@ func TestFieldsTrimAnAnswerAndNothingElse(t *testing.T) {
 		c.addDisk(emulator.DiskSpec{Name: "data", Labels: map[string]string{"a": "1", "b": "2"}})
 		whole := c.text("GET " + vm)
 		for request, want := range map[string]string{
-			inA + "/disks?maxResults=1&fields=items(name,labels/a)":       `{"items":[{"name":"data","labels":{"a":"1"}}]}`,
-			inA + "/disks?fields=items/name,items/sizeGb":                 `{"items":[{"name":"data","sizeGb":"10"},{"name":"vm","sizeGb":"10"}]}`,
-			vm + "?fields=disks(boot,index)":                              `{"disks":[{"index":0,"boot":true}]}`,
-			"projects/sandbox/aggregated/disks?fields=items/*/disks/name": `{"items":{"regions/us-central1":{},"zones/us-central1-a":{"disks":[{"name":"data"},{"name":"vm"}]}}}`,
+			inA + "/disks?maxResults=1&fields=items(name,labels/a)": `{"items":[{"name":"data","labels":{"a":"1"}}]}`,
+			inA + "/disks?fields=items/name,items/sizeGb": `{"items":[{"name":"data","sizeGb":"10"},` +
+				`{"name":"vm","sizeGb":"10"}]}`,
+			vm + "?fields=disks(boot,index)": `{"disks":[{"index":0,"boot":true}]}`,
+			"projects/sandbox/aggregated/disks?fields=items/*/disks/name": `{"items":{"regions/us-central1":{},` +
+				`"zones/us-central1-a":{"disks":[{"name":"data"},{"name":"vm"}]}}}`,
 		} {
 			c.equal(request, c.text("GET "+request), want)
 		}
@@ -130,7 +134,9 @@ func TestFiltersThatDiscardMuchDrawOnABudget(t *testing.T) {
 			c.addDisk(emulator.DiskSpec{Name: fmt.Sprintf("d%05d", i)})
 		}
 		const cheap, dear, refused = "name eq d00000", "name eq missing", "403 rateLimitExceeded"
-		for _, step := range [][2]string{{dear, "ok"}, {dear, "ok"}, {cheap, "ok"}, {dear, refused}, {cheap, refused}, {"", "ok"}} {
+		for _, step := range [][2]string{
+			{dear, "ok"}, {dear, "ok"}, {cheap, "ok"}, {dear, refused}, {cheap, refused}, {"", "ok"},
+		} {
 			c.expect(step[1], filtered(step[0]), "")
 		}
 		time.Sleep(time.Minute)

@@ -106,7 +106,8 @@ func (r *request) newOperation(operationType, requestID string, work *job) *oper
 
 // operationName sorts by time, as the real service's names do.
 func operationName(at time.Time, id uint64) string {
-	return fmt.Sprintf("operation-%013d-%013x-%08x-%08x", at.UnixMilli(), at.UnixMicro(), uint32(id), uint32(id*2654435761))
+	return fmt.Sprintf("operation-%013d-%013x-%08x-%08x",
+		at.UnixMilli(), at.UnixMicro(), uint32(id), uint32(id*2654435761))
 }
 
 // AddFinishedOperations gives a zone of the home project the history of a busy one: n operations on instances

@@ -72,7 +72,8 @@ func TestARequestArrivesAfterItsSenderGaveUp(t *testing.T) {
 	inCloud(t, emulator.Config{Latency: emulator.Latency{Write: 4 * time.Second}}, func(c cloud) {
 		ctx, cancel := context.WithTimeout(c.t.Context(), time.Second)
 		defer cancel()
-		r := must(http.NewRequestWithContext(ctx, http.MethodPost, "http://emulator.invalid/compute/v1/"+inA+"/disks", strings.NewReader(dataDisk)))(c.t)
+		r := must(http.NewRequestWithContext(ctx, http.MethodPost, "http://emulator.invalid/compute/v1/"+inA+"/disks",
+			strings.NewReader(dataDisk)))(c.t)
 		if _, err := c.Client().Do(r); !errors.Is(err, context.DeadlineExceeded) { //nolint:bodyclose // there is no answer
 			c.t.Fatalf("got %v, want a deadline error", err)
 		}
@@ -105,7 +106,9 @@ func TestLocationsFailInSeveralWays(t *testing.T) {
 }
 
 func TestRateQuotasAreByRegionAndRefillOnTheClock(t *testing.T) {
-	inCloud(t, emulator.Config{RateQuota: emulator.RateQuota{Window: 10 * time.Second, Reads: 2, Writes: 1, HeavyReads: 1}}, func(c cloud) {
+	inCloud(t, emulator.Config{
+		RateQuota: emulator.RateQuota{Window: 10 * time.Second, Reads: 2, Writes: 1, HeavyReads: 1},
+	}, func(c cloud) {
 		const refused = "403 rateLimitExceeded"
 		time.Sleep(9 * time.Second)
 		c.expect("ok", "GET "+inA+"/disks", "")
@@ -122,7 +125,10 @@ func TestRateQuotasAreByRegionAndRefillOnTheClock(t *testing.T) {
 }
 
 func TestEveryPartOfARequestNeedsItsPermission(t *testing.T) {
-	granted := []string{"compute.disks.create", "compute.zoneOperations.get", "compute.instances.attachDisk", "iam.serviceAccounts.actAs", "compute.disks.use"}
+	granted := []string{
+		"compute.disks.create", "compute.zoneOperations.get", "compute.instances.attachDisk",
+		"iam.serviceAccounts.actAs", "compute.disks.use",
+	}
 	inCloud(t, emulator.Config{Permissions: granted}, func(c cloud) {
 		vm, disk := c.addInstance(emulator.InstanceSpec{Name: "vm"}), inA+"/disks/data"
 		c.expect("ok", insertInA, dataDisk)
@@ -133,7 +139,8 @@ func TestEveryPartOfARequestNeedsItsPermission(t *testing.T) {
 			{"compute.disks.useReadOnly", insertInA, `{"name":"clone","sourceDisk":"` + disk + `"}`},
 			{"compute.disks.useReadOnly", "POST " + vm + "/attachDisk", `{"source":"` + disk + `","mode":"READ_ONLY"}`},
 		} {
-			if r := c.call(test[1], test[2]); c.await(r) != "403 forbidden" || !strings.Contains(r.Error.Errors[0].Message, "'"+test[0]+"'") {
+			if r := c.call(test[1], test[2]); c.await(r) != "403 forbidden" ||
+				!strings.Contains(r.Error.Errors[0].Message, "'"+test[0]+"'") {
 				c.t.Errorf("%s: got %v, want it to need %s", test[1], r.Error, test[0])
 			}
 		}

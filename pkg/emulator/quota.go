@@ -132,7 +132,8 @@ func (d *disk) charge(gib int64) int64 {
 
 func (d *disk) checkQuota(moreGiB int64) *Error {
 	region, metric := d.scope.area(), d.kind.metric
-	if limit, more := region.usage.limit(metric), d.charge(moreGiB); more > 0 && region.usage.usedGiB[metric]+more > limit {
+	limit, more := region.usage.limit(metric), d.charge(moreGiB)
+	if more > 0 && region.usage.usedGiB[metric]+more > limit {
 		return quotaExceeded(metric, limit, region.location.name)
 	}
 	return nil

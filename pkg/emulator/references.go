@@ -42,7 +42,8 @@ func (e *Emulator) DisableKey(key string) {
 	e.disabledKeys[key] = true
 }
 
-var keyPattern = regexp.MustCompile(`^(projects/[^/]+/locations/([^/]+)/keyRings/[^/]+/cryptoKeys/[^/]+)(?:/cryptoKeyVersions/\d+)?$`)
+var keyPattern = regexp.MustCompile(
+	`^(projects/[^/]+/locations/([^/]+)/keyRings/[^/]+/cryptoKeys/[^/]+)(?:/cryptoKeyVersions/\d+)?$`)
 
 // useKey returns the key as it is reported: with the version that was used.
 func (e *Emulator) useKey(key *EncryptionKey) (*EncryptionKey, *Error) {
@@ -55,7 +56,8 @@ func (e *Emulator) useKey(key *EncryptionKey) (*EncryptionKey, *Error) {
 		return nil, invalid("resource.diskEncryptionKey.kmsKeyName", key.KMSKeyName, "The KMS key name is malformed.")
 	case e.disabledKeys[m[1]]:
 		return nil, newError(http.StatusBadRequest, "kmsPermissionDenied", "",
-			"Cloud KMS error when using key %s: Permission 'cloudkms.cryptoKeyVersions.useToEncrypt' denied on the resource (or it may not exist).", m[1])
+			"Cloud KMS error when using key %s: Permission 'cloudkms.cryptoKeyVersions.useToEncrypt' denied "+
+				"on the resource (or it may not exist).", m[1])
 	}
 	return &EncryptionKey{m[1] + "/cryptoKeyVersions/1"}, nil
 }

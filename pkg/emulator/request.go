@@ -84,7 +84,8 @@ func (r *request) describe() {
 func (e *Emulator) serveAPI(h *http.Request, body []byte) response {
 	r, ok := e.parseRequest(h, body)
 	if !ok {
-		return newError(http.StatusNotFound, "notFound", "", "The emulator has no method at %s %s", h.Method, h.URL.EscapedPath()).response()
+		return newError(http.StatusNotFound, "notFound", "", "The emulator has no method at %s %s",
+			h.Method, h.URL.EscapedPath()).response()
 	}
 	var latency Latency
 	r.fault, latency = e.admit(r.call)

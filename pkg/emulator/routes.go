@@ -25,7 +25,7 @@ type method struct {
 	heavy bool
 }
 
-// The scopes of routes, beside global.
+// The scopes of routes, other than global.
 const (
 	zonal      = "zones"
 	regional   = "regions"
@@ -94,21 +94,29 @@ func defineDisks() {
 		define(scope, "disks", api+".resize", "compute.disks.resize", mutation("resizeDisk", (*request).resizeDisk))
 		define(scope, "disks", api+".update", "compute.disks.update", mutation("update", (*request).updateDisk))
 		define(scope, "disks", api+".setLabels", "compute.disks.setLabels", mutation("setLabels", (*request).setDiskLabels))
-		define(scope, "disks", api+".createSnapshot", "compute.disks.createSnapshot", mutation("createSnapshot", (*request).snapshotDisk))
+		define(scope, "disks", api+".createSnapshot", "compute.disks.createSnapshot",
+			mutation("createSnapshot", (*request).snapshotDisk))
 	}
-	define(aggregated, "disks", "disks.aggregatedList", "compute.disks.list", aggregatedList("disk", disks, zonal, regional))
+	define(aggregated, "disks", "disks.aggregatedList", "compute.disks.list",
+		aggregatedList("disk", disks, zonal, regional))
 }
 
 func defineInstances() {
 	instances := func(_ *request, s *scope) collection[*instance] { return s.instances }
 	define(zonal, "instances", "instances.get", "compute.instances.get", get(instances))
 	define(zonal, "instances", "instances.list", "compute.instances.list", list("instance", instances))
-	define(aggregated, "instances", "instances.aggregatedList", "compute.instances.list", aggregatedList("instance", instances, zonal))
-	define(zonal, "instances", "instances.attachDisk", "compute.instances.attachDisk", mutation("attachDisk", (*request).attachDisk))
-	define(zonal, "instances", "instances.detachDisk", "compute.instances.detachDisk", mutation("detachDisk", (*request).detachDisk))
-	define(zonal, "instances", "instances.stop", "compute.instances.stop", mutation("stop", changeInstance((*Emulator).stop)))
-	define(zonal, "instances", "instances.start", "compute.instances.start", mutation("start", changeInstance((*Emulator).start)))
-	define(zonal, "instances", "instances.delete", "compute.instances.delete", mutation("delete", changeInstance((*Emulator).destroy)))
+	define(aggregated, "instances", "instances.aggregatedList", "compute.instances.list",
+		aggregatedList("instance", instances, zonal))
+	define(zonal, "instances", "instances.attachDisk", "compute.instances.attachDisk",
+		mutation("attachDisk", (*request).attachDisk))
+	define(zonal, "instances", "instances.detachDisk", "compute.instances.detachDisk",
+		mutation("detachDisk", (*request).detachDisk))
+	define(zonal, "instances", "instances.stop", "compute.instances.stop",
+		mutation("stop", changeInstance((*Emulator).stop)))
+	define(zonal, "instances", "instances.start", "compute.instances.start",
+		mutation("start", changeInstance((*Emulator).start)))
+	define(zonal, "instances", "instances.delete", "compute.instances.delete",
+		mutation("delete", changeInstance((*Emulator).destroy)))
 }
 
 func defineSnapshots() {
@@ -119,13 +127,16 @@ func defineSnapshots() {
 		define(global, api, api+".list", "compute."+api+".list", list(kind, members))
 		define(global, api, api+".insert", "compute."+api+".create", mutation("insert", (*request).insertSnapshot))
 		define(global, api, api+".delete", "compute."+api+".delete", mutation("delete", (*request).deleteSnapshot))
-		define(global, api, api+".setLabels", "compute."+api+".setLabels", mutation("setLabels", (*request).setSnapshotLabels))
+		define(global, api, api+".setLabels", "compute."+api+".setLabels",
+			mutation("setLabels", (*request).setSnapshotLabels))
 	}
 }
 
 func defineOperations() {
 	operations := func(_ *request, s *scope) collection[*operation] { return s.recentOperations() }
-	for scope, api := range map[string]string{zonal: "zoneOperations", regional: "regionOperations", global: "globalOperations"} {
+	for scope, api := range map[string]string{
+		zonal: "zoneOperations", regional: "regionOperations", global: "globalOperations",
+	} {
 		define(scope, "operations", api+".get", "compute."+api+".get", get(operations))
 		define(scope, "operations", api+".list", "compute."+api+".list", list("operation", operations))
 		define(scope, "operations", api+".wait", "compute."+api+".get", (*request).wait)
@@ -143,6 +154,7 @@ func defineCatalogue() {
 		define(scope, "diskTypes", api+".get", "compute.diskTypes.get", get((*request).diskTypes))
 		define(scope, "diskTypes", api+".list", "compute.diskTypes.list", list("diskType", (*request).diskTypes))
 	}
-	define(aggregated, "diskTypes", "diskTypes.aggregatedList", "compute.diskTypes.list", aggregatedList("diskType", (*request).diskTypes, zonal, regional))
+	define(aggregated, "diskTypes", "diskTypes.aggregatedList", "compute.diskTypes.list",
+		aggregatedList("diskType", (*request).diskTypes, zonal, regional))
 	define(zonal, "machineTypes", "machineTypes.get", "compute.machineTypes.get", (*request).getMachineType)
 }

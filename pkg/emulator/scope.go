@@ -116,7 +116,8 @@ type reference struct {
 func (r reference) link() string { return r.scope.linkTo(r.collection, r.name) }
 
 var (
-	linkPattern = regexp.MustCompile(`^(?:https?://[^/]+/compute/[^/]+/|/)?(?:projects/([^/]+)/)?(global|(?:zones|regions)/[^/]+)/([^/]+)/([^/]+)$`)
+	linkPattern = regexp.MustCompile(`^(?:https?://[^/]+/compute/[^/]+/|/)?` +
+		`(?:projects/([^/]+)/)?(global|(?:zones|regions)/[^/]+)/([^/]+)/([^/]+)$`)
 	namePattern = regexp.MustCompile(`^[a-z]([-a-z0-9]*[a-z0-9])?$`)
 )
 
@@ -163,7 +164,9 @@ type item interface {
 type collection[T item] []T
 
 func (c collection[T]) search(name string) (int, bool) {
-	return slices.BinarySearchFunc(c, name, func(member T, name string) int { return strings.Compare(member.header().Name, name) })
+	return slices.BinarySearchFunc(c, name, func(member T, name string) int {
+		return strings.Compare(member.header().Name, name)
+	})
 }
 
 func (c collection[T]) taken(name string) bool {

@@ -29,7 +29,9 @@ type exchange struct {
 
 // tour calls every method of one API version, so that every field appears in some answer.
 func tour(t *testing.T, version string) (exchanges []exchange) {
-	inCloud(t, emulator.Config{AssumeReferences: true, Unthrottled: true, PageSize: 3, Latency: emulator.Latency{Attach: time.Second}}, func(c cloud) {
+	inCloud(t, emulator.Config{
+		AssumeReferences: true, Unthrottled: true, PageSize: 3, Latency: emulator.Latency{Attach: time.Second},
+	}, func(c cloud) {
 		var last emulator.Call
 		var fault emulator.Fault
 		c.SetFaults(func(call emulator.Call) emulator.Fault { last = call; return fault })
@@ -73,34 +75,47 @@ func tourStops() (stops [][2]string) {
 		empty  = `{"labelFingerprint":"42WmSpB8rSM="}`
 	)
 	stops = [][2]string{
-		{insertInA + "?requestId=0b0e8f4c-1f6e-4a37-9c55-3d1f5a6b7c8d", `{"name":"hyper",` + typed(inA, "hyperdisk-balanced") + `,` + key +
-			`,"storagePool":"` + inA + `/storagePools/p","resourcePolicies":["` + inRegion + `/resourcePolicies/p"]}`},
-		{"POST " + inRegion + "/disks", `{"name":"twice",` + replicas + `,` + typed(inRegion, "hyperdisk-balanced-high-availability") + `}`},
+		{insertInA + "?requestId=0b0e8f4c-1f6e-4a37-9c55-3d1f5a6b7c8d",
+			`{"name":"hyper",` + typed(inA, "hyperdisk-balanced") + `,` + key +
+				`,"storagePool":"` + inA + `/storagePools/p","resourcePolicies":["` + inRegion + `/resourcePolicies/p"]}`},
+		{
+			"POST " + inRegion + "/disks",
+			`{"name":"twice",` + replicas + `,` + typed(inRegion, "hyperdisk-balanced-high-availability") + `}`,
+		},
 		{"POST " + vm + "/attachDisk", source(zonal, "d")}, {"POST " + vm + "/attachDisk", source(zonal, "again")},
 		{"GET " + zonal}, {"GET " + vm}, {"POST " + vm + "/detachDisk?deviceName=d"}, {"GET " + inA + "/disks/missing"},
 	}
 	for _, disk := range []string{zonal, twice} {
 		stops = append(stops, [][2]string{
 			{"POST " + disk + "/resize", `{"sizeGb":200}`}, {"PATCH " + disk + "?paths=sizeGb", `{"sizeGb":300}`},
-			{"POST " + disk + "/setLabels", empty}, {"POST " + disk + "/createSnapshot", `{"name":"of-` + filepath.Base(disk) + `",` + common + `}`}, {"GET " + disk},
+			{"POST " + disk + "/setLabels", empty},
+			{"POST " + disk + "/createSnapshot", `{"name":"of-` + filepath.Base(disk) + `",` + common + `}`}, {"GET " + disk},
 		}...)
 	}
 	for kind, field := range map[string]string{"snapshots": "sourceSnapshot", "images": "sourceImage"} {
 		all := inGlobal + "/" + kind
 		stops = append(stops, [][2]string{
 			{"POST " + all, `{"name":"copy","description":"d","family":"f","sourceDisk":"` + zonal + `"}`},
-			{"POST " + all + "/copy/setLabels", `{"labelFingerprint":"42WmSpB8rSM=",` + common + `}`}, {"GET " + all + "/copy"}, {"GET " + all},
-			{insertInA, `{"name":"` + kind + `",` + common + `,"` + field + `":"` + all + `/copy"}`}, {"GET " + inA + "/disks/" + kind}, {"DELETE " + all + "/copy"},
+			{"POST " + all + "/copy/setLabels", `{"labelFingerprint":"42WmSpB8rSM=",` + common + `}`},
+			{"GET " + all + "/copy"}, {"GET " + all},
+			{insertInA, `{"name":"` + kind + `",` + common + `,"` + field + `":"` + all + `/copy"}`},
+			{"GET " + inA + "/disks/" + kind}, {"DELETE " + all + "/copy"},
 		}...)
 	}
 	stops = append(stops, instantTourStops(zonal, twice)...)
 	stops = append(stops, [2]string{insertInA, `{"name":"clone","sourceDisk":"` + inA + `/disks/images"}`})
-	for _, path := range strings.Fields(`zones regions zones/Z regions/R zones/Z/disks zones/Z/disks/clone regions/R/disks zones/Z/instances
-		zones/Z/operations regions/R/operations global/operations zones/Z/diskTypes zones/Z/diskTypes/pd-ssd regions/R/diskTypes
-		regions/R/diskTypes/pd-ssd zones/Z/machineTypes/e2-small aggregated/disks aggregated/instances aggregated/operations aggregated/diskTypes`) {
-		stops = append(stops, [2]string{"GET projects/sandbox/" + strings.NewReplacer("Z", zoneA, "R", region).Replace(path) + "?returnPartialSuccess=true"})
+	for _, path := range strings.Fields(`zones regions zones/Z regions/R zones/Z/disks zones/Z/disks/clone
+		regions/R/disks zones/Z/instances
+		zones/Z/operations regions/R/operations global/operations zones/Z/diskTypes zones/Z/diskTypes/pd-ssd
+		regions/R/diskTypes regions/R/diskTypes/pd-ssd zones/Z/machineTypes/e2-small
+		aggregated/disks aggregated/instances aggregated/operations aggregated/diskTypes`) {
+		stops = append(stops, [2]string{
+			"GET projects/sandbox/" + strings.NewReplacer("Z", zoneA, "R", region).Replace(path) + "?returnPartialSuccess=true",
+		})
 	}
-	return append(stops, [][2]string{{"POST " + vm + "/stop"}, {"POST " + vm + "/start"}, {"DELETE " + vm}, {"DELETE " + zonal}, {"DELETE " + twice}}...)
+	return append(stops, [][2]string{
+		{"POST " + vm + "/stop"}, {"POST " + vm + "/start"}, {"DELETE " + vm}, {"DELETE " + zonal}, {"DELETE " + twice},
+	}...)
 }
 
 type schema struct {
@@ -123,7 +138,8 @@ type discovery struct {
 }
 
 func readDiscovery(t *testing.T, folder string) (doc discovery) {
-	module := must(exec.CommandContext(t.Context(), "go", "list", "-m", "-f", "{{.Dir}}", "google.golang.org/api").Output())(t)
+	module := must(exec.CommandContext(t.Context(), "go", "list", "-m", "-f", "{{.Dir}}",
+		"google.golang.org/api").Output())(t)
 	text := must(os.ReadFile(filepath.Join(strings.TrimSpace(string(module)), "compute", folder, "compute-api.json")))(t)
 	check(t, json.Unmarshal(text, &doc))
 	return doc
@@ -152,7 +168,8 @@ func (d discovery) faults(at string, value any, s *schema) (faults []string) {
 			faults = append(faults, d.faults(at+"[]", element, s.Items)...)
 		}
 	case string:
-		fits = s.Type == "string" && (s.Enum == nil || slices.Contains(s.Enum, v)) && (!strings.HasSuffix(s.Format, "int64") || digits.MatchString(v))
+		fits = s.Type == "string" && (s.Enum == nil || slices.Contains(s.Enum, v)) &&
+			(!strings.HasSuffix(s.Format, "int64") || digits.MatchString(v))
 	case float64:
 		fits = s.Type == "integer" || s.Type == "number"
 	case bool:
@@ -168,7 +185,9 @@ func (d discovery) faults(at string, value any, s *schema) (faults []string) {
 func TestAnswersFollowTheDiscoveryDocument(t *testing.T) {
 	for version, folder := range map[string]string{"v1": "v1", "beta": "v0.beta"} {
 		doc, exchanges := readDiscovery(t, folder), tour(t, version)
-		unvisited := slices.DeleteFunc(emulator.MethodNames(), func(name string) bool { return strings.HasPrefix(name, "tag") })
+		unvisited := slices.DeleteFunc(emulator.MethodNames(), func(name string) bool {
+			return strings.HasPrefix(name, "tag")
+		})
 		for _, x := range exchanges {
 			unvisited = slices.DeleteFunc(unvisited, func(name string) bool { return name == x.call.Method })
 			resource, name, _ := strings.Cut(x.call.Method, ".")
@@ -216,8 +235,11 @@ func (s shapes) note(kind, at string, value any) {
 }
 
 func readRecordings(t *testing.T) shapes {
-	files := must(filepath.Glob(filepath.Join(cmp.Or(os.Getenv("PLATTER_RECORDINGS"), "../../../shared/recorded"), "*")))(t)
-	files = slices.DeleteFunc(files, func(name string) bool { return filepath.Ext(name) != ".json" && filepath.Ext(name) != ".log" })
+	files := must(filepath.Glob(filepath.Join(cmp.Or(os.Getenv("PLATTER_RECORDINGS"), "../../../shared/recorded"),
+		"*")))(t)
+	files = slices.DeleteFunc(files, func(name string) bool {
+		return filepath.Ext(name) != ".json" && filepath.Ext(name) != ".log"
+	})
 	if len(files) == 0 {
 		t.Skip("set PLATTER_RECORDINGS to a folder of answers that were recorded from Compute Engine")
 	}
@@ -233,7 +255,8 @@ func readRecordings(t *testing.T) shapes {
 }
 
 // notEmulated matches recorded fields that have no bearing on a disk driver.
-var notEmulated = regexp.MustCompile(`^compute#instance\.|licen[sc]e|guestOsFeatures|architecture|satisfiesPz|\.locked|rolloutOverride|rawDisk|` +
+var notEmulated = regexp.MustCompile(`^compute#instance\.|licen[sc]e|guestOsFeatures|architecture|` +
+	`satisfiesPz|\.locked|rolloutOverride|rawDisk|` +
 	`(archiveSize|creationSize|download)Bytes|(diskType|zone)\.creationTimestamp|supportsPzs|availableCpuPlatforms`)
 
 func TestAnswersLookLikeRecordedOnes(t *testing.T) {

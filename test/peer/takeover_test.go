@@ -55,7 +55,9 @@ func drivers(t *testing.T) (platter, incumbent sandbox.Driver) {
 func eachDirection(t *testing.T, machineType string, test func(t *testing.T, h *handover)) {
 	platter, incumbent := drivers(t)
 	incumbent = withEveryFeature(incumbent)
-	for name, pair := range map[string][2]sandbox.Driver{"to Platter": {incumbent, platter}, "back from Platter": {platter, incumbent}} {
+	for name, pair := range map[string][2]sandbox.Driver{
+		"to Platter": {incumbent, platter}, "back from Platter": {platter, incumbent},
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s, err := sandbox.Start(sandbox.Config{Guests: true})
@@ -114,7 +116,8 @@ func (h *handover) switchDriver() {
 
 func (h *handover) snapshot(v *sandbox.Volume) string {
 	h.t.Helper()
-	response, err := h.controller.CreateSnapshot(h.t.Context(), &csi.CreateSnapshotRequest{Name: "snapshot-1", SourceVolumeId: v.VolumeId})
+	response, err := h.controller.CreateSnapshot(h.t.Context(),
+		&csi.CreateSnapshotRequest{Name: "snapshot-1", SourceVolumeId: v.VolumeId})
 	must(h.t, err)
 	return response.Snapshot.SnapshotId
 }
@@ -145,7 +148,9 @@ func (h *handover) deleteLast(v *sandbox.Volume) {
 func TestTakeOverAMountedVolume(t *testing.T) {
 	regional := sandbox.Request("pvc-1", 10, "xfs", zone, otherZone)
 	regional.Parameters["replication-type"] = "regional-pd"
-	for kind, request := range map[string]*csi.CreateVolumeRequest{"zonal": sandbox.Request("pvc-1", 10, "xfs", zone), "regional": regional} {
+	for kind, request := range map[string]*csi.CreateVolumeRequest{
+		"zonal": sandbox.Request("pvc-1", 10, "xfs", zone), "regional": regional,
+	} {
 		t.Run(kind, func(t *testing.T) {
 			eachDirection(t, "", func(t *testing.T, h *handover) {
 				v, machine := h.use(request), h.node.Machine
@@ -161,7 +166,8 @@ func TestTakeOverAMountedVolume(t *testing.T) {
 				must(t, h.node.Expand(t.Context(), v))
 				var fs unix.Statfs_t
 				must(t, machine.Do(func() error { return unix.Statfs(machine.TargetPath(v), &fs) }))
-				if gib := int64(fs.Blocks) * int64(fs.Bsize) >> 30; gib < 19 { //nolint:unconvert // Bsize is narrower on some systems
+				//nolint:unconvert // Bsize is narrower on some systems
+				if gib := int64(fs.Blocks) * int64(fs.Bsize) >> 30; gib < 19 {
 					t.Errorf("the filesystem has %d GiB after growing to 20", gib)
 				}
 				h.restoreAndDelete(h.snapshot(v), "xfs")

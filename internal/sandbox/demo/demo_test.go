@@ -27,18 +27,21 @@ func run(ctx context.Context, text string, zones ...string) (string, error) {
 		return "", err
 	}
 	var out strings.Builder
-	err := demo.Run(ctx, demo.Options{Manifests: &manifests, Zones: zones, NoGuests: errors.New("this is a test"), Out: &out})
+	err := demo.Run(ctx,
+		demo.Options{Manifests: &manifests, Zones: zones, NoGuests: errors.New("this is a test"), Out: &out})
 	return out.String(), err
 }
 
 // class and claim each return a document; more is YAML in flow style.
 func class(name, more string) string {
-	return fmt.Sprintf("---\n{kind: StorageClass, metadata: {name: %s}, provisioner: pd.csi.storage.gke.io, %s}\n", name, more)
+	return fmt.Sprintf("---\n{kind: StorageClass, metadata: {name: %s}, provisioner: pd.csi.storage.gke.io, %s}\n",
+		name, more)
 }
 
 func claim(name, class, more string) string {
 	return fmt.Sprintf("---\n{kind: PersistentVolumeClaim, metadata: {name: %s}, spec: "+
-		"{storageClassName: %q, accessModes: [ReadWriteOnce], resources: {requests: {storage: 10Gi}}, %s}}\n", name, class, more)
+		"{storageClassName: %q, accessModes: [ReadWriteOnce], resources: {requests: {storage: 10Gi}}, %s}}\n",
+		name, class, more)
 }
 
 func expect(t *testing.T, text string, patterns ...string) {
@@ -56,7 +59,8 @@ func TestSampleSpreadsAStatefulSetOverTheZones(t *testing.T) {
 		t.Fatal(err)
 	}
 	expect(t, out,
-		`shop/data-db-0 +us-central1-b +kubernetes-dynamic-pvc-`, `shop/data-db-1 +us-central1-c`, `shop/data-db-2 +us-central1-a`,
+		`shop/data-db-0 +us-central1-b +kubernetes-dynamic-pvc-`,
+		`shop/data-db-1 +us-central1-c`, `shop/data-db-2 +us-central1-a`,
 		`shop/ledger +us-central1-a .*\n +us-central1-b +pd-ssd, 20 GiB, regional, attached to `,
 		`kubernetes.io/created-for/pvc/name=data-db-2`, `Left out: formatting.*because this is a test`)
 }
@@ -93,15 +97,18 @@ spec:
 	}
 	classText, claimText, _ := strings.Cut(clean, "---\n")
 	for name, text := range map[string]string{
-		"Windows":         "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n"),
-		"bare CR":         strings.ReplaceAll(clean, "\n", "\r"),
-		"PowerShell":      utf16,
-		"comments":        "# ours\n---\n" + strings.ReplaceAll(clean, "\n", "  # note\n") + "---\n# the end\n",
-		"claim first":     claimText + "---\n" + classText,
-		"kubectl list":    "apiVersion: v1\nkind: List\nmetadata: {resourceVersion: ''}\nitems:\n" + item(classText) + item(claimText+"status: {phase: Bound}"),
-		"API list":        "kind: StorageClassList\nitems:\n" + item(strings.Replace(classText, "kind: StorageClass\n", "", 1)) + "---\n" + claimText,
+		"Windows":     "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n"),
+		"bare CR":     strings.ReplaceAll(clean, "\n", "\r"),
+		"PowerShell":  utf16,
+		"comments":    "# ours\n---\n" + strings.ReplaceAll(clean, "\n", "  # note\n") + "---\n# the end\n",
+		"claim first": claimText + "---\n" + classText,
+		"kubectl list": "apiVersion: v1\nkind: List\nmetadata: {resourceVersion: ''}\nitems:\n" +
+			item(classText) + item(claimText+"status: {phase: Bound}"),
+		"API list": "kind: StorageClassList\nitems:\n" +
+			item(strings.Replace(classText, "kind: StorageClass\n", "", 1)) + "---\n" + claimText,
 		"unquoted number": strings.ReplaceAll(clean, `"`, ""),
-		"case and blanks": strings.NewReplacer("kind: StorageClass", "Kind: storageclass", "type: hyperdisk", "Type: HyperDisk",
+		"case and blanks": strings.NewReplacer("kind: StorageClass", "Kind: storageclass",
+			"type: hyperdisk", "Type: HyperDisk",
 			"ReadWriteOnce", "' readwriteonce'", ": fast", ": 'fast '", "10Gi", "' 10Gi '").Replace(clean),
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -115,15 +122,20 @@ spec:
 }
 
 func TestClassesAndClaimsOfEveryShape(t *testing.T) {
-	const set = "---\n{kind: StatefulSet, metadata: {name: db}, spec: {replicas: 2, ordinals: {start: 5}, volumeClaimTemplates: " +
+	const set = "---\n{kind: StatefulSet, metadata: {name: db}, spec: {replicas: 2, ordinals: {start: 5}, " +
+		"volumeClaimTemplates: " +
 		"[{metadata: {name: log}, spec: {accessModes: [ReadWriteOncePod], resources: {requests: {storage: 1500M}}}}]}}\n"
 	out, err := run(t.Context(), strings.Join([]string{
-		strings.Replace(class("usual", "volumeBindingMode: WaitForFirstConsumer"), "usual}", "usual, annotations: {storageclass.kubernetes.io/is-default-class: 'true'}}", 1),
+		strings.Replace(class("usual", "volumeBindingMode: WaitForFirstConsumer"), "usual}",
+			"usual, annotations: {storageclass.kubernetes.io/is-default-class: 'true'}}", 1),
 		set, claim("log-db-6", "usual", "volumeMode: Block"),
-		class("dutch", "allowedTopologies: [{matchLabelExpressions: [{key: topology.gke.io/zone, values: [europe-west4-b]}]}]"),
-		strings.Replace(class("old", "parameters: {type: pd-ssd, zone: asia-east1-c, fstype: xfs}"), "pd.csi.storage.gke.io", "kubernetes.io/gce-pd", 1),
+		class("dutch",
+			"allowedTopologies: [{matchLabelExpressions: [{key: topology.gke.io/zone, values: [europe-west4-b]}]}]"),
+		strings.Replace(class("old", "parameters: {type: pd-ssd, zone: asia-east1-c, fstype: xfs}"), "pd.csi.storage.gke.io",
+			"kubernetes.io/gce-pd", 1),
 		class("bulk", "parameters: {type: hyperdisk-throughput, labels: team=data, csi.storage.k8s.io/fstype: xfs}"),
-		class("pool", "parameters: {type: hyperdisk-balanced, storage-pools: projects/my-project/zones/us-east4-c/storagePools/big}"),
+		class("pool",
+			"parameters: {type: hyperdisk-balanced, storage-pools: projects/my-project/zones/us-east4-c/storagePools/big}"),
 		class("hyper", "parameters: {type: hyperdisk-balanced}"), claim("tuned", "hyper", "volumeAttributesClassName: gold"),
 		"---\n{kind: VolumeAttributesClass, metadata: {name: gold}, parameters: {throughput: '250'}}\n",
 		"---\n{kind: StorageClass, metadata: {name: nfs}, provisioner: nfs.csi.k8s.io}\n", claim("shared", "nfs", ""),
@@ -133,7 +145,8 @@ func TestClassesAndClaimsOfEveryShape(t *testing.T) {
 		t.Fatal(err)
 	}
 	expect(t, out,
-		`default/log-db-5 .*\n +pd-standard, 2 GiB`, `default/log-db-6 .*\n +pd-standard, 10 GiB`, `Class usual waits for a pod`,
+		`default/log-db-5 .*\n +pd-standard, 2 GiB`, `default/log-db-6 .*\n +pd-standard, 10 GiB`,
+		`Class usual waits for a pod`,
 		`default/try-dutch +europe-west4-b`, `default/try-old +asia-east1-c .*\n +pd-ssd`,
 		`hyperdisk-throughput, 2048 GiB.*\n +labels: team=data`, `default/tuned .*\n.* 250 MiB/s`,
 		`default/try-pool +us-east4-c .*\n.*\n +storage pool: big`,
@@ -214,7 +227,8 @@ func TestABadClaimIsExplainedAndTheRestGoOn(t *testing.T) {
 		class("typo", "parameters: {typ: pd-ssd}"),
 		class("prefix", "parameters: {csi.storage.k8s.io/fstyp: xfs}"),
 		class("key", "allowedTopologies: [{matchLabelExpressions: [{key: zone, values: [a]}]}]"),
-		claim("lost", "absent", ""), claim("picky", "good", "selector: {}"), claim("copy", "good", "dataSource: {kind: x, name: z}"),
+		claim("lost", "absent", ""), claim("picky", "good", "selector: {}"),
+		claim("copy", "good", "dataSource: {kind: x, name: z}"),
 		claim("mode", "good", "volumeMode: Raw"), claim("tier", "good", "volumeAttributesClassName: gold"),
 		strings.Replace(claim("many", "good", ""), "ReadWriteOnce", "ReadWriteMany", 1),
 		strings.Replace(claim("short", "good", ""), "ReadWriteOnce", "RWO", 1),
@@ -223,12 +237,15 @@ func TestABadClaimIsExplainedAndTheRestGoOn(t *testing.T) {
 	}, ""))
 	expect(t, out, `default/fine +us-central1`)
 	expect(t, fmt.Sprint(err), `12 of 13 claims would not work`, `try-prefix: .*fstyp"`,
-		`try-typo: .*"typ".*type`, `try-key: .*topology.gke.io/zone`, `lost: .*"absent" is not among the files`, `picky: .*selector`,
-		`copy: .*data source`, `mode: .*"Raw"`, `tier: .*"gold"`, `many: .*volumeMode: Block`, `short: .*"RWO"`, `empty: .*no space`, `vast: .*more than`)
+		`try-typo: .*"typ".*type`, `try-key: .*topology.gke.io/zone`,
+		`lost: .*"absent" is not among the files`, `picky: .*selector`,
+		`copy: .*data source`, `mode: .*"Raw"`, `tier: .*"gold"`,
+		`many: .*volumeMode: Block`, `short: .*"RWO"`, `empty: .*no space`, `vast: .*more than`)
 }
 
 func TestABadFileIsRefusedByName(t *testing.T) {
-	const hugeSet = "{kind: StatefulSet, metadata: {name: db}, spec: {replicas: 2000000000, volumeClaimTemplates: [{metadata: {name: a}}]}}"
+	const hugeSet = "{kind: StatefulSet, metadata: {name: db}, spec: {replicas: 2000000000, volumeClaimTemplates: " +
+		"[{metadata: {name: a}}]}}"
 	for want, text := range map[string]string{
 		`in.yaml, document 1: .*line 2`:                        "kind: StorageClass\n\tmetadata: {}",
 		`in.yaml, document 1: .*not a Kubernetes object`:       "hello",

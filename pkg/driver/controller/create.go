@@ -39,7 +39,7 @@ func (s *Service) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest
 		// The disk exists, so the provisioner has to come back for it.
 		return nil, cloud.Errorf(cloud.Transient, "read disk %s: %v", disk.ID, err)
 	}
-	if err := r.misfit(disk); err != nil {
+	if err := r.checkDisk(disk); err != nil {
 		return nil, cloud.Errorf(cloud.Mismatch,
 			"disk %s exists already and does not fit the request: %v; delete the disk if nothing uses it", disk.ID, err)
 	}

@@ -164,9 +164,9 @@ func (s *Service) ValidateVolumeCapabilities(ctx context.Context, req *csi.Valid
 		return nil, err
 	}
 	_, badContext := driver.ParseVolumeContext(req.GetVolumeContext())
-	unsupported = cmp.Or(unsupported, badContext, usage.Unserved(disk.DiskSpec), class.CheckRates(disk.Type))
+	unsupported = cmp.Or(unsupported, badContext, usage.CheckDisk(disk.DiskSpec), class.CheckRates(disk.Type))
 	if len(req.GetParameters()) > 0 {
-		unsupported = cmp.Or(unsupported, class.Misfit(disk))
+		unsupported = cmp.Or(unsupported, class.CheckDisk(disk))
 	}
 	if unsupported != nil {
 		return &csi.ValidateVolumeCapabilitiesResponse{Message: fmt.Sprintf("disk %s does not fit: %v", disk.ID.Name, unsupported)}, nil

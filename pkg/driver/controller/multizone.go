@@ -57,7 +57,8 @@ func (s *Service) createCopies(ctx context.Context, name string, r createRequest
 		return cloud.Disk{}, cmp.Or(unfinished, errs[0])
 	case unfinished != nil:
 		// A final error would make the provisioner forget the copies that exist.
-		return cloud.Disk{}, cloud.Errorf(cloud.Transient, "%d of %d copies are ready; %v", len(copies), len(zones), unfinished)
+		return cloud.Disk{}, cloud.Errorf(cloud.Transient, "%d of %d copies are ready; %v",
+			len(copies), len(zones), unfinished)
 	}
 	return asOneDisk(copies), nil
 }
@@ -78,7 +79,8 @@ func (s *Service) zonesForCopies(ctx context.Context, r createRequest) ([]string
 		return zones, nil
 	}
 	if len(r.requisite) > 0 {
-		return nil, cloud.Errorf(cloud.Exhausted, "the class allows the zones %v and the cluster offers %v, which leaves none",
+		return nil, cloud.Errorf(cloud.Exhausted,
+			"the class allows the zones %v and the cluster offers %v, which leaves none",
 			r.Class.AllowedZones, r.requisite)
 	}
 	if zones := s.withNodes(r.Class); len(zones) > 0 {

@@ -128,7 +128,9 @@ func TestCopiesOfAMultiZoneVolumeAreNeverMadeToDiffer(t *testing.T) {
 }
 
 func TestMultiZoneCreateNeverForgetsACopy(t *testing.T) {
-	for name, state := range map[string]emulator.LocationState{"no stock": emulator.StockedOut, "down": emulator.Unreachable} {
+	for name, state := range map[string]emulator.LocationState{
+		"no stock": emulator.StockedOut, "down": emulator.Unreachable,
+	} {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, func(r *rig) {
 				options := r.multiZone()

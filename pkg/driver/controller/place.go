@@ -37,7 +37,8 @@ func (s *Service) selectedNode(readClaim claimReader) (map[string]string, error)
 	}
 	labels := s.config.Cluster.NodeTopology(claim.SelectedNode)
 	if labels == nil {
-		return nil, cloud.Errorf(cloud.Exhausted, "the selected node %s has gone, or has no zone label; the scheduler will choose again", claim.SelectedNode)
+		return nil, cloud.Errorf(cloud.Exhausted,
+			"the selected node %s has gone, or has no zone label; the scheduler will choose again", claim.SelectedNode)
 	}
 	return labels, nil
 }
@@ -64,7 +65,7 @@ func (s *Service) resolveType(r createRequest, readClaim claimReader) (params.Cl
 	return r.Class.Resolve(r.Class.TypeFor(r.firstTerm)), nil
 }
 
-// widen adds the zones that the provisioner passed over to the requisite ones,
+// widen adds the zones that the provisioner omitted to the requisite ones,
 // unless those come from the class's allowedTopologies.
 func (s *Service) widen(ctx context.Context, r createRequest, readClaim claimReader) ([]string, error) {
 	if len(r.omitted) == 0 {
@@ -95,7 +96,9 @@ func (s *Service) withNodes(class params.Class) []string {
 
 // place gathers what placement needs. A request does not say whether its first
 // preferred zone is the scheduler's choice or only the sidecar's rotation; the claim does.
-func (s *Service) place(ctx context.Context, r createRequest, sourceZones []string, readClaim claimReader) (_ []string, err error) {
+func (s *Service) place(
+	ctx context.Context, r createRequest, sourceZones []string, readClaim claimReader,
+) (_ []string, err error) {
 	offer := placement.Request{
 		Name: cmp.Or(r.Tags.ClaimName, r.Tags.VolumeName), Source: sourceZones, Down: r.down,
 		Allowed: r.Class.AllowedZones, WithNodes: s.withNodes(r.Class),
@@ -138,5 +141,6 @@ func (s *Service) sameEitherWay(class params.Class, offer placement.Request, pre
 	hashed, hashErr := s.config.Zones(class, offer)
 	offer.Selected = preferred
 	pinned, pinErr := s.config.Zones(class, offer)
-	return hashed, preferred != "" && len(offer.Down) == 0 && hashErr == nil && pinErr == nil && slices.Equal(hashed, pinned)
+	return hashed, preferred != "" && len(offer.Down) == 0 && hashErr == nil && pinErr == nil &&
+		slices.Equal(hashed, pinned)
 }

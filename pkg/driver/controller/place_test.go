@@ -20,19 +20,23 @@ func TestPlacementWithoutKubernetes(t *testing.T) {
 		options []option
 		want    string
 	}
-	repeatedZone := func(req *csi.CreateVolumeRequest) { req.AccessibilityRequirements.Preferred[1].Segments["rack"] = "2" }
+	repeatedZone := func(req *csi.CreateVolumeRequest) {
+		req.AccessibilityRequirements.Preferred[1].Segments["rack"] = "2"
+	}
 	scenarios(t, map[string]placed{
-		"first preferred zone":       {[]option{claim("data-web-1"), offered("c a b")}, "c"},
-		"nothing preferred":          {[]option{claim("data-web-1"), topology("a b c", "")}, "b"},
-		"preferred is not allowed":   {[]option{claim("data-web-1"), class("zones", abc), offered("f a b c")}, "b"},
-		"only the class has zones":   {[]option{claim("data-web-2"), class("allowed-zones", abc), offered("")}, "c"},
-		"no zones at all":            {[]option{claim("data-kafka-5"), offered("")}, "c"},
-		"no claim name":              {[]option{topology("a b c", "")}, "b"},
-		"regional around the first":  {[]option{claim("data-web-1"), regional, offered("f a b c")}, "b f"},
-		"regional by hash":           {[]option{claim("data-web-1"), regional, topology("a b c", "")}, "a c"},
-		"one zone in several terms":  {[]option{regional, offered("a a b"), repeatedZone}, "a b"},
-		"second zone from the class": {[]option{regional, class("zones", "us-central1-a,us-central1-f"), offered("a")}, "a f"},
-		"another region":             {[]option{offered("europe-west1-b")}, "europe-west1-b"},
+		"first preferred zone":      {[]option{claim("data-web-1"), offered("c a b")}, "c"},
+		"nothing preferred":         {[]option{claim("data-web-1"), topology("a b c", "")}, "b"},
+		"preferred is not allowed":  {[]option{claim("data-web-1"), class("zones", abc), offered("f a b c")}, "b"},
+		"only the class has zones":  {[]option{claim("data-web-2"), class("allowed-zones", abc), offered("")}, "c"},
+		"no zones at all":           {[]option{claim("data-kafka-5"), offered("")}, "c"},
+		"no claim name":             {[]option{topology("a b c", "")}, "b"},
+		"regional around the first": {[]option{claim("data-web-1"), regional, offered("f a b c")}, "b f"},
+		"regional by hash":          {[]option{claim("data-web-1"), regional, topology("a b c", "")}, "a c"},
+		"one zone in several terms": {[]option{regional, offered("a a b"), repeatedZone}, "a b"},
+		"second zone from the class": {
+			[]option{regional, class("zones", "us-central1-a,us-central1-f"), offered("a")}, "a f",
+		},
+		"another region": {[]option{offered("europe-west1-b")}, "europe-west1-b"},
 		"untrimmed zones of migration": {[]option{func(req *csi.CreateVolumeRequest) {
 			req.AccessibilityRequirements.Requisite[0].Segments["topology.gke.io/zone"] = " us-central1-a"
 		}}, "a"},
@@ -43,14 +47,17 @@ func TestPlacementWithoutKubernetes(t *testing.T) {
 
 func TestClassAndRequestWithNoZoneInCommon(t *testing.T) {
 	scenario(t, func(r *rig) {
-		r.fails(r.tryCreate("data", class("zone", zone("f")), offered("a b")), codes.ResourceExhausted, zone("f"), zone("a"), "allowed-zones")
+		r.fails(r.tryCreate("data", class("zone", zone("f")), offered("a b")),
+			codes.ResourceExhausted, zone("f"), zone("a"), "allowed-zones")
 	})
 }
 
 func TestRegionalDiskInAClusterOfOneZone(t *testing.T) {
 	scenario(t, func(r *rig) {
 		r.fails(r.tryCreate("data", regional), codes.InvalidArgument, "--fallback-requisite-zones")
-		config := controller.Config{Defaults: provision.Defaults{FallbackZones: []string{zone("a"), zone("b"), zone("c"), "europe-west1-b"}}}
+		config := controller.Config{
+			Defaults: provision.Defaults{FallbackZones: []string{zone("a"), zone("b"), zone("c"), "europe-west1-b"}},
+		}
 		for range 3 {
 			r.restart(config)
 			volume := r.create("data", claim("data-web-0"), regional)
@@ -92,13 +99,28 @@ func TestClonePlacement(t *testing.T) {
 		"without topology":          {source: inB, options: []option{offered("")}, want: "b"},
 		"source's zone not offered": {source: inB, code: codes.ResourceExhausted, words: []string{zone("a"), zone("b")}},
 		"zonal to regional":         {source: inB, options: []option{regional, offered("f a b")}, want: "b f"},
-		"hyperdisk to regional":     {source: hyperdisk, options: []option{class("type", "hyperdisk-balanced-high-availability"), offered("b a")}, want: "a b"},
-		"regional to regional":      {source: inBC, options: []option{regional, offered("c a b")}, want: "b c"},
-		"regional to other region":  {source: inBC, options: []option{regional, offered("europe-west1-b europe-west1-c")}, code: codes.ResourceExhausted},
-		"regional to zonal":         {source: inBC, options: []option{offered("b")}, code: codes.InvalidArgument, words: []string{"regional", "snapshot"}},
-		"other type":                {source: inB, options: []option{class("type", "pd-ssd"), offered("b")}, code: codes.InvalidArgument, words: []string{"pd-balanced", "pd-ssd"}},
-		"other key":                 {source: inB, options: []option{class("disk-encryption-kms-key", kmsKey), offered("b")}, code: codes.InvalidArgument, words: []string{kmsKey}},
-		"smaller":                   {source: inB, options: []option{sized(gib, 0), offered("b")}, code: codes.OutOfRange, words: []string{"10 GiB"}},
+		"hyperdisk to regional": {
+			source: hyperdisk, options: []option{class("type", "hyperdisk-balanced-high-availability"), offered("b a")},
+			want: "a b",
+		},
+		"regional to regional": {source: inBC, options: []option{regional, offered("c a b")}, want: "b c"},
+		"regional to other region": {
+			source: inBC, options: []option{regional, offered("europe-west1-b europe-west1-c")}, code: codes.ResourceExhausted,
+		},
+		"regional to zonal": {
+			source: inBC, options: []option{offered("b")}, code: codes.InvalidArgument, words: []string{"regional", "snapshot"},
+		},
+		"other type": {
+			source: inB, options: []option{class("type", "pd-ssd"), offered("b")},
+			code: codes.InvalidArgument, words: []string{"pd-balanced", "pd-ssd"},
+		},
+		"other key": {
+			source: inB, options: []option{class("disk-encryption-kms-key", kmsKey), offered("b")},
+			code: codes.InvalidArgument, words: []string{kmsKey},
+		},
+		"smaller": {
+			source: inB, options: []option{sized(gib, 0), offered("b")}, code: codes.OutOfRange, words: []string{"10 GiB"},
+		},
 	}, func(r *rig, c clone) {
 		source := r.seed(c.source)
 		options := append(c.options, cloning(source.GetVolumeId()))

@@ -40,7 +40,8 @@ func (s *Service) plan(ctx context.Context, r createRequest) (spec cloud.DiskSpe
 	return s.config.Disk(r.Request)
 }
 
-// explainRefusal adds the likely cause, in Kubernetes's terms, if the cloud refused a disk that Google's tables rule out.
+// explainRefusal adds the likely cause, in Kubernetes's terms,
+// if the cloud refused a disk that Google's tables rule out.
 func (s *Service) explainRefusal(r createRequest, refusal error) error {
 	if cloud.KindOf(refusal) != cloud.Invalid {
 		return refusal
@@ -59,7 +60,8 @@ func (s *Service) cloneSource(ctx context.Context, id cloud.DiskID) (cloud.Disk,
 	case disk.Status == cloud.StatusFailed:
 		return disk, cloud.Errorf(cloud.Failed, "the source %s has failed; restore a snapshot instead", disk.ID)
 	case disk.Status != cloud.StatusReady:
-		return disk, cloud.Errorf(cloud.Transient, "the source %s is %s, and can be cloned only once it is ready", disk.ID, disk.Status)
+		return disk, cloud.Errorf(cloud.Transient, "the source %s is %s, and can be cloned only once it is ready",
+			disk.ID, disk.Status)
 	}
 	return disk, nil
 }
@@ -75,8 +77,8 @@ func (s *Service) restoreSource(ctx context.Context, id cloud.SnapshotID) (cloud
 	return snapshot, nil
 }
 
-// misfit says why the disk does not satisfy the request, or returns nil.
-func (r createRequest) misfit(disk cloud.Disk) error {
+// checkDisk says why the disk does not satisfy the request, or returns nil.
+func (r createRequest) checkDisk(disk cloud.Disk) error {
 	offered := func(zone string) bool {
 		return slices.Contains(r.requisite, zone) || slices.Contains(r.omitted, zone)
 	}
@@ -88,12 +90,13 @@ func (r createRequest) misfit(disk cloud.Disk) error {
 	case len(r.requisite) > 0 && !slices.ContainsFunc(disk.Zones, offered):
 		return fmt.Errorf("it is in %v, and the request needs one of %v", disk.Zones, r.requisite)
 	}
-	return cmp.Or(r.Class.Misfit(disk), r.Volume.Usage.Unserved(disk.DiskSpec))
+	return cmp.Or(r.Class.CheckDisk(disk), r.Volume.Usage.CheckDisk(disk.DiskSpec))
 }
 
 // sameSource ignores the project, which a request may give by number or leave unspecified.
 func sameSource(asked, actual cloud.Source) bool {
-	return asked.Snapshot.Kind == actual.Snapshot.Kind && asked.Snapshot.Name == actual.Snapshot.Name && sameDisk(asked.Disk, actual.Disk)
+	return asked.Snapshot.Kind == actual.Snapshot.Kind && asked.Snapshot.Name == actual.Snapshot.Name &&
+		sameDisk(asked.Disk, actual.Disk)
 }
 
 func sameDisk(asked, actual cloud.DiskID) bool {

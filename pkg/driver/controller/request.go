@@ -67,7 +67,9 @@ func (s *Service) parseTopology(r *createRequest, topology *csi.TopologyRequirem
 		r.firstTerm = topology.GetPreferred()[0].GetSegments()
 	}
 	if s.canReadClaim(*r) && slices.ContainsFunc(topology.GetRequisite(), namesDiskType) {
-		r.omitted = slices.DeleteFunc(s.config.Cluster.NodeZones(), func(zone string) bool { return slices.Contains(r.requisite, zone) })
+		r.omitted = slices.DeleteFunc(s.config.Cluster.NodeZones(), func(zone string) bool {
+			return slices.Contains(r.requisite, zone)
+		})
 	}
 	return nil
 }
@@ -131,7 +133,8 @@ func zonesOf(terms []*csi.Topology) ([]string, error) {
 	for _, term := range terms {
 		zone, ok := term.GetSegments()[driver.ZoneKey]
 		if !ok {
-			return nil, driver.Invalid("a topology term lacks the key %s; use that key in the class's allowedTopologies", driver.ZoneKey)
+			return nil, driver.Invalid("a topology term lacks the key %s; use that key in the class's allowedTopologies",
+				driver.ZoneKey)
 		}
 		// CSI migration does not trim the items of an in-tree class's zones.
 		parsed, err := params.ParseZones(zone)

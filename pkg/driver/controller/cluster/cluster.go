@@ -73,8 +73,10 @@ func Connect(ctx context.Context, config *rest.Config, driverName string, log *s
 	c.nodes = watch[nodeSpec, none](core, "Node", "nodes", indexBy(zoneOf), topologyLabels)
 	c.classes = watch[none, none](storage, "StorageClass", "storageclasses", nil, noLabels)
 	c.csiNodes = watch[csiNodeSpec, none](storage, "CSINode", "csinodes", nil, noLabels)
-	c.volumes = watch[volumeSpec, volumeStatus](core, "PersistentVolume", "persistentvolumes", indexBy(c.boundHandle), zonesLabel)
-	c.attachments = watch[attachmentSpec, attachmentStatus](storage, "VolumeAttachment", "volumeattachments", indexBy(attachedVolume), noLabels)
+	c.volumes = watch[volumeSpec, volumeStatus](core, "PersistentVolume", "persistentvolumes",
+		indexBy(c.boundHandle), zonesLabel)
+	c.attachments = watch[attachmentSpec, attachmentStatus](storage, "VolumeAttachment", "volumeattachments",
+		indexBy(attachedVolume), noLabels)
 
 	starting, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
@@ -102,7 +104,8 @@ func (c *Cluster) follow(lifetime, starting context.Context) error {
 		go informer.RunWithContext(lifetime)
 	}
 	if !cache.WaitForCacheSync(starting.Done(), c.nodes.HasSynced) {
-		return fmt.Errorf("list the nodes (the controller's account needs list and watch on them): %w", context.Cause(starting))
+		return fmt.Errorf("list the nodes (the controller's account needs list and watch on them): %w",
+			context.Cause(starting))
 	}
 	return nil
 }
@@ -116,7 +119,8 @@ func (c *Cluster) readID(ctx context.Context) (err error) {
 		return err == nil || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err), nil
 	})
 	if err != nil {
-		return fmt.Errorf("read the namespace kube-system, whose UID marks this cluster's disks (the controller's account needs get on it): %w", err)
+		return fmt.Errorf("read the namespace kube-system, "+
+			"whose UID marks this cluster's disks (the controller's account needs get on it): %w", err)
 	}
 	return nil
 }

@@ -68,7 +68,9 @@ func newGroup(config *rest.Config, name, apiPath string) (group, error) {
 // watched is the informer of one resource that has no namespace.
 type watched[Spec, Status any] struct{ cache.SharedIndexInformer }
 
-func watch[Spec, Status any](g group, kind, resource string, indexers cache.Indexers, keep labelFilter) watched[Spec, Status] {
+func watch[Spec, Status any](
+	g group, kind, resource string, indexers cache.Indexers, keep labelFilter,
+) watched[Spec, Status] {
 	g.scheme.AddKnownTypeWithName(g.APIVersion().WithKind(kind), &object[Spec, Status]{})
 	g.scheme.AddKnownTypeWithName(g.APIVersion().WithKind(kind+"List"), &list[Spec, Status]{})
 	source := cache.NewFilteredListWatchFromClient(g, resource, metav1.NamespaceAll, func(*metav1.ListOptions) {})

@@ -52,7 +52,8 @@ func (c *Cluster) boundHandle(volume *object[volumeSpec, volumeStatus]) string {
 	return ""
 }
 
-// migratedHandle is the ID that CSI migration gives an in-tree volume. Its library would link all of the core API's types.
+// migratedHandle is the ID that CSI migration gives an in-tree volume.
+// Its library would link all of the core API's types.
 func migratedHandle(name, zones string) string {
 	id := cloud.DiskID{Project: cloud.Unspecified, Zone: cmp.Or(zones, cloud.Unspecified), Name: name}
 	if first, _, regional := strings.Cut(zones, "__"); regional {

@@ -76,15 +76,16 @@ func (u Usage) share(spec *cloud.DiskSpec) (err error) {
 	spec.MultiWriter = u.NeedsMultiWriter(spec.Type)
 	if u.readOnly && spec.Source.Blank() {
 		if !facts.FilledBeforeSharing {
-			return driver.Invalid("an empty read-only volume could never be filled; give the claim a dataSource, to restore a snapshot or clone a volume")
+			return driver.Invalid("an empty read-only volume could never be filled; " +
+				"give the PVC a dataSource, to restore a snapshot or clone a volume")
 		}
 		spec.AccessMode = cloud.ReadWriteSingle
 	}
 	return nil
 }
 
-// Unserved says why an existing disk cannot be used in this way, or returns nil.
-func (u Usage) Unserved(disk cloud.DiskSpec) error {
+// CheckDisk says why an existing disk cannot be used in this way, or returns nil.
+func (u Usage) CheckDisk(disk cloud.DiskSpec) error {
 	facts := cloud.LookupDiskType(disk.Type)
 	want, err := u.accessMode(facts)
 	have := cmp.Or(disk.AccessMode, cloud.ReadWriteSingle)

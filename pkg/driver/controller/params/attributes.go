@@ -12,7 +12,10 @@ type Attributes struct {
 
 var attributesTable = table[Attributes]{kind: "VolumeAttributesClass", parameters: append([]parameter[Attributes]{
 	{key: "iops", doc: iopsDoc, set: into(parseIOPS, func(a *Attributes) *int64 { return &a.IOPS })},
-	{key: "throughput", doc: throughputDoc, set: into(parseThroughput, func(a *Attributes) *int64 { return &a.ThroughputMiB })},
+	{
+		key: "throughput", doc: throughputDoc,
+		set: into(parseThroughput, func(a *Attributes) *int64 { return &a.ThroughputMiB }),
+	},
 	{
 		key: "labels", doc: labelsDoc + " The disk's other labels stay.",
 		set: into(ParseLabels, func(a *Attributes) *LabelTemplates { return &a.Labels }),

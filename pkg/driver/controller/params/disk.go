@@ -27,7 +27,7 @@ type Volume struct {
 // placeholders in its labels, come from c.Tags. A dynamic class that was not
 // resolved makes its preferred type.
 func (c Class) DiskSpec(v Volume) (spec cloud.DiskSpec, err error) {
-	c = c.Resolve(c.TypeFor(nil))
+	c = c.Resolve(c.Types()[0])
 	spec = cloud.DiskSpec{
 		Zones: v.Zones, Type: c.Type, Performance: c.Performance, KMSKey: c.KMSKey, Confidential: c.Confidential,
 		SnapshotSchedules: c.SnapshotSchedules, ResourceTags: c.ResourceTags, Tags: c.Tags, Source: v.Source,
@@ -70,7 +70,8 @@ func (c Class) checkFilesystem(u Usage) error {
 	}
 	fsType := cmp.Or(u.first.FSType, c.FSType, filesystem.Default)
 	if c.FSType != "" && c.FSType != fsType {
-		return driver.Invalid("the class's fstype is %s, but the request asks for %s; name the filesystem once", c.FSType, fsType)
+		return driver.Invalid("the class's fstype is %s, but the request asks for %s; name the filesystem once",
+			c.FSType, fsType)
 	}
 	if err := c.Format.Validate(fsType); err != nil {
 		return driver.Invalid("StorageClass parameter %v", err)
@@ -80,7 +81,8 @@ func (c Class) checkFilesystem(u Usage) error {
 
 func (c Class) poolFor(v Volume) (string, error) {
 	if len(c.StoragePools) > 0 && v.Source.Disk != (cloud.DiskID{}) {
-		return "", driver.Invalid("a clone cannot be made in a storage pool; restore a snapshot, or use a class without storage-pools")
+		return "", driver.Invalid("a clone cannot be made in a storage pool; " +
+			"restore a snapshot, or use a class without storage-pools")
 	}
 	if len(c.StoragePools) == 0 || len(v.Zones) == 0 {
 		return "", nil
@@ -97,7 +99,8 @@ func checkFloors(spec cloud.DiskSpec) error {
 	facts := cloud.LookupDiskType(spec.Type)
 	check := func(rate cloud.Rate, value int64, unit string) error {
 		if floor := rate.Floor(spec.SizeGiB); value > 0 && value < floor {
-			return cloud.Errorf(cloud.OutOfRange, "a %s disk of %d GiB has at least %d %s, and the class asks for %d; raise that, or leave it to the cloud",
+			return cloud.Errorf(cloud.OutOfRange,
+				"a %s disk of %d GiB has at least %d %s, and the class asks for %d; raise that, or leave it to the cloud",
 				spec.Type, spec.SizeGiB, floor, unit, value)
 		}
 		return nil
@@ -105,12 +108,13 @@ func checkFloors(spec cloud.DiskSpec) error {
 	return cmp.Or(check(facts.IOPS, spec.IOPS, "IOPS"), check(facts.Throughput, spec.ThroughputMiB, "MiB/s"))
 }
 
-// Misfit says how an existing disk differs from the class's in what cannot be changed later, or returns nil.
-func (c Class) Misfit(disk cloud.Disk) error {
+// CheckDisk says how an existing disk differs from the class's in what cannot be changed later, or returns nil.
+func (c Class) CheckDisk(disk cloud.Disk) error {
 	if !slices.Contains(c.Types(), disk.Type) {
 		return fmt.Errorf("its type is %s, not %s", disk.Type, strings.Join(c.Types(), " or "))
 	}
-	switch c = c.Resolve(disk.Type); {
+	c = c.Resolve(disk.Type)
+	switch {
 	case disk.ID.Regional() != c.Regional:
 		return fmt.Errorf("it is %s, not %s", replication(disk.ID.Regional()), replication(c.Regional))
 	case !sameKey(disk.KMSKey, c.KMSKey):
@@ -121,7 +125,7 @@ func (c Class) Misfit(disk cloud.Disk) error {
 	return nil
 }
 
-// ForClone settles the class's type for a clone of source, or says why Compute Engine would refuse the clone.
+// ForClone chooses the class's type for a clone of source, or says why Compute Engine would refuse the clone.
 func (c Class) ForClone(source cloud.Disk) (Class, error) {
 	diskType := source.Type
 	if c.Regional {

@@ -82,12 +82,15 @@ func (p placeholders) parse(text string) (LabelTemplates, error) {
 func (p placeholders) check(key, value string) error {
 	for _, name := range placeholderPattern.FindAllString(value, -1) {
 		if p[name] == nil {
-			return fmt.Errorf("label %.80q has the unknown placeholder %.80s; use one of %v", key, name, slices.Sorted(maps.Keys(p)))
+			return fmt.Errorf("label %.80q has the unknown placeholder %.80s; use one of %v",
+				key, name, slices.Sorted(maps.Keys(p)))
 		}
 	}
-	if strings.IndexFunc(key, labelLetter) != 0 || !legalInLabel(key) || !legalInLabel(placeholderPattern.ReplaceAllString(value, "x")) {
+	if strings.IndexFunc(key, labelLetter) != 0 || !legalInLabel(key) ||
+		!legalInLabel(placeholderPattern.ReplaceAllString(value, "x")) {
 		return fmt.Errorf("label %.80q with value %.80q is not allowed by Compute Engine: keys and values take up to %d "+
-			"lower-case letters, digits, _ and - (no capitals, no dots), and a key begins with a letter", key, value, maxLabelLength)
+			"lower-case letters, digits, _ and - (no capitals, no dots), "+
+			"and a key begins with a letter", key, value, maxLabelLength)
 	}
 	return nil
 }
@@ -95,14 +98,16 @@ func (p placeholders) check(key, value string) error {
 // fill replaces the placeholders, and makes the result a legal label.
 func (p placeholders) fill(templates LabelTemplates, tags cloud.Tags) (cloud.Labels, error) {
 	if len(templates) > maxLabels {
-		return nil, driver.Invalid("the classes and --extra-labels give %d labels together; the limit is %d", len(templates), maxLabels)
+		return nil, driver.Invalid("the classes and --extra-labels give %d labels together; the limit is %d",
+			len(templates), maxLabels)
 	}
 	labels := cloud.Labels{}
 	for key, value := range templates {
 		for _, name := range placeholderPattern.FindAllString(value, -1) {
 			text := p[name](tags)
 			if text == "" {
-				return nil, driver.Invalid("label %s uses %s, which is not known here; the sidecar sends it with --extra-create-metadata", key, name)
+				return nil, driver.Invalid("label %s uses %s, which is not known here; "+
+					"the sidecar sends it with --extra-create-metadata", key, name)
 			}
 			value = strings.ReplaceAll(value, name, strings.Map(legalRune, strings.ToLower(text)))
 		}
@@ -129,7 +134,8 @@ func ParseResourceTags(text string) ([]cloud.ResourceTag, error) {
 	return parseList(text, maxResourceTags, func(item string) (cloud.ResourceTag, error) {
 		p := resourceTagPattern.FindStringSubmatch(item)
 		if p == nil || max(len(p[1]), len(p[2]), len(p[3])) > maxTagPartLength {
-			return cloud.ResourceTag{}, fmt.Errorf("%.200q is not PARENT/KEY/VALUE, where the parent is an organisation's number or a project's ID, "+
+			return cloud.ResourceTag{}, fmt.Errorf("%.200q is not PARENT/KEY/VALUE, "+
+				"where the parent is an organisation's number or a project's ID, "+
 				"and the key and value have up to %d characters and a letter or digit at each end", item, maxTagPartLength)
 		}
 		key := p[1] + "/" + p[2]
@@ -150,7 +156,8 @@ type Extras struct {
 func (e Extras) tagsUnder(own []cloud.ResourceTag) []cloud.ResourceTag {
 	tags := slices.Clone(own)
 	for _, extra := range e.ResourceTags {
-		if !slices.ContainsFunc(own, func(t cloud.ResourceTag) bool { return t.Parent == extra.Parent && t.Key == extra.Key }) {
+		overrides := func(t cloud.ResourceTag) bool { return t.Parent == extra.Parent && t.Key == extra.Key }
+		if !slices.ContainsFunc(own, overrides) {
 			tags = append(tags, extra)
 		}
 	}

@@ -44,7 +44,8 @@ func TestUntidyInputMeansTheSame(t *testing.T) {
 	})
 	for _, zonesKey := range []string{"Allowed-Zones", "ZONES", " zone "} {
 		untidy := mustParse(t, values{
-			"Type": " PD-SSD\r\n", "REPLICATION-TYPE": "Regional-PD", zonesKey: " US-Central1-B ,us-central1-a,,\nus-central1-b,",
+			"Type": " PD-SSD\r\n", "REPLICATION-TYPE": "Regional-PD",
+			zonesKey:                    " US-Central1-B ,us-central1-a,,\nus-central1-b,",
 			"csi.storage.k8s.io/fstype": "XFS", "Block-Size": "4 KB", "labels": " c = , a=b,a=b, ",
 			"disk-encryption-kms-key": "//cloudkms.googleapis.com/" + key, "provisioned-iops-on-create": " ",
 			"csi.storage.k8s.io/provisioner-secret-name": "secret", "enable-multi-zone-provisioning": "False",
@@ -65,12 +66,16 @@ func TestRatesAsPeopleTypeThem(t *testing.T) {
 			t.Errorf("throughput %q: got %d, %v, want %d", text, got.ThroughputMiB, err, want)
 		}
 	}
-	for text, want := range map[string]int64{"3000": 3000, "3k": 3000, "3K": 3000, "3.5k": 3500, "3e3": 3000, "3Ki": 3072, "3000 IOPS": 3000} {
+	for text, want := range map[string]int64{
+		"3000": 3000, "3k": 3000, "3K": 3000, "3.5k": 3500, "3e3": 3000, "3Ki": 3072, "3000 IOPS": 3000,
+	} {
 		if got, err := params.ParseAttributes(values{"iops": text}); err != nil || got.IOPS != want {
 			t.Errorf("iops %q: got %d, %v, want %d", text, got.IOPS, err, want)
 		}
 	}
-	for _, text := range []string{"-5Mi", "-1", "-0.1", "3,000", "250Mbps", "fast", "1e99", "1e999999999", "1e3k", "99999999999T", "/s"} {
+	for _, text := range []string{
+		"-5Mi", "-1", "-0.1", "3,000", "250Mbps", "fast", "1e99", "1e999999999", "1e3k", "99999999999T", "/s",
+	} {
 		_, err := params.ParseAttributes(values{"throughput": text})
 		refused(t, err, "throughput", text)
 	}
@@ -80,7 +85,8 @@ func TestUnknownKeyGetsTheNearest(t *testing.T) {
 	for typed, want := range (values{
 		"tpye": "type", "fs-type": "fstype", "replication_type": "replication-type", "replication": "replication-type",
 		"allowedZones": "allowed-zones", "zonez": "allowed-zones", "label": "labels", "disk-type": "type",
-		"iops": "provisioned-iops-on-create", "throughput": "provisioned-throughput-on-create", "kms-key": "disk-encryption-kms-key",
+		"iops": "provisioned-iops-on-create", "throughput": "provisioned-throughput-on-create",
+		"kms-key": "disk-encryption-kms-key",
 	}) {
 		_, err := params.ParseClass(values{typed: "x"})
 		refused(t, err, fmt.Sprintf("%q", typed), fmt.Sprintf("key is %q", want))
@@ -184,7 +190,8 @@ func TestStatedLimits(t *testing.T) {
 	_, err = params.ParseClass(many)
 	refused(t, err, "64")
 	full := mustParse(t, values{"labels": numbered("k%d=v", 64)})
-	_, err = full.With(params.Extras{Labels: params.LabelTemplates{"one": "more"}}, params.Attributes{}).DiskSpec(params.Volume{})
+	extras := params.Extras{Labels: params.LabelTemplates{"one": "more"}}
+	_, err = full.With(extras, params.Attributes{}).DiskSpec(params.Volume{})
 	refused(t, err, "65 labels")
 }
 
@@ -210,9 +217,12 @@ var legalLabel = regexp.MustCompile(`^[\p{Ll}\p{Lo}0-9_-]{0,63}$`)
 // Whatever is accepted must be safe to send to the cloud.
 func FuzzClass(f *testing.F) {
 	for _, seed := range [][3]string{
-		{"labels", "a=${pvc.name}-${pvc.name},b=", "Ünï.code/${pv.name}"}, {"labels", "a=${${pvc.name}}", "x"}, {"type", "pd-ssd/../x", "x"},
-		{"zones", "us-central1-a,,U-EU-1-A", ""}, {"provisioned-iops-on-create", "9e18", ""}, {"provisioned-throughput-on-create", ".5gib/s", ""},
-		{"storage-pools", "projects/p/zones/a-b-c/storagePools/n", ""}, {"snapshot-schedules", "a,b?c", ""}, {"\xff", "\x00", ""},
+		{"labels", "a=${pvc.name}-${pvc.name},b=", "Ünï.code/${pv.name}"},
+		{"labels", "a=${${pvc.name}}", "x"}, {"type", "pd-ssd/../x", "x"},
+		{"zones", "us-central1-a,,U-EU-1-A", ""}, {"provisioned-iops-on-create", "9e18", ""},
+		{"provisioned-throughput-on-create", ".5gib/s", ""},
+		{"storage-pools", "projects/p/zones/a-b-c/storagePools/n", ""},
+		{"snapshot-schedules", "a,b?c", ""}, {"\xff", "\x00", ""},
 	} {
 		f.Add(seed[0], seed[1], seed[2])
 	}
@@ -238,14 +248,18 @@ func FuzzClass(f *testing.F) {
 				t.Errorf("label %q=%q is not legal", key, value)
 			}
 		}
-		if spec.IOPS < 0 || spec.ThroughputMiB < 0 || spec.SizeGiB < 1 || strings.Contains(spec.StoragePool+spec.KMSKey, "/../") {
+		if spec.IOPS < 0 || spec.ThroughputMiB < 0 || spec.SizeGiB < 1 ||
+			strings.Contains(spec.StoragePool+spec.KMSKey, "/../") {
 			t.Errorf("got %+v", spec)
 		}
 	})
 }
 
 func FuzzOtherClasses(f *testing.F) {
-	for _, seed := range [][2]string{{"throughput", "1e2/s"}, {"iops", "İiops"}, {"storage-locations", "US,us"}, {"image-family", "a/b"}, {"labels", "a=${volumesnapshot.name"}} {
+	for _, seed := range [][2]string{
+		{"throughput", "1e2/s"}, {"iops", "İiops"}, {"storage-locations", "US,us"},
+		{"image-family", "a/b"}, {"labels", "a=${volumesnapshot.name"},
+	} {
 		f.Add(seed[0], seed[1])
 	}
 	f.Fuzz(func(t *testing.T, key, value string) {
@@ -266,13 +280,18 @@ func FuzzOtherClasses(f *testing.F) {
 }
 
 func FuzzSize(f *testing.F) {
-	for _, seed := range [][2]int64{{0, 0}, {1, 1}, {3 << 29, 3 << 29}, {1 << 30, 1 << 32}, {1<<63 - 1, 0}, {-1, -1}, {1 << 46, 1<<63 - 1}} {
+	for _, seed := range [][2]int64{
+		{0, 0}, {1, 1}, {3 << 29, 3 << 29}, {1 << 30, 1 << 32}, {1<<63 - 1, 0}, {-1, -1}, {1 << 46, 1<<63 - 1},
+	} {
 		f.Add(seed[0], seed[1])
 	}
 	f.Fuzz(func(t *testing.T, required, limit int64) {
 		for _, diskType := range []string{"pd-ssd", "hyperdisk-balanced", "unheard-of"} {
-			spec, err := mustParse(t, values{"type": diskType}).DiskSpec(params.Volume{Size: params.Size{Required: required, Limit: limit}})
-			if bytes := spec.SizeGiB * cloud.GiB; err == nil && (bytes <= 0 || bytes < required || (limit != 0 && bytes > limit)) {
+			spec, err := mustParse(t, values{"type": diskType}).DiskSpec(params.Volume{
+				Size: params.Size{Required: required, Limit: limit},
+			})
+			if bytes := spec.SizeGiB * cloud.GiB; err == nil &&
+				(bytes <= 0 || bytes < required || (limit != 0 && bytes > limit)) {
 				t.Errorf("%s from %d to %d bytes: got %d GiB", diskType, required, limit, spec.SizeGiB)
 			}
 		}

@@ -19,8 +19,9 @@ const referenceHead = `# Class parameters
 <!-- Generated: go test ./pkg/driver/controller/params -update -->
 
 Keys and enumerated values may be in any letter case. Blanks around a value, and blank or repeated items in a list, are
-ignored, and a blank value is the same as none. An unknown key or a bad value fails before any call to the cloud, and the
-claim's events name the cause. Keys that begin with ` + "`" + sidecarPrefix + "`" + ` belong to the sidecars, which check them.
+ignored, and a blank value is the same as none. An unknown key or a bad value fails before any call to the cloud, and
+the PVC's events name the cause.
+Keys that begin with ` + "`" + sidecarPrefix + "`" + ` belong to the sidecars, which check them.
 [Volumes](volumes.md) explains placement, sizes and labels.
 
 ` + "```yaml" + `
@@ -37,6 +38,19 @@ parameters:
   fstype: xfs
   labels: team=data,namespace=${pvc.namespace}
 ` + "```\n"
+
+const referenceLimits = `
+## Limits
+
+| What | At most |
+|---|---|
+| Parameters in a class | %d |
+| Bytes in a key | %d |
+| Bytes in a value | %d |
+| Labels on a disk or snapshot | %d |
+| Resource tags in a list | %d |
+| Zones, pools or schedules in a list | %d |
+`
 
 func (t table[T]) reference(intro string) string {
 	var page strings.Builder
@@ -57,12 +71,11 @@ func (t table[T]) reference(intro string) string {
 func TestReferenceIsCurrent(t *testing.T) {
 	want := referenceHead +
 		classTable.reference("These apply when a disk is made.") +
-		attributesTable.reference("These override the StorageClass at creation, and change a live disk when its claim names another class.") +
+		attributesTable.reference("These override the StorageClass at creation, "+
+			"and change a live disk when its claim names another class.") +
 		snapshotTable.reference("These apply when a snapshot is taken.") +
 		groupSnapshotTable.reference("These apply to each snapshot of a group.") +
-		fmt.Sprintf("\n## Limits\n\n| What | At most |\n|---|---|\n| Parameters in a class | %d |\n| Bytes in a key | %d |\n| Bytes in a value | %d |\n"+
-			"| Labels on a disk or snapshot | %d |\n| Resource tags in a list | %d |\n| Zones, pools or schedules in a list | %d |\n",
-			maxParameters, maxKeyBytes, maxValueBytes, maxLabels, maxResourceTags, maxListItems)
+		fmt.Sprintf(referenceLimits, maxParameters, maxKeyBytes, maxValueBytes, maxLabels, maxResourceTags, maxListItems)
 	if *update {
 		if err := os.WriteFile(referencePath, []byte(want), 0o644); err != nil {
 			t.Fatal(err)

@@ -34,7 +34,8 @@ func (s Size) Holds(gib int64) bool { return gib*cloud.GiB >= s.Required && s.ch
 
 func (s Size) checkLimit(gib int64) error {
 	if s.Limit > 0 && gib*cloud.GiB > s.Limit {
-		return cloud.Errorf(cloud.OutOfRange, "the smallest disk that will do has %d GiB, which is above the limit of %d bytes; raise or remove the limit", gib, s.Limit)
+		return cloud.Errorf(cloud.OutOfRange, "the smallest disk that will do has %d GiB, "+
+			"which is above the limit of %d bytes; raise or remove the limit", gib, s.Limit)
 	}
 	return nil
 }
@@ -62,11 +63,13 @@ func (c Class) sizeGiB(v Volume) (int64, error) {
 	}
 	switch {
 	case gib < least:
-		return 0, cloud.Errorf(cloud.OutOfRange, "a %s %s disk has at least %d GiB; request that much, or use another type", replication(c.Regional), c.Type, least)
+		return 0, cloud.Errorf(cloud.OutOfRange, "a %s %s disk has at least %d GiB; request that much, or use another type",
+			replication(c.Regional), c.Type, least)
 	case most > 0 && gib > most:
 		return 0, cloud.Errorf(cloud.OutOfRange, "a %s disk has at most %d GiB, and %d were requested", c.Type, most, gib)
 	case gib < v.SourceGiB:
-		return 0, cloud.Errorf(cloud.OutOfRange, "the source has %d GiB, which %d GiB cannot hold; request at least %[1]d GiB", v.SourceGiB, gib)
+		return 0, cloud.Errorf(cloud.OutOfRange,
+			"the source has %d GiB, which %d GiB cannot hold; request at least %[1]d GiB", v.SourceGiB, gib)
 	}
 	return gib, v.Size.checkLimit(gib)
 }

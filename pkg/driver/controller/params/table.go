@@ -73,10 +73,13 @@ func (t table[T]) match(values map[string]string) (map[string]string, error) {
 	given := map[string]string{}
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		if len(key) > maxKeyBytes || len(values[key]) > maxValueBytes {
-			return nil, driver.Invalid("%s parameter %.60q is too long; the limits are %d bytes for a key and %d for a value", t.kind, key, maxKeyBytes, maxValueBytes)
+			return nil, driver.Invalid("%s parameter %.60q is too long; the limits are %d bytes for a key and %d for a value",
+				t.kind, key, maxKeyBytes, maxValueBytes)
 		}
 		plain := strings.ToLower(strings.TrimSpace(key))
-		i := slices.IndexFunc(t.parameters, func(p parameter[T]) bool { return p.key == plain || slices.Contains(p.aliases, plain) })
+		i := slices.IndexFunc(t.parameters, func(p parameter[T]) bool {
+			return p.key == plain || slices.Contains(p.aliases, plain)
+		})
 		if i < 0 && !strings.HasPrefix(plain, sidecarPrefix) {
 			return nil, driver.Invalid("%q is not a %s parameter; the nearest valid key is %q", key, t.kind, t.nearest(plain))
 		}
@@ -85,17 +88,18 @@ func (t table[T]) match(values map[string]string) (map[string]string, error) {
 		}
 		declared := t.parameters[i].key
 		if earlier, ok := given[declared]; ok && (!strings.EqualFold(earlier, key) || values[earlier] != values[key]) {
-			return nil, driver.Invalid("%s parameters %q and %q set the same thing; keep only %s", t.kind, earlier, key, declared)
+			return nil, driver.Invalid("%s parameters %q and %q set the same thing; keep only %s",
+				t.kind, earlier, key, declared)
 		}
 		given[declared] = key
 	}
 	return given, nil
 }
 
-// nearest prefers a key that is a slip of the fingers away, then one that is
+// nearest prefers a key that is a typo away, then one that is
 // a longer or shorter form, since the kinds of class name the same rates differently.
 func (t table[T]) nearest(key string) string {
-	const slip, unrelated = 2, 1000
+	const typo, unrelated = 2, 1000
 	best, bestScore := "", 0
 	for _, p := range t.parameters {
 		if strings.HasPrefix(p.key, sidecarPrefix) {
@@ -103,7 +107,7 @@ func (t table[T]) nearest(key string) string {
 		}
 		for _, spelling := range append([]string{p.key}, p.aliases...) {
 			score := editDistance(key, spelling)
-			if score > slip && !strings.Contains(key, spelling) && !strings.Contains(spelling, key) {
+			if score > typo && !strings.Contains(key, spelling) && !strings.Contains(spelling, key) {
 				score += unrelated
 			}
 			if best == "" || score < bestScore {
@@ -134,7 +138,9 @@ func editDistance(a, b string) int {
 
 // metadata declares a key by which a sidecar names the Kubernetes object behind a request.
 func metadata[T any](key, doc string, field func(*T) *string) parameter[T] {
-	return parameter[T]{key: sidecarPrefix + key, doc: "Added by the sidecar: " + doc + ".", set: into(parseObjectName, field)}
+	return parameter[T]{
+		key: sidecarPrefix + key, doc: "Added by the sidecar: " + doc + ".", set: into(parseObjectName, field),
+	}
 }
 
 func claimMetadata[T any](tags func(*T) *cloud.Tags) []parameter[T] {

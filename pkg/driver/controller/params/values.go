@@ -22,9 +22,11 @@ const (
 )
 
 var (
-	quantityPattern = regexp.MustCompile(`^([-+]?(?:\d{1,18}\.?\d{0,9}|\.\d{1,9})(?:e\+?\d{1,2})?)\s*(?:([kmgt])(i?))?(b?)$`)
-	kmsKeyPattern   = regexp.MustCompile(`(?:^|/)(projects/[\w.:-]+/locations/[\w-]+/keyRings/[\w-]+/cryptoKeys/[\w-]+(?:/cryptoKeyVersions/\d+)?)$`)
-	poolPattern     = regexp.MustCompile(`^projects/([^/]+)/zones/([^/]+)/storagePools/([^/]+)$`)
+	quantityPattern = regexp.MustCompile(`^([-+]?(?:\d{1,18}\.?\d{0,9}|\.\d{1,9})(?:e\+?\d{1,2})?)` +
+		`\s*(?:([kmgt])(i?))?(b?)$`)
+	kmsKeyPattern = regexp.MustCompile(`(?:^|/)(projects/[\w.:-]+/locations/[\w-]+/keyRings/[\w-]+` +
+		`/cryptoKeys/[\w-]+(?:/cryptoKeyVersions/\d+)?)$`)
+	poolPattern = regexp.MustCompile(`^projects/([^/]+)/zones/([^/]+)/storagePools/([^/]+)$`)
 )
 
 // parseQuantity reads a Kubernetes quantity in any case, with an optional B
@@ -107,7 +109,8 @@ var parseBool = either("false", "true")
 func parseName(text string) (string, error) {
 	name := strings.ToLower(text)
 	if !cloud.ValidName(name) {
-		return "", fmt.Errorf("%.80q is not one Compute Engine name: a letter, then up to 62 letters, digits and dashes", text)
+		return "", fmt.Errorf("%.80q is not one Compute Engine name: a letter, then up to 62 letters, digits and dashes",
+			text)
 	}
 	return name, nil
 }
