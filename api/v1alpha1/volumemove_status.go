@@ -94,7 +94,7 @@ type MovedVolume struct {
 	Target Location `json:"target"`
 	// DropAttributesClass is set if the new disk cannot have the rates of the PVC's VolumeAttributesClass.
 	DropAttributesClass bool `json:"dropAttributesClass,omitempty"`
-	// Checked is set once the cloud has made a trial disk like the new one.
+	// Checked is set once the cloud has made the new disk, or a trial disk like it.
 	Checked bool `json:"checked,omitempty"`
 	// Snapshots are named here before they are asked for. They are in the disks' project.
 	Snapshots []string `json:"snapshots,omitempty"`

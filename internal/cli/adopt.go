@@ -94,11 +94,15 @@ func (c *adoptCommand) plan(ctx context.Context, claim kube.Ref, named cloud.Dis
 	if len(s.Cloud.Listings) == 0 || s.Unread[state.Moves] != nil {
 		return plan.Adoption{}, fmt.Errorf("could not check %s", strings.Join(unchecked, ", nor "))
 	}
-	return plan.Adopt(s, claim.Namespace, claim.Name, named)
+	a, err := plan.Adopt(s, claim.Namespace, claim.Name, named)
+	if err == nil && !a.Lost {
+		err = fmt.Errorf("PVC %s is not Lost", claim.Name)
+	}
+	return a, err
 }
 
 func (p *page) adoption(claim kube.Ref, a plan.Adoption) {
-	p.line("Volume %s is made again for claim %s, on disk %s (%s, %d GiB).", a.Volume.Name, claim.Name, a.Disk.ID, a.Disk.Type, a.Disk.SizeGiB)
+	p.line("Volume %s is made again for claim %s, on disk %s (%s, %d GiB).", a.PV.Name, claim.Name, a.Disk.ID, a.Disk.Type, a.Disk.SizeGiB)
 	p.line("Its reclaim policy is Retain, since the old one is not known.")
 	for _, doubt := range a.Doubts {
 		p.line("%s", p.paint(yellow, "Warning: "+printers.EscapeTerminal(doubt)+"."))
@@ -112,11 +116,11 @@ func (c *adoptCommand) adopt(ctx context.Context, claim kube.Ref, a plan.Adoptio
 	}
 	// The claim remembers a disk that has no tags to be found by, in case the volume is lost again.
 	pvc := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: claim.Namespace, Name: claim.Name}}
-	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:%q}}}`, a.Volume.Spec.ClaimRef.UID, v1alpha1.DiskAnnotation, a.Disk.ID)
+	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:%q}}}`, a.PV.Spec.ClaimRef.UID, v1alpha1.DiskAnnotation, a.Disk.ID)
 	if err := cluster.Patch(ctx, pvc, client.RawPatch(types.MergePatchType, patch)); err != nil {
 		return err
 	}
-	if err := cluster.Create(ctx, a.Volume); err != nil {
+	if err := cluster.Create(ctx, a.PV); err != nil {
 		return err
 	}
 	err = wait.PollUntilContextTimeout(ctx, followInterval, bindLimit, true, func(ctx context.Context) (bool, error) {
@@ -124,9 +128,9 @@ func (c *adoptCommand) adopt(ctx context.Context, claim kube.Ref, a plan.Adoptio
 		return err == nil && pvc.Status.Phase == corev1.ClaimBound, err
 	})
 	if err != nil {
-		return fmt.Errorf("volume %s was made, but the claim is not Bound yet; kubectl platter doctor %s says why: %w", a.Volume.Name, claim, err)
+		return fmt.Errorf("volume %s was made, but the claim is not Bound yet; kubectl platter doctor %s says why: %w", a.PV.Name, claim, err)
 	}
 	c.say("Claim %s is Bound again. To have the disk deleted with it:", claim.Name)
-	c.say(`  kubectl patch pv %s -p '{"spec":{"persistentVolumeReclaimPolicy":"Delete"}}'`, a.Volume.Name)
+	c.say(`  kubectl patch pv %s -p '{"spec":{"persistentVolumeReclaimPolicy":"Delete"}}'`, a.PV.Name)
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/platter-csi/platter/api/v1alpha1"
 	"github.com/platter-csi/platter/internal/drain"
 	"github.com/platter-csi/platter/internal/operator/move/plan"
+	"github.com/platter-csi/platter/internal/operator/swap"
 	"github.com/platter-csi/platter/internal/state"
 )
 
@@ -116,7 +117,7 @@ func (c *evacuateCommand) plan(s *state.State) (e evacuation, err error) {
 
 // moveFor returns the move that the pod needs, which may be none, or says why it cannot leave the zone.
 func (c *evacuateCommand) moveFor(s *state.State, o drain.Outcome, names []string) (*v1alpha1.VolumeMove, error) {
-	switch owners := plan.Owners(s, o.Namespace, names); {
+	switch owners := swap.Owners(s, o.Namespace, names); {
 	case slices.ContainsFunc(o.Moves, func(m drain.Move) bool { return m.LeavesData }):
 		return nil, errors.New("it has a volume that is no Compute Engine disk")
 	case o.Verdict != drain.Fits && (o.Verdict != drain.Unknown || len(names) == 0):

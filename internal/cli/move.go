@@ -13,6 +13,7 @@ import (
 	"github.com/platter-csi/platter/api/v1alpha1"
 	"github.com/platter-csi/platter/internal/kube"
 	"github.com/platter-csi/platter/internal/operator/move/plan"
+	"github.com/platter-csi/platter/internal/operator/swap"
 )
 
 const ownersPausedUsage = "Say that the operators which own the pod or its claims have been paused."
@@ -100,7 +101,7 @@ func (c *moveCommand) preview(ctx context.Context, move *v1alpha1.VolumeMove) (f
 		return nil, err
 	}
 	return func(p *page) {
-		p.movePlan(planned, plan.Owners(s, move.Namespace, plan.ClaimsOf(planned)))
+		p.movePlan(planned, swap.Owners(s, move.Namespace, planned.ClaimNames()))
 		p.notChecked(unchecked)
 	}, nil
 }

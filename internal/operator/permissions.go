@@ -13,6 +13,7 @@ var Permissions = []string{
 	"compute.disks.setLabels",
 	"compute.globalOperations.get",
 	"compute.globalOperations.list",
+	"compute.images.list",
 	"compute.instances.get",
 	"compute.instances.useReadOnly", // Google lists it for snapshots of regional disks
 	"compute.instantSnapshotGroups.useReadOnly",
@@ -25,6 +26,7 @@ var Permissions = []string{
 	"compute.snapshots.create",
 	"compute.snapshots.delete",
 	"compute.snapshots.get",
+	"compute.snapshots.list",
 	"compute.snapshots.setLabels",
 	"compute.snapshots.useReadOnly",
 	"compute.storagePools.use",

@@ -22,6 +22,7 @@ import (
 	"github.com/platter-csi/platter/internal/operator/move"
 	"github.com/platter-csi/platter/internal/operator/reconciler"
 	"github.com/platter-csi/platter/internal/operator/recreate"
+	"github.com/platter-csi/platter/internal/operator/recyclebin"
 	"github.com/platter-csi/platter/internal/provision"
 	"github.com/platter-csi/platter/pkg/cloud/gce"
 )
@@ -72,6 +73,7 @@ func Run(ctx context.Context, c Config) error {
 		recreate.New(e).SetupWithManager(mgr),
 		grow.New(e, grow.NodePlugins(c.NodePluginPort), c.Metrics).SetupWithManager(mgr),
 		failover.New(e).SetupWithManager(mgr),
+		recyclebin.New(e).SetupWithManager(mgr),
 		failover.NewRegional(e).SetupWithManager(mgr),
 	)
 	if err != nil {

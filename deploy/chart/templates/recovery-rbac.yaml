@@ -8,23 +8,23 @@ kind: ClusterRole
 metadata:
   {{- include "platter.clusterMetadata" $component | nindent 2 }}
 rules:
-  # A move is patched only for its finalizer.
+  # A move is patched only for its finalizer, and deleted when its time to live is over.
   - apiGroups: [platter-csi.github.io]
     resources: [volumemoves]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch, patch, delete]
   - apiGroups: [platter-csi.github.io]
     resources: [volumemoves/status]
     verbs: [update]
   - apiGroups: [""]
     resources: [persistentvolumes, persistentvolumeclaims]
     verbs: [get, list, watch, create, patch, delete]
-  # A move only evicts, which disruption budgets can refuse.
+  # A move evicts, which a PodDisruptionBudget can refuse. A restore deletes the pods of a whole StatefulSet.
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch{{ if $values.recreate }}, get{{ end }}{{ if or $values.recreate $values.failOver }}, delete{{ end }}]
+    verbs: [list, watch{{ if $values.recreate }}, get{{ end }}, delete]
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch{{ if $values.failOver }}, get, patch{{ end }}]
@@ -56,6 +56,9 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [csinodes, storageclasses, volumeattachments]
     verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattributesclasses]
+    verbs: [list]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]

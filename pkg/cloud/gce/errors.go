@@ -26,6 +26,8 @@ const (
 	filtersSpent
 	notReady
 	unsupported
+	// tooFrequent means that a disk has had its snapshots for the hour, or a snapshot its restores.
+	tooFrequent
 )
 
 // apiError is a failure that the service reported, or its silence.
@@ -45,6 +47,9 @@ func causeOf(err error) cause {
 	return 0
 }
 
+// TooFrequent reports whether the cloud has refused because of its hourly limit for one disk or snapshot.
+func TooFrequent(err error) bool { return causeOf(err) == tooFrequent }
+
 // byReason is keyed in lower case without underscores, because one condition
 // comes as resourceNotReady from a call and as RESOURCE_NOT_READY from an operation.
 var byReason = map[string]apiError{
@@ -61,7 +66,7 @@ var byReason = map[string]apiError{
 	"zoneresourcepoolexhaustedwithdetails": {kind: cloud.Exhausted},
 	"ratelimitexceeded":                    {kind: cloud.Transient, cause: rateLimited},
 	"userratelimitexceeded":                {kind: cloud.Transient, cause: rateLimited},
-	"resourceoperationrateexceeded":        {kind: cloud.Transient},
+	"resourceoperationrateexceeded":        {kind: cloud.Transient, cause: tooFrequent},
 	"conditionnotmet":                      {kind: cloud.Transient},
 	"operationcanceledbyuser":              {kind: cloud.Transient},
 	"unsupportedoperation":                 {kind: cloud.Invalid, cause: unsupported},

@@ -22,6 +22,7 @@ import (
 	"github.com/platter-csi/platter/internal/operator/move"
 	"github.com/platter-csi/platter/internal/operator/reconciler"
 	"github.com/platter-csi/platter/internal/operator/recreate"
+	"github.com/platter-csi/platter/internal/operator/recyclebin"
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/emulator"
 	fake "github.com/platter-csi/platter/test/fakecluster"
@@ -157,6 +158,7 @@ func (w *world) keepControllerRunning() {
 			},
 		}
 		p.Reconcile(&v1alpha1.VolumeMove{}, move.New(env))
+		p.Reconcile(&corev1.PersistentVolume{}, recyclebin.New(env))
 		p.ReconcileKey(client.ObjectKey{}, recreate.New(env))
 		p.ReconcileKey(client.ObjectKey{}, failover.New(env))
 		w.locked(func() { w.process = p })

@@ -341,8 +341,8 @@ spec:
                   description: MovedVolume is the journal of one PVC.
                   properties:
                     checked:
-                      description: Checked is set once the cloud has made a trial
-                        disk like the new one.
+                      description: Checked is set once the cloud has made the new
+                        disk, or a trial disk like it.
                       type: boolean
                     claim:
                       description: SavedClaim is what it takes to create a PVC again.

@@ -39,13 +39,12 @@ func TestEachSafetyAloneRefusesAnAdoption(t *testing.T) {
 		_, err := plan.Adopt(w.State(), operatortest.Shop, operatortest.Data0, cloud.DiskID{})
 		return err
 	}, []operatortest.Damage{
-		{"claim is not Lost", "not Lost", func(w *operatortest.World) { w.Claims[0].Status.Phase = corev1.ClaimPending }},
-		{"volume exists", "exists", func(w *operatortest.World) { w.Volumes = operatortest.NewWorld(1).Volumes }},
+		{"PV exists", "no Released PV", func(w *operatortest.World) { w.Volumes = operatortest.NewWorld(1).Volumes }},
 		{"two disks fit", "--disk", addTwin},
 		{"a zone did not answer", "could not be listed", func(w *operatortest.World) { w.Unreachable = []string{"zones/" + operatortest.ZoneC} }},
 		{"disk is another cluster's", "no disk", func(w *operatortest.World) { w.Disks[0].Tags.ClusterID = "other" }},
 		{"disk is another namespace's", "no disk", func(w *operatortest.World) { w.Disks[0].Tags.ClaimNamespace = "other" }},
-		{"disk has a volume", "belongs to volume second", (*operatortest.World).ShareDisk},
+		{"disk has a volume", "PV second has the same disk", (*operatortest.World).ShareDisk},
 		{"disk is used outside the cluster", "no node of this cluster", func(w *operatortest.World) { w.Disks[0].Users = []cloud.InstanceID{{Name: "vm"}} }},
 		{"disk has failed", "FAILED", func(w *operatortest.World) { w.Disks[0].Status = cloud.StatusFailed }},
 		{"disk is held by a move", "held by move", func(w *operatortest.World) {
@@ -66,10 +65,10 @@ func TestANamedDiskIsAdoptedWithAWarningAndNeverFormatted(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	spec := a.Volume.Spec
-	if len(a.Doubts) != 1 || a.Volume.Name != "pvc-"+operatortest.Data0 || spec.ClaimRef.UID != operatortest.Data0 || spec.CSI.VolumeHandle != w.Disks[1].ID.String() ||
+	spec := a.PV.Spec
+	if len(a.Doubts) != 1 || a.PV.Name != "pvc-"+operatortest.Data0 || spec.ClaimRef.UID != operatortest.Data0 || spec.CSI.VolumeHandle != w.Disks[1].ID.String() ||
 		spec.CSI.VolumeAttributes["has-content"] != "true" || spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain ||
 		spec.NodeAffinity.Required.NodeSelectorTerms[0].MatchExpressions[0].Values[0] != operatortest.ZoneB {
-		t.Errorf("got %q and %v", a.Doubts, a.Volume)
+		t.Errorf("got %q and %v", a.Doubts, a.PV)
 	}
 }

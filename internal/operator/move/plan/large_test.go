@@ -12,6 +12,7 @@ import (
 	"github.com/platter-csi/platter/internal/operator/operatortest"
 	"github.com/platter-csi/platter/internal/operator/reconciler"
 	"github.com/platter-csi/platter/internal/operator/recreate"
+	"github.com/platter-csi/platter/internal/operator/swap"
 	"github.com/platter-csi/platter/pkg/cloud"
 )
 
@@ -34,7 +35,7 @@ func BenchmarkLargeCluster(b *testing.B) {
 	run("evacuate", func(*operatortest.World) {}, func(w *operatortest.World) error {
 		s := w.State()
 		for _, o := range drain.Evacuation(s, "", operatortest.ZoneA) {
-			plan.Owners(s, operatortest.Shop, []string{o.Moves[0].Claim})
+			swap.Owners(s, operatortest.Shop, []string{o.Moves[0].Claim})
 			if err := plan.Screen(s, operatortest.Request(o.Moves[0].Claim, o.Moves[0].ToZone, "")); err != nil {
 				return err
 			}

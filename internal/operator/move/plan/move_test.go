@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,6 +16,7 @@ import (
 	"github.com/platter-csi/platter/api/v1alpha1"
 	"github.com/platter-csi/platter/internal/operator/move/plan"
 	"github.com/platter-csi/platter/internal/operator/operatortest"
+	"github.com/platter-csi/platter/internal/operator/swap"
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/driver"
 )
@@ -30,13 +30,13 @@ func mustMove(t *testing.T, w *operatortest.World, move *v1alpha1.VolumeMove) *v
 	return planned
 }
 
-func mustCopy(t *testing.T, w *operatortest.World, move *v1alpha1.VolumeMove) plan.Copy {
+func mustCopy(t *testing.T, w *operatortest.World, move *v1alpha1.VolumeMove) plan.NewVolume {
 	t.Helper()
-	c, err := plan.CopyOf(w.State(), mustMove(t, w, move).Status.Volumes[0], &w.Volumes[0], w.Disks[0])
+	planned, err := plan.Planner{State: w.State()}.Plan(move)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return c
+	return planned.Volumes[0]
 }
 
 func twoReplicas() *operatortest.World { return operatortest.NewWorld(2) }
@@ -46,7 +46,7 @@ func TestEachSafetyAloneRefusesAMove(t *testing.T) {
 		_, err := plan.Move(w.State(), operatortest.Request(operatortest.Data0, operatortest.ZoneB, ""))
 		return err
 	}, []operatortest.Damage{
-		{"claim is in another namespace", "has no claim", func(w *operatortest.World) { w.Claims[0].Namespace = "other" }},
+		{"claim is in another namespace", "has no PVC", func(w *operatortest.World) { w.Claims[0].Namespace = "other" }},
 		{"claim names a volume that is another's", "not bound", func(w *operatortest.World) { w.Volumes[0].Spec.ClaimRef.UID = "other" }},
 		{"claim is terminating", "being deleted", func(w *operatortest.World) { w.Claims[0].DeletionTimestamp = &metav1.Time{} }},
 		{"claim is growing", "being resized", func(w *operatortest.World) { w.Claims[0].Spec.Resources.Requests = operatortest.Size("30Gi") }},
@@ -63,7 +63,7 @@ func TestEachSafetyAloneRefusesAMove(t *testing.T) {
 		{"disk is used outside the cluster", "no node of this cluster", func(w *operatortest.World) {
 			w.Disks[0].Users = []cloud.InstanceID{{Zone: operatortest.ZoneA, Name: "vm"}}
 		}},
-		{"template is larger", "grow the claim first", func(w *operatortest.World) { w.Template().Resources.Requests = operatortest.Size("21Gi") }},
+		{"template is larger", "grow the PVC first", func(w *operatortest.World) { w.Template().Resources.Requests = operatortest.Size("21Gi") }},
 		{"template is raw block", "another volumeMode", func(w *operatortest.World) { w.Template().VolumeMode = new(corev1.PersistentVolumeBlock) }},
 		{"template has another access mode", "other accessModes", func(w *operatortest.World) { w.Template().AccessModes[0] = corev1.ReadWriteOncePod }},
 		{"class forbids the zone", "allows only", func(w *operatortest.World) { w.Classes[0].Parameters["zones"] = operatortest.ZoneA }},
@@ -108,7 +108,7 @@ func TestImpossibleDestinationsAreRefused(t *testing.T) {
 		"nothing to move":      operatortest.Request(operatortest.Data0, operatortest.ZoneA, "balanced"),
 		"is not a zone":        operatortest.Request(operatortest.Data0, "b", ""),
 		"outside us-central1":  operatortest.Request(operatortest.Data0, "europe-west1-b", ""),
-		"no storage class":     operatortest.Request(operatortest.Data0, "", "absent"),
+		"no StorageClass":      operatortest.Request(operatortest.Data0, "", "absent"),
 		"class typo":           operatortest.Request(operatortest.Data0, "", "typo"),
 		`"pd-sdd" is none of`:  operatortest.Request(operatortest.Data0, "", "slip"),
 		"at least 2048 GiB":    operatortest.Request(operatortest.Data0, "", "huge"),
@@ -130,13 +130,13 @@ func TestAPodsDisksChangeZoneTogetherButKeepTheirClass(t *testing.T) {
 		}
 		var got []string
 		for _, v := range mustMove(t, w, operatortest.Request(operatortest.Data0, operatortest.ZoneB, "ssd")).Status.Volumes {
-			got = append(got, v.Claim.Name+" "+plan.ID(v.Target.Disk).Zone+" "+v.Target.Type)
+			got = append(got, v.Claim.Name+" "+swap.DiskID(v.Target).Zone+" "+v.Target.Type)
 		}
 		if want := []string{"data-db-0 us-central1-b pd-ssd", "logs-db-0 us-central1-b pd-balanced"}; !slices.Equal(got, want) {
 			t.Errorf("with a pod %t: got %q", withPod, got)
 		}
-		if got := plan.ClaimsOf(mustMove(t, w, operatortest.Request(operatortest.Data0, "", "ssd"))); len(got) != 1 {
-			t.Errorf("a change of class took %q", got)
+		if got := mustMove(t, w, operatortest.Request(operatortest.Data0, "", "ssd")).ClaimNames(); len(got) != 2 {
+			t.Errorf("a change of class took only %q, so an abort could not put the replica back", got)
 		}
 	}
 }
@@ -155,15 +155,15 @@ func TestAChangeOfZoneKeepsWhatTheDiskHasWhateverItsClassSaysNow(t *testing.T) {
 	want := cloud.DiskSpec{
 		Zones: []string{operatortest.ZoneB}, Type: disk.Type, SizeGiB: 20, Performance: disk.Performance, AccessMode: cloud.ReadWriteSingle, KMSKey: key,
 		SnapshotSchedules: []string{"daily"}, Labels: cloud.Labels{"team": "db"}, Source: c.Disk.Source,
-		Tags: cloud.Tags{ClaimNamespace: operatortest.Shop, ClaimName: operatortest.Data0, VolumeName: c.Volume.Name, CreatedBy: cloud.DefaultDriverName, ClusterID: "this-cluster"},
+		Tags: cloud.Tags{ClaimNamespace: operatortest.Shop, ClaimName: operatortest.Data0, VolumeName: c.PV.Name, CreatedBy: cloud.DefaultDriverName, ClusterID: "this-cluster"},
 	}
 	if diff := cmp.Diff(want, c.Disk); diff != "" {
 		t.Error(diff)
 	}
-	spec := c.Volume.Spec
-	if spec.CSI.VolumeHandle != "projects/prod/zones/us-central1-b/disks/k8s-dynamic-"+c.Volume.Name || spec.CSI.FSType != "xfs" || len(spec.MountOptions) != 1 ||
+	spec := c.PV.Spec
+	if spec.CSI.VolumeHandle != "projects/prod/zones/us-central1-b/disks/k8s-dynamic-"+c.PV.Name || spec.CSI.FSType != "xfs" || len(spec.MountOptions) != 1 ||
 		spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain || spec.ClaimRef.Name != operatortest.Data0 || spec.ClaimRef.UID != "" {
-		t.Errorf("got %v", c.Volume)
+		t.Errorf("got %v", c.PV)
 	}
 }
 
@@ -172,10 +172,10 @@ func TestAChangeOfClassNeitherDropsEncryptionNorChangesTheFilesystem(t *testing.
 	w.Disks[0].KMSKey = "projects/p/locations/us-central1/keyRings/r/cryptoKeys/k"
 	w.AddClass("regional", "type", "pd-ssd", "replication-type", "regional-pd", "availability-class", "regional-hard-failover", "fstype", "btrfs")
 	c := mustCopy(t, w, operatortest.Request(operatortest.Data0, "", "regional"))
-	if c.Disk.KMSKey != w.Disks[0].KMSKey || !slices.Equal(c.Disk.Zones, []string{operatortest.ZoneA, operatortest.ZoneB}) || len(c.Volume.Spec.NodeAffinity.Required.NodeSelectorTerms) != 2 {
+	if c.Disk.KMSKey != w.Disks[0].KMSKey || !slices.Equal(c.Disk.Zones, []string{operatortest.ZoneA, operatortest.ZoneB}) || len(c.PV.Spec.NodeAffinity.Required.NodeSelectorTerms) != 2 {
 		t.Errorf("got %+v", c.Disk)
 	}
-	if diff := cmp.Diff(map[string]string{"force-attach": "true", "has-content": "true"}, c.Volume.Spec.CSI.VolumeAttributes); diff != "" {
+	if diff := cmp.Diff(map[string]string{"force-attach": "true", "has-content": "true"}, c.PV.Spec.CSI.VolumeAttributes); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -183,7 +183,7 @@ func TestAChangeOfClassNeitherDropsEncryptionNorChangesTheFilesystem(t *testing.
 func TestTheCopyOfADiskThatWasNeverUsedMayBeFormatted(t *testing.T) {
 	w := operatortest.NewWorld(1)
 	w.Disks[0].LastAttached = time.Time{}
-	if attributes := mustCopy(t, w, operatortest.Request(operatortest.Data0, operatortest.ZoneB, "")).Volume.Spec.CSI.VolumeAttributes; len(attributes) > 0 {
+	if attributes := mustCopy(t, w, operatortest.Request(operatortest.Data0, operatortest.ZoneB, "")).PV.Spec.CSI.VolumeAttributes; len(attributes) > 0 {
 		t.Errorf("got %v", attributes)
 	}
 }
@@ -200,12 +200,12 @@ func TestTheBinderWouldGiveAStatefulSetsClaimTheReservedVolume(t *testing.T) {
 		w := operatortest.NewWorld(1)
 		change(w)
 		move := operatortest.Request(operatortest.Data0, operatortest.ZoneB, "")
-		forward := mustCopy(t, w, move).Volume
+		forward := mustCopy(t, w, move).PV
 		if strings.HasPrefix(name, "old volume") {
 			w.Volumes[0].DeletionTimestamp = &metav1.Time{}
 		}
-		standIn, err := plan.StandIn(w.State(), move, &w.Volumes[0])
-		back, err2 := plan.Reserve(w.State(), stdcmp.Or(standIn, &w.Volumes[0]), operatortest.Shop, operatortest.Data0)
+		standIn, err := swap.StandIn(w.State(), move, &w.Volumes[0])
+		back, err2 := swap.Reserve(w.State(), stdcmp.Or(standIn, &w.Volumes[0]), operatortest.Shop, operatortest.Data0)
 		if err != nil || err2 != nil {
 			t.Fatal(name, err, err2)
 		}
@@ -218,80 +218,6 @@ func TestTheBinderWouldGiveAStatefulSetsClaimTheReservedVolume(t *testing.T) {
 	}
 }
 
-func TestASnapshotIsReusedOnlyIfNoWriteCanHaveFollowedIt(t *testing.T) {
-	w := operatortest.NewWorld(1)
-	v, disk := mustMove(t, w, operatortest.Request(operatortest.Data0, operatortest.ZoneB, "")).Status.Volumes[0], w.Disks[0]
-	attached, usedAgain := disk, disk
-	attached.Users, usedAgain.LastAttached = []cloud.InstanceID{{}}, disk.LastAttached.Add(time.Millisecond)
-	names := map[string]bool{}
-	for _, d := range []cloud.Disk{disk, disk, attached, usedAgain} {
-		names[plan.SnapshotOf(v, d).Name] = cloud.ValidName(plan.SnapshotOf(v, d).Name)
-	}
-	if len(names) != 3 || !names[plan.SnapshotOf(v, disk).Name] {
-		t.Errorf("got %v, want three legal names", names)
-	}
-}
-
-func TestAJournalReachesOnlyItsOwnData(t *testing.T) {
-	for name, forge := range map[string]func(*v1alpha1.MovedVolume, *corev1.PersistentVolume){
-		"": func(*v1alpha1.MovedVolume, *corev1.PersistentVolume) {},
-		"foreign volume": func(_ *v1alpha1.MovedVolume, source *corev1.PersistentVolume) {
-			source.Spec.ClaimRef.Namespace = "other"
-		},
-		"unclaimed volume": func(_ *v1alpha1.MovedVolume, source *corev1.PersistentVolume) { source.Spec.ClaimRef = nil },
-		"another's claim":  func(_ *v1alpha1.MovedVolume, source *corev1.PersistentVolume) { source.Spec.ClaimRef.Name = "other" },
-		"foreign target":   func(v *v1alpha1.MovedVolume, _ *corev1.PersistentVolume) { v.Target.Volume = "pvc-other" },
-		"foreign disk":     func(v *v1alpha1.MovedVolume, _ *corev1.PersistentVolume) { v.Target.Disk = "other" },
-		"foreign snapshot": func(v *v1alpha1.MovedVolume, _ *corev1.PersistentVolume) { v.Snapshots = []string{"backup"} },
-		"snapshot by a path": func(v *v1alpha1.MovedVolume, _ *corev1.PersistentVolume) {
-			v.Snapshots = []string{v.Target.Volume + "-/../backup"}
-		},
-	} {
-		w := operatortest.NewWorld(1)
-		move := mustMove(t, w, operatortest.Request(operatortest.Data0, operatortest.ZoneB, ""))
-		forge(&move.Status.Volumes[0], &w.Volumes[0])
-		if err := plan.CheckJournal(move, move.Status.Volumes[0], &w.Volumes[0]); (err == nil) != (name == "") {
-			t.Errorf("%q: got %v", name, err)
-		}
-	}
-}
-
-func TestEachSafetyAloneKeepsThePodRunning(t *testing.T) {
-	move := mustMove(t, twoReplicas(), operatortest.Request("data-db-1", operatortest.ZoneB, ""))
-	otherMove := func(phase v1alpha1.Phase, workload string) func(*operatortest.World) {
-		return func(w *operatortest.World) {
-			w.Moves = []v1alpha1.VolumeMove{{
-				ObjectMeta: metav1.ObjectMeta{Namespace: operatortest.Shop, Name: "first"},
-				Status: v1alpha1.VolumeMoveStatus{
-					Phase: phase, Replica: v1alpha1.Replica{Pod: "db-0", Workload: workload}, Volumes: []v1alpha1.MovedVolume{{Claim: v1alpha1.SavedClaim{Name: operatortest.Data0}}},
-				},
-			}}
-		}
-	}
-	operator := operatortest.OwnedBy("postgresql.cnpg.io/v1", "Cluster", "pg", "pg")
-	operatortest.RunDamages(t, twoReplicas, func(w *operatortest.World) error { return plan.MayStop(w.State(), move) }, []operatortest.Damage{
-		{"operator owns the pod", "Cluster pg, which owns pod db-1", func(w *operatortest.World) { w.Pods[1].OwnerReferences = operator }},
-		{"operator owns the claim", "owns claim data-db-1", func(w *operatortest.World) { w.Claims[1].OwnerReferences = operator }},
-		{"operator owns the set", "owns StatefulSet db", func(w *operatortest.World) { w.StatefulSets[0].OwnerReferences = operator }},
-		{"Argo CD syncs the claim", "Argo CD", func(w *operatortest.World) { w.Claims[1].Annotations["argocd.argoproj.io/tracking-id"] = "shop" }},
-		{"nothing owns the pod", "save the manifest", func(w *operatortest.World) { w.Pods[1].OwnerReferences = nil }},
-		{"claim has a foreign finalizer", "backup.example.com/purge", func(w *operatortest.World) { w.Claims[1].Finalizers = []string{"backup.example.com/purge"} }},
-		{"another replica is being moved", "one at a time", otherMove(v1alpha1.Starting, "StatefulSet/db")},
-		{"a stranded replica has yet to start", "one at a time", func(w *operatortest.World) { otherMove(v1alpha1.Moved, "StatefulSet/db")(w); w.Strand(0) }},
-		{"set would not start it again", "until db-0 is ready", func(w *operatortest.World) {
-			w.Strand(0)
-			w.StatefulSets[0].Spec.PodManagementPolicy = appsv1.OrderedReadyPodManagement
-		}},
-
-		{"another replica has been moved", "", otherMove(v1alpha1.Moved, "StatefulSet/db")},
-		{"another workload is being moved", "", otherMove(v1alpha1.Copying, "StatefulSet/queue")},
-		{"pod is down already", "", func(w *operatortest.World) { otherMove(v1alpha1.Starting, "StatefulSet/db")(w); w.Strand(1) }},
-		{"Deployment owns the pod", "", func(w *operatortest.World) {
-			w.Pods[1].OwnerReferences = operatortest.OwnedBy("apps/v1", "ReplicaSet", "web", "web")
-		}},
-	})
-}
-
 func TestAClassQuotaRefusesAMoveWhoseClaimCouldNotBeMade(t *testing.T) {
 	w := operatortest.NewWorld(1)
 	w.AddClass("ssd", "type", "pd-ssd")
@@ -302,7 +228,7 @@ func TestAClassQuotaRefusesAMoveWhoseClaimCouldNotBeMade(t *testing.T) {
 			Spec:   corev1.ResourceQuotaSpec{Hard: corev1.ResourceList{name: resource.MustParse("30Gi")}},
 			Status: corev1.ResourceQuotaStatus{Used: corev1.ResourceList{name: resource.MustParse(used)}},
 		}
-		if err := plan.CheckQuotas([]corev1.ResourceQuota{quota}, move); (err != nil) != refused {
+		if err := swap.CheckQuotas([]corev1.ResourceQuota{quota}, move.Status.Volumes); (err != nil) != refused {
 			t.Errorf("with %s used: got %v", used, err)
 		}
 	}
@@ -315,7 +241,7 @@ func TestScreeningFindsWhatAMovesOwnClaimsForbid(t *testing.T) {
 		{"volume is held", "held by move shop/first", func(w *operatortest.World) { w.Volumes[0].Annotations[v1alpha1.HeldByAnnotation] = "shop/first" }},
 		{"class forbids the zone", "allows only", func(w *operatortest.World) { w.Classes[0].Parameters["zones"] = operatortest.ZoneA }},
 		{"claim is growing", "being resized", func(w *operatortest.World) { w.Claims[0].Spec.Resources.Requests = operatortest.Size("30Gi") }},
-		{"template is larger", "grow the claim first", func(w *operatortest.World) { w.Template().Resources.Requests = operatortest.Size("21Gi") }},
+		{"template is larger", "grow the PVC first", func(w *operatortest.World) { w.Template().Resources.Requests = operatortest.Size("21Gi") }},
 
 		{"nothing tells the disk's type", "", func(w *operatortest.World) { w.Classes, w.NoCloud = nil, true }},
 	})

@@ -1,0 +1,95 @@
+// Package recyclebin keeps the disk of a Released PV for a stated time, and then deletes both.
+//
+// A PV in the bin has the Retain policy and an expiry, so the bin fails safe: without this controller nothing is
+// deleted. Moves put PVs here, and so does a StorageClass with KeepAfterDeleteAnnotation.
+package recyclebin
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/prometheus/common/model"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/platter-csi/platter/api/v1alpha1"
+	"github.com/platter-csi/platter/internal/operator/reconciler"
+	"github.com/platter-csi/platter/internal/state"
+	"github.com/platter-csi/platter/pkg/cloud"
+)
+
+const (
+	// KeepAfterDeleteAnnotation, on a StorageClass, says how long its Released PVs with the Retain policy are kept.
+	KeepAfterDeleteAnnotation = v1alpha1.Group + "/keep-after-delete"
+	// KeepFor is how long a disk that a move has discarded can be had back.
+	KeepFor = 3 * 24 * time.Hour
+	// minKeep also catches "7m" for seven months.
+	minKeep = time.Hour
+)
+
+// KeepAfterDelete reads the annotation. With an error, set is false and the PVs are kept for good.
+func KeepAfterDelete(class *storagev1.StorageClass) (keepFor time.Duration, set bool, err error) {
+	text, annotated := class.Annotations[KeepAfterDeleteAnnotation]
+	if !annotated {
+		return 0, false, nil
+	}
+	parsed, err := model.ParseDuration(strings.ToLower(strings.Join(strings.Fields(text), "")))
+	if keepFor = time.Duration(parsed); err != nil || keepFor < minKeep {
+		return 0, false, fmt.Errorf("%s of StorageClass %s is %.40q; write a time of at least an hour, "+
+			"such as 12h, 7d or 2w", KeepAfterDeleteAnnotation, class.Name, text)
+	}
+	return keepFor, true, nil
+}
+
+// Put marks a PV that a move has taken its PVC off. If its policy was Delete, it expires after keepFor.
+func Put(pv *corev1.PersistentVolume, move string, policy corev1.PersistentVolumeReclaimPolicy, keepFor time.Duration) {
+	pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, v1alpha1.LeftByAnnotation, move)
+	if policy == corev1.PersistentVolumeReclaimDelete {
+		setExpiry(pv, keepFor)
+	}
+}
+
+// Renew gives a PV that has an expiry at least KeepFor from now.
+func Renew(pv *corev1.PersistentVolume) {
+	if expiry, ok := Expiry(pv); ok && time.Until(expiry) < KeepFor {
+		setExpiry(pv, KeepFor)
+	}
+}
+
+// Take removes the marks of the bin from a PV that is in use again.
+func Take(pv *corev1.PersistentVolume) {
+	delete(pv.Annotations, v1alpha1.LeftByAnnotation)
+	delete(pv.Annotations, v1alpha1.DeleteAfterAnnotation)
+}
+
+// Expiry is false for a PV that is kept for good. Any text that is no time, such as "never", means that.
+func Expiry(pv *corev1.PersistentVolume) (time.Time, bool) {
+	expiry, err := time.Parse(time.RFC3339, pv.Annotations[v1alpha1.DeleteAfterAnnotation])
+	return expiry, err == nil
+}
+
+func setExpiry(pv *corev1.PersistentVolume, after time.Duration) {
+	expiry := time.Now().Add(after).UTC().Format(time.RFC3339)
+	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, v1alpha1.DeleteAfterAnnotation, expiry)
+}
+
+// DeleteDisk refuses a disk that a PV other than own refers to. The cloud refuses one that is attached.
+func DeleteDisk(ctx context.Context, env *reconciler.Env, id cloud.DiskID, own string) error {
+	s, err := env.Load(ctx, env.Kube, state.Volumes, "")
+	if err != nil {
+		return err
+	}
+	for _, other := range s.VolumesOf(id) {
+		if other.Name != own {
+			return fmt.Errorf("disk %s is not deleted while PV %s refers to it", id.Name, other.Name)
+		}
+	}
+	if err := env.Cloud.DeleteDisk(ctx, id); err != nil {
+		return fmt.Errorf("delete disk %s: %w", id.Name, err)
+	}
+	return nil
+}

@@ -1,0 +1,121 @@
+package swap
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/platter-csi/platter/api/v1alpha1"
+	"github.com/platter-csi/platter/internal/kube"
+	"github.com/platter-csi/platter/internal/slice"
+	"github.com/platter-csi/platter/internal/state"
+)
+
+// passingFinalizers hold up no move. Kubernetes's own goes with the PVC's last pod.
+var passingFinalizers = []string{v1alpha1.MoveFinalizer, "kubernetes.io/pvc-protection"}
+
+// syncMarks are the labels and annotations that a GitOps tool puts on what it would create again.
+var syncMarks = []struct{ key, what string }{
+	{"argocd.argoproj.io/tracking-id", "Argo CD's sync of"},
+	{"argocd.argoproj.io/instance", "Argo CD's sync of"},
+	{"kustomize.toolkit.fluxcd.io/name", "Flux's Kustomization"},
+	{"helm.toolkit.fluxcd.io/name", "Flux's HelmRelease"},
+}
+
+// Owners lists what has to be paused before a move stops its pod, since it
+// might answer the missing pod or PVC with a replacement of its own.
+func Owners(s *state.State, namespace string, claims []string) []string {
+	var owners []string
+	for _, name := range claims {
+		if pvc := s.Claim(namespace, name); pvc != nil {
+			owners = append(owners, operatorsOf("PVC", pvc)...)
+			for _, mark := range syncMarks {
+				if value := pvc.Annotations[mark.key] + pvc.Labels[mark.key]; value != "" {
+					owners = append(owners, fmt.Sprintf("pause %s %s, which manages PVC %s", mark.what, value, name))
+				}
+			}
+		}
+		for _, m := range s.Makers(namespace, name) {
+			owners = append(owners, operatorsOf("StatefulSet", m.Set)...)
+		}
+		for _, pod := range s.PodsUsing(namespace, name) {
+			owners = append(owners, podOwners(s, pod)...)
+		}
+	}
+	return slice.SortedSet(owners)
+}
+
+func podOwners(s *state.State, pod *corev1.Pod) []string {
+	if m, ok := s.MemberOf(pod); ok {
+		return operatorsOf("StatefulSet", m.Set)
+	}
+	if metav1.GetControllerOfNoCopy(pod) == nil && pod.Spec.NodeName != "" {
+		return []string{fmt.Sprintf("save the manifest of pod %s, which nothing will create again", pod.Name)}
+	}
+	return operatorsOf("pod", pod)
+}
+
+func operatorsOf(kind string, object metav1.Object) (operators []string) {
+	for _, owner := range object.GetOwnerReferences() {
+		if owner.APIVersion != "apps/v1" || (owner.Kind != "StatefulSet" && owner.Kind != "ReplicaSet") {
+			operators = append(operators,
+				fmt.Sprintf("pause what runs %s %s, which owns %s %s", owner.Kind, owner.Name, kind, object.GetName()))
+		}
+	}
+	return operators
+}
+
+// checkOwners waits for everyone else who has a say in the PVCs.
+func (s *Swap) checkOwners() error {
+	move := s.Move
+	if owners := Owners(s.Namespace, move.Namespace, move.ClaimNames()); len(owners) > 0 && !move.Spec.OwnersPaused {
+		return Wait(v1alpha1.PauseOwners, "%s; then run kubectl platter move continue %s -n %s",
+			strings.Join(owners, "; "), move.Name, move.Namespace)
+	}
+	for _, v := range s.volumesWhere(func(v *Volume) bool { return v.PVC != nil }) {
+		// Whoever set a finalizer would take the PVC's deletion for real, or hold it up with the pod down.
+		for _, finalizer := range v.PVC.Finalizers {
+			if !slices.Contains(passingFinalizers, finalizer) {
+				return Wait(v1alpha1.ForeignFinalizer,
+					"PVC %s has the finalizer %s; the move goes on once that is removed", v.PVC.Name, finalizer)
+			}
+		}
+	}
+	return nil
+}
+
+// Companions returns the other PVCs that hold the state of the same replicas, and so have to go forward and back
+// with these. It leaves out PVCs that are only read, are shared with another pod, or end with their pod.
+func Companions(s *state.State, namespace string, claims []string) (companions []string) {
+	for _, claim := range claims {
+		replica := s.ReplicaOfClaim(namespace, claim)
+		for _, name := range replica.Claims {
+			pvc := s.Claim(namespace, name)
+			if pvc == nil || pvc.Spec.VolumeName == "" || Ephemeral(pvc) || slices.Contains(claims, name) {
+				continue
+			}
+			if replica.Pod == nil || (s.OtherUser(replica.Pod, pvc) == nil && mayWrite(replica.Pod, pvc)) {
+				companions = append(companions, name)
+			}
+		}
+	}
+	return slice.SortedSet(companions)
+}
+
+// Ephemeral reports whether the PVC ends with its pod.
+func Ephemeral(pvc *corev1.PersistentVolumeClaim) bool {
+	owner := metav1.GetControllerOfNoCopy(pvc)
+	return owner != nil && owner.APIVersion == "v1" && owner.Kind == "Pod"
+}
+
+func mayWrite(pod *corev1.Pod, pvc *corev1.PersistentVolumeClaim) bool {
+	if slices.Equal(pvc.Spec.AccessModes, []corev1.PersistentVolumeAccessMode{corev1.ReadOnlyMany}) {
+		return false
+	}
+	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
+		return kube.ClaimName(pod, &v) == pvc.Name && (v.PersistentVolumeClaim == nil || !v.PersistentVolumeClaim.ReadOnly)
+	})
+}

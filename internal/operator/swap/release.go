@@ -1,0 +1,235 @@
+package swap
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"github.com/platter-csi/platter/api/v1alpha1"
+	"github.com/platter-csi/platter/internal/operator/recyclebin"
+	"github.com/platter-csi/platter/pkg/cloud"
+)
+
+// A disk is deleted at once only if all that is on it is also on the disk that its PVC keeps.
+// Any other goes to the recycle bin.
+
+// deleteWithin is how long the end of a move waits for a disk's deletion. The recycle bin then takes that over.
+const deleteWithin = 2 * time.Minute
+
+// releaseOld ends the move on the new disks.
+func (s *Swap) releaseOld(ctx context.Context) error {
+	// A replica's old disks are of use only together, so all are kept if one is.
+	superseded := s.absentPod() == "" && s.Each(func(v *Volume) error { return s.checkSuperseded(ctx, v) }) == nil
+	return s.Each(func(v *Volume) error {
+		if s.holds(v.NewPV) {
+			if err := s.freeClaim(ctx, v); err != nil {
+				return err
+			}
+		}
+		if err := s.letGo(ctx, v.NewPV, recyclebin.Take); err != nil {
+			return err
+		}
+		if err := s.discardOld(ctx, v, superseded); err != nil {
+			return err
+		}
+		return s.deleteSnapshots(ctx, v, "")
+	})
+}
+
+var errNotSuperseded = errors.New("the old disk has data that is on no other")
+
+func (s *Swap) checkSuperseded(ctx context.Context, v *Volume) error {
+	if v.OldPV == nil {
+		return nil
+	}
+	oldDisk, err := s.ReadOldDisk(ctx, v)
+	if cloud.KindOf(err) == cloud.NotFound {
+		return nil
+	}
+	copier, copies := s.fill.(Copier)
+	if err != nil || !copies || !takes(v.PVC, v.NewPV) {
+		return errNotSuperseded
+	}
+	newDisk, err := s.ReadDisk(ctx, DiskID(v.Target))
+	if err != nil ||
+		!copier.HasAllWrites(v, oldDisk, newDisk) {
+		return errNotSuperseded
+	}
+	return nil
+}
+
+func (s *Swap) discardOld(ctx context.Context, v *Volume, superseded bool) error {
+	if !s.holds(v.OldPV) {
+		return nil
+	}
+	if !superseded || v.ReclaimPolicy != corev1.PersistentVolumeReclaimDelete {
+		return s.keep(ctx, v.OldPV, v.ReclaimPolicy, recyclebin.KeepFor)
+	}
+	disk, err := s.ReadOldDisk(ctx, v)
+	if err == nil {
+		err = s.deleteDisk(ctx, disk.ID, v.OldPV, "")
+	}
+	switch {
+	case err == nil || cloud.KindOf(err) == cloud.NotFound:
+		return s.deletePV(ctx, v.OldPV)
+	case time.Since(s.phaseSince()) > deleteWithin:
+		return s.keep(ctx, v.OldPV, v.ReclaimPolicy, 0)
+	}
+	return err
+}
+
+// releaseNew ends the move on the old disks. It frees the PVCs and the old PVs first, which need not wait for the cloud.
+func (s *Swap) releaseNew(ctx context.Context) error {
+	for _, v := range s.Volumes {
+		// If another move holds the PV, the PVC's finalizer is that move's too.
+		if holder := holderOf(v.OldPV); holder == "" || holder == s.Move.Key() {
+			if err := s.freeClaim(ctx, v); err != nil {
+				return err
+			}
+		}
+		err := s.letGo(ctx, v.OldPV, func(pv *corev1.PersistentVolume) {
+			// A PVC that was being deleted before a restore or an adoption must not take its disk along now.
+			if live(v.PVC) || len(s.Move.Spec.Sources) == 0 {
+				pv.Spec.PersistentVolumeReclaimPolicy = v.ReclaimPolicy
+			}
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if err := s.wakeStatefulSets(ctx); err != nil {
+		return err
+	}
+	return s.Each(func(v *Volume) error {
+		if err := s.discardNew(ctx, v, ""); err != nil {
+			return err
+		}
+		return s.deleteSnapshots(ctx, v, "")
+	})
+}
+
+// discardNew gives up the new disk and its PV. Tasks that have run before are run again in a new round.
+func (s *Swap) discardNew(ctx context.Context, v *Volume, round string) error {
+	failure := s.Move.Status.Failure
+	switch {
+	case v.NewPV != nil && !s.holds(v.NewPV), s.Move.Spec.Adopts() && v.NewPV == nil:
+		return nil
+	case s.Move.Spec.Adopts():
+		return s.letGo(ctx, v.NewPV, recyclebin.Renew)
+	case v.NewPV != nil && failure != nil && failure.Reason == v1alpha1.NamespaceDeleted:
+		// It may hold the latest data, which its policy decides about.
+		return s.letGo(ctx, v.NewPV, func(pv *corev1.PersistentVolume) {
+			pv.Spec.PersistentVolumeReclaimPolicy = v.newPolicy()
+		})
+	}
+	disk, err := s.ReadDisk(ctx, DiskID(v.Target))
+	switch {
+	case cloud.KindOf(err) == cloud.NotFound:
+		return s.deletePV(ctx, v.NewPV)
+	case v.NewPV != nil && (err != nil || disk.EverAttached()):
+		return s.keep(ctx, v.NewPV, corev1.PersistentVolumeReclaimDelete, recyclebin.KeepFor)
+	case err != nil:
+		return err
+	case disk.EverAttached():
+		// Someone has removed its PV. The disk stays, and kubectl platter disks shows it.
+		return nil
+	}
+	if err := s.deleteDisk(ctx, disk.ID, v.NewPV, round); err != nil {
+		return err
+	}
+	return s.deletePV(ctx, v.NewPV)
+}
+
+// sweep follows an abort. The cloud cancels nothing, and shows a disk or snapshot only some time after it was asked for.
+func (s *Swap) sweep(ctx context.Context, age time.Duration) error {
+	round := fmt.Sprintf(" (round %d)", age/maxPause)
+	if err := s.read(ctx); err != nil {
+		return err
+	}
+	return Gravest(s.wakeStatefulSets(ctx), s.Each(func(v *Volume) error {
+		return Gravest(s.discardNew(ctx, v, round), s.deleteSnapshots(ctx, v, round))
+	}))
+}
+
+// deleteDisk deletes a disk whose PV, which may be nil, has been released.
+func (s *Swap) deleteDisk(ctx context.Context, id cloud.DiskID, pv *corev1.PersistentVolume, round string) error {
+	own := ""
+	if pv != nil {
+		if own = pv.Name; pv.Status.Phase == corev1.VolumeBound {
+			return Wait(v1alpha1.CleaningUp, "PV %s has yet to be released", pv.Name)
+		}
+	}
+	return s.Background(ctx, Task{
+		Name: "deleting disk " + id.Name + round, Reason: v1alpha1.CleaningUp,
+		Do: func(ctx context.Context) error { return recyclebin.DeleteDisk(ctx, s.Env, id, own) },
+	})
+}
+
+func (s *Swap) deleteSnapshots(ctx context.Context, v *Volume, round string) error {
+	if len(v.Snapshots) == 0 {
+		return nil
+	}
+	names, project := slices.Clone(v.Snapshots), DiskID(v.Target).Project
+	return s.Background(ctx, Task{
+		Name: "deleting the snapshots of PVC " + v.Claim.Name + round, Reason: v1alpha1.CleaningUp,
+		Do: func(ctx context.Context) (err error) {
+			for _, name := range names {
+				id := cloud.SnapshotID{Project: project, Kind: cloud.Snapshots, Name: name}
+				err = errors.Join(err, s.Cloud.DeleteSnapshot(ctx, id))
+			}
+			return err
+		},
+	})
+}
+
+func (s *Swap) freeClaim(ctx context.Context, v *Volume) error {
+	if v.PVC == nil {
+		return nil
+	}
+	return s.setClaimFinalizer(ctx, v.PVC, controllerutil.RemoveFinalizer)
+}
+
+// keep hands a PV to the recycle bin.
+func (s *Swap) keep(
+	ctx context.Context, pv *corev1.PersistentVolume, policy corev1.PersistentVolumeReclaimPolicy, d time.Duration,
+) error {
+	return s.letGo(ctx, pv, func(pv *corev1.PersistentVolume) { recyclebin.Put(pv, s.Move.Key(), policy, d) })
+}
+
+// letGo ends the move's hold on a PV, if it has one, and edits the PV in the same write.
+func (s *Swap) letGo(ctx context.Context, pv *corev1.PersistentVolume, edit func(*corev1.PersistentVolume)) error {
+	if !s.holds(pv) {
+		return nil
+	}
+	if err := s.unreserve(ctx, pv); err != nil {
+		return err
+	}
+	return client.IgnoreNotFound(s.Patch(ctx, pv, func() {
+		delete(pv.Annotations, v1alpha1.HeldByAnnotation)
+		delete(pv.Annotations, v1alpha1.AdoptedByAnnotation)
+		controllerutil.RemoveFinalizer(pv, v1alpha1.MoveFinalizer)
+		edit(pv)
+	}))
+}
+
+// deletePV deletes a held PV, which may be nil. Its disk is not touched.
+func (s *Swap) deletePV(ctx context.Context, pv *corev1.PersistentVolume) error {
+	if pv == nil {
+		return nil
+	}
+	if pv.DeletionTimestamp == nil {
+		if err := s.Delete(ctx, pv); err != nil {
+			return err
+		}
+	}
+	if err := s.Kube.Get(ctx, client.ObjectKeyFromObject(pv), pv); err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	return s.letGo(ctx, pv, func(*corev1.PersistentVolume) {})
+}
