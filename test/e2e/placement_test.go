@@ -88,8 +88,9 @@ func TestDelayedBindingKeepsToAllowedZones(t *testing.T) {
 			// Unless it knows the class's zones, the scheduler sends this pod to zone A every time.
 			pod := cluster.Pod("pod", "data")
 			pod.Spec.Affinity = preferZone(cluster.ZoneA)
-			s.Create(class, s.claim("data", "1Gi"))
-			s.run(pod)
+			// With the class last, the scheduler races the controller that fills in allowedTopologies.
+			s.Create(s.claim("data", "1Gi"), pod, class)
+			pod = s.AwaitRunning(pod.Name)
 			check(t, "the pod's node", pod.Spec.NodeName, cluster.NodeB1)
 			check(t, "the number of disks", len(s.disks()), 1)
 		})

@@ -138,6 +138,9 @@ func (a *apiServer) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if req.URL.Path == "/api/v1/persistentvolumeclaims" {
+		req.URL.Path = claims // the only namespace that has any
+	}
 	key, query := req.Method+" "+req.URL.Path, req.URL.Query()
 	a.requests[key]++
 	switch {

@@ -12,7 +12,10 @@ import (
 	"github.com/platter-csi/platter/pkg/driver"
 )
 
-const filledAnnotation = "platter-csi.github.io/allowed-topologies"
+const (
+	filledAnnotation = "platter-csi.github.io/allowed-topologies"
+	selectedNode     = "volume.kubernetes.io/selected-node"
+)
 
 func allowing(zones ...string) string {
 	list, _ := json.Marshal(zones)
@@ -76,5 +79,43 @@ func TestAllowedZonesAreCopiedOnceThePatchIsPermitted(t *testing.T) {
 		api.locked(func() { clear(api.refuse) })
 		time.Sleep(time.Minute)
 		r.equal(terms(), allowing(zone("a")))
+	})
+}
+
+func TestNodeThatWasSelectedBeforeTheCopyIsChosenAgain(t *testing.T) {
+	scenario(t, func(r *rig) {
+		api, _ := r.fillingClasses()
+		api.addNode("node-a", "a")
+		api.addNode("node-b", "b")
+		selecting := func(name, class, node, volume string) {
+			api.put(claims, name, `{"metadata": {"namespace": "shop", "annotations": {%q: %q}},
+				"spec": {"storageClassName": %q, "volumeName": %q}}`, selectedNode, node, class, volume)
+		}
+		selected := func(name string) (node any) {
+			api.locked(func() { node = api.objects[claims+"/"+name]["metadata"].(object)["annotations"].(object)[selectedNode] })
+			return node
+		}
+		for i := range 150 { // more than a page
+			selecting(fmt.Sprint("bound-", i), "db", "node-a", "pv")
+		}
+		selecting("early", "db", "node-a", "")
+		selecting("allowed", "db", "node-b", "")
+		selecting("other", "any", "node-a", "")
+		api.put(classes, "any", `{"provisioner": %q}`, cloud.DefaultDriverName)
+		api.put(classes, "db", `{"provisioner": %q, "parameters": {"zone": %q}}`, cloud.DefaultDriverName, zone("b"))
+		time.Sleep(2 * time.Second)
+		r.equal(selected("early"), nil)
+
+		selecting("lagging", "db", "node-a", "")
+		api.locked(func() { api.refuse["GET "+claims] = http.StatusServiceUnavailable })
+		time.Sleep(time.Hour)
+		api.locked(func() { clear(api.refuse) })
+		time.Sleep(2 * time.Minute)
+		r.equal(selected("lagging"), nil)
+		r.equal([]any{selected("bound-0"), selected("allowed"), selected("other")}, []any{"node-a", "node-b", "node-a"})
+
+		api.locked(func() { clear(api.requests) })
+		time.Sleep(time.Hour)
+		api.locked(func() { r.equal(api.requests["GET "+claims], 0) })
 	})
 }

@@ -327,5 +327,7 @@ func TestHundredGroupsTakeAtMostTwiceAsLongAsOne(t *testing.T) {
 			r.Errorf("one takes %v, and 100 take %v", one, hundred)
 		}
 		r.leftInCloud(202, 202, 101, 0)
-	}, func(config *emulator.Config) { config.RateQuota = emulator.RateQuota{Reads: 1500, Writes: 1500, HeavyReads: 750} })
+	}, func(config *emulator.Config) {
+		config.RateQuota = emulator.RateQuota{Reads: 1500, Writes: 1500, HeavyReads: 750}
+	})
 }

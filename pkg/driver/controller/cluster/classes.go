@@ -36,6 +36,12 @@ type (
 	}
 )
 
+// filled reports whether the class has allowedTopologies, and they are those that the controller wrote.
+func (s storageClass) filled() bool {
+	zones := s.Annotations[filledZonesAnnotation]
+	return zones != "" && reflect.DeepEqual(s.AllowedTopologies, termsOf(zones))
+}
+
 func (c *Cluster) readClass(ctx context.Context, name string) (class storageClass, err error) {
 	err = read(ctx, c.storage.Get().Resource("storageclasses").Name(name), &class)
 	return class, err
@@ -57,26 +63,35 @@ func (c *Cluster) AllowsAnyTopology(ctx context.Context, name string) (bool, err
 // until ctx ends. The scheduler reads only that field, and would otherwise keep choosing a node in another zone.
 // Terms that a user wrote stay as they are. Replicas may all do this at once.
 func (c *Cluster) FillAllowedTopologies(ctx context.Context) {
-	c.reconcile(ctx, "could not copy a StorageClass's zones into its allowedTopologies", c.fillClass, c.classes)
+	filled := make(chan struct{}, 1)
+	go c.rescheduleAfterFills(ctx, filled)
+	sync := func(ctx context.Context, name string) error {
+		ctx, cancel := context.WithTimeout(ctx, patchTimeout)
+		defer cancel()
+		class, err := c.readClass(ctx, name)
+		if err != nil || class.Provisioner != c.driverName {
+			return err
+		}
+		// A patch brings the class here again, and so does a restart.
+		if class.filled() {
+			select {
+			case filled <- struct{}{}:
+			default:
+			}
+		}
+		return c.fillClass(ctx, class)
+	}
+	c.reconcile(ctx, "could not copy a StorageClass's zones into its allowedTopologies", sync, c.classes)
 }
 
-func (c *Cluster) fillClass(ctx context.Context, name string) error {
-	ctx, cancel := context.WithTimeout(ctx, patchTimeout)
-	defer cancel()
-	class, err := c.readClass(ctx, name)
-	if err != nil || class.Provisioner != c.driverName {
-		return err
-	}
+func (c *Cluster) fillClass(ctx context.Context, class storageClass) error {
 	parsed, err := params.ParseClass(class.Parameters)
 	if err != nil {
 		return nil // CreateVolume reports it on the PVC
 	}
 	zones := strings.Join(parsed.AllowedZones, ",")
-	filledBefore := reflect.DeepEqual(class.AllowedTopologies, termsOf(class.Annotations[filledZonesAnnotation]))
-	if len(class.AllowedTopologies) > 0 && !filledBefore {
-		return nil
-	}
-	if reflect.DeepEqual(class.AllowedTopologies, termsOf(zones)) {
+	writtenByUser := len(class.AllowedTopologies) > 0 && !class.filled()
+	if writtenByUser || reflect.DeepEqual(class.AllowedTopologies, termsOf(zones)) {
 		return nil
 	}
 	var annotation *string // null removes it
@@ -91,7 +106,7 @@ func (c *Cluster) fillClass(ctx context.Context, name string) error {
 		},
 		"allowedTopologies": termsOf(zones),
 	})
-	return c.storage.Patch(types.MergePatchType).Resource("storageclasses").Name(name).Body(patch).Do(ctx).Error()
+	return c.storage.Patch(types.MergePatchType).Resource("storageclasses").Name(class.Name).Body(patch).Do(ctx).Error()
 }
 
 // termsOf returns the allowedTopologies for a comma-separated list of zones.

@@ -84,9 +84,7 @@ func (c *Cluster) DeletedRetainedVolumes() []Volume {
 
 // ClaimMayUse reports whether the PVC exists, and is bound to the PV or not bound yet.
 func (c *Cluster) ClaimMayUse(ctx context.Context, namespace, name, volume string) (bool, error) {
-	var claim object[struct {
-		VolumeName string `json:"volumeName"`
-	}, none]
+	var claim object[claimSpec, none]
 	err := read(ctx, c.core.Get().Namespace(namespace).Resource("persistentvolumeclaims").Name(name), &claim)
 	if apierrors.IsNotFound(err) {
 		return false, nil
