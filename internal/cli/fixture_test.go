@@ -28,7 +28,9 @@ var kinds = map[string][2]string{
 	"persistentvolumes": {"v1", "PersistentVolume"}, "persistentvolumeclaims": {"v1", "PersistentVolumeClaim"},
 	"csinodes": {"storage.k8s.io/v1", "CSINode"}, "storageclasses": {"storage.k8s.io/v1", "StorageClass"},
 	"volumeattachments": {"storage.k8s.io/v1", "VolumeAttachment"},
-	"statefulsets":      {"apps/v1", "StatefulSet"}, "poddisruptionbudgets": {"policy/v1", "PodDisruptionBudget"},
+	"csidrivers":        {"storage.k8s.io/v1", "CSIDriver"}, "leases": {"coordination.k8s.io/v1", "Lease"},
+	"events": {"v1", "Event"}, "configmaps": {"v1", "ConfigMap"},
+	"statefulsets": {"apps/v1", "StatefulSet"}, "poddisruptionbudgets": {"policy/v1", "PodDisruptionBudget"},
 }
 
 // desk is an operator's machine, with an API server that only lists, and an emulated cloud.
@@ -39,6 +41,8 @@ type desk struct {
 	objects  map[string][]json.RawMessage
 	// forbidden is a resource that may not be listed.
 	forbidden string
+	// summary is what every kubelet answers.
+	summary string
 
 	mu       sync.Mutex
 	requests []string
@@ -88,6 +92,9 @@ func (d *desk) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if resource == d.forbidden {
 		http.Error(w, "not yours", http.StatusForbidden)
 		return
+	} else if resource == "summary" {
+		_, _ = w.Write([]byte(d.summary))
+		return
 	} else if !served {
 		http.NotFound(w, r)
 		return
@@ -126,7 +133,8 @@ func (d *desk) addReplica(name, node, zone string) {
   claimRef: {namespace: shop, name: data-%[1]s, uid: %[1]s}, csi: {driver: pd.csi.storage.gke.io, volumeHandle: %[2]s},
   nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: topology.gke.io/zone, operator: In, values: [%[3]s]}]}]}}}}`, name, id, zone)
 	d.add("persistentvolumeclaims", `{metadata: {namespace: shop, name: data-%[1]s, uid: %[1]s}, spec: {volumeName: pvc-%[1]s}, status: {phase: Bound}}`, name)
-	d.add("pods", `{metadata: {namespace: shop, name: %[1]s, ownerReferences: [{kind: StatefulSet, uid: db, controller: true}]}, status: {phase: Pending},
+	d.add("pods", `{metadata: {namespace: shop, name: %[1]s, ownerReferences: [{kind: StatefulSet, uid: db, controller: true}]},
+  status: {phase: Pending, conditions: [{type: PodReadyToStartContainers, status: "True"}]},
   spec: {nodeName: %[2]q, volumes: [{name: data, persistentVolumeClaim: {claimName: data-%[1]s}}]}}`, name, node)
 }
 

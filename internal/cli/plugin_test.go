@@ -34,7 +34,7 @@ func TestOutputAndExitCodes(t *testing.T) {
 	d.expect("doctor -n kube-system", 0, "No storage problems in namespace kube-system.")
 	d.expect("doctor -n kube-system -A", 1, "in all namespaces")
 	d.expect("doctor pod/db-0", 0, "No storage problems for pod/db-0 -n shop.")
-	d.expect("doctor --context test", 1, "--to-zone us-central1-a --context 'test'")
+	d.expect("doctor --context test", 1, "--to-zone us-central1-a --dry-run --context 'test'")
 	d.expect("drain-check --node a1", 0, "for example on a2", "Without 1 node: 1 pod with volumes (1 fits).")
 	d.expect("drain-check --node a1,a2", 1, "needs a new node in us-central1-a", "Add 1 node like")
 	d.expect("drain-check -l topology.gke.io/zone="+zoneB, 0, "no pod with a volume is affected")
@@ -82,7 +82,7 @@ func TestNamesAsPeopleTypeThem(t *testing.T) {
 func TestMistakesNeverPassAsHealthy(t *testing.T) {
 	d := shop(t)
 	for line, text := range map[string]string{
-		"doctor db-0":                           "pod/NAME or pvc/NAME or statefulset/NAME",
+		"doctor db-0":                           "pvc/NAME or pod/NAME or statefulset/NAME",
 		"doctor pod/db-9":                       `no pod "db-9" in namespace "shop"`,
 		"doctor pod/db-0 -A":                    "give -n instead of -A",
 		"doctor -n shpo":                        `no namespace "shpo"`,
@@ -135,7 +135,7 @@ func TestCloudTroubleIsUncheckedAndNeverAMissingDisk(t *testing.T) {
 			if out := d.expect("doctor", 1, "Not checked:", c.text, "unverified"); strings.Contains(out, "DiskGone") {
 				t.Errorf("a disk was called gone:\n%s", out)
 			}
-			d.expect("disks", 0, "pod db-1; not checked")
+			d.expect("disks", 3, "pod db-1; not checked")
 		})
 	}
 }
@@ -143,7 +143,7 @@ func TestCloudTroubleIsUncheckedAndNeverAMissingDisk(t *testing.T) {
 func TestUnreadableMovesAreUnchecked(t *testing.T) {
 	d := shop(t)
 	d.forbidden = "volumemoves"
-	d.expect("disks", 0, "Not checked: whether a move holds")
+	d.expect("disks", 3, "Not checked: whether a move holds")
 }
 
 func TestTagsCannotSteerTheTerminal(t *testing.T) {
@@ -184,7 +184,10 @@ func TestRequestsGrowOnlyWithPages(t *testing.T) {
 	}
 	d, lines := shop(t), []string{"doctor -A", "drain-check --zone " + zoneA, "disks -A"}
 	d.must(d.cloud.DeleteDisk("projects/sandbox/zones/" + zoneA + "/disks/pvc-db-0"))
-	small, _ := requests(d, lines[0])
+	small := map[string]int{}
+	for _, line := range lines {
+		small[line], _ = requests(d, line)
+	}
 	for i := range replicas {
 		if i%10 == 0 {
 			d.addNode(fmt.Sprint("node-", i/10), zoneA)
@@ -193,8 +196,8 @@ func TestRequestsGrowOnlyWithPages(t *testing.T) {
 	}
 	for _, line := range lines {
 		// Pods, claims and volumes have more than a page, and claims and volumes a short one first.
-		if kube, cloud := requests(d, line); kube != small+3*(kubePages-1)+2 || cloud != cloudPages {
-			t.Errorf("%s made %d requests to Kubernetes, after %d on a small cluster, and %d to the cloud", line, kube, small, cloud)
+		if kube, cloud := requests(d, line); kube != small[line]+3*(kubePages-1)+2 || cloud != cloudPages {
+			t.Errorf("%s made %d requests to Kubernetes, after %d on a small cluster, and %d to the cloud", line, kube, small[line], cloud)
 		}
 	}
 }
@@ -205,7 +208,7 @@ func TestProjectOfAVolumeOnALaterPageIsRead(t *testing.T) {
 		d.add("persistentvolumes", `metadata: {name: nfs-%d}`, i)
 	}
 	d.add("persistentvolumes", `{metadata: {name: far}, spec: {csi: {driver: pd.csi.storage.gke.io, volumeHandle: projects/elsewhere/zones/%s/disks/far}}}`, zoneA)
-	d.expect("disks -A", 0, "Not checked: the disks of project elsewhere")
+	d.expect("disks -A", 3, "Not checked: the disks of project elsewhere")
 }
 
 func TestProjectIsNotGuessedFromTheFirstNodes(t *testing.T) {

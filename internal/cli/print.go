@@ -19,6 +19,7 @@ type format string
 const (
 	formatJSON format = "json"
 	formatYAML format = "yaml"
+	formatWide format = "wide"
 )
 
 func (f *format) String() string { return string(*f) }
@@ -36,6 +37,22 @@ func (o *options) addOutputFlag(cmd *cobra.Command) {
 	cmd.Flags().VarP(&o.output, "output", "o", "Output format: json or yaml.")
 	formats := []string{string(formatJSON), string(formatYAML)}
 	completeFlag(cmd, "output", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp))
+}
+
+// wideFormat is the value of -o for a command that also has a wider table.
+type wideFormat struct{ *format }
+
+func (f wideFormat) Set(text string) error {
+	if f.format.Set(text) != nil && *f.format != formatWide {
+		return errors.New("the formats are wide, json and yaml")
+	}
+	return nil
+}
+
+// allowWide comes after addOutputFlag.
+func (o *options) allowWide(cmd *cobra.Command) {
+	flag := cmd.Flags().Lookup("output")
+	flag.Value, flag.Usage = wideFormat{&o.output}, "Output format: wide, json or yaml."
 }
 
 func completeFlag(cmd *cobra.Command, flag string, complete cobra.CompletionFunc) {

@@ -19,11 +19,12 @@ import (
 	"github.com/platter-csi/platter/pkg/cloud/gce"
 )
 
-// The exit codes are those of diff and kubectl diff.
+// The first three exit codes are those of diff and kubectl diff.
 const (
-	exitClear   = 0
-	exitFound   = 1
-	exitFailure = 2
+	exitClear     = 0
+	exitFound     = 1
+	exitFailure   = 2
+	exitUnchecked = 3
 )
 
 // errFound ends a command that did its work and has printed something that needs attention.
@@ -60,6 +61,8 @@ func Run(ctx context.Context, args []string, streams genericiooptions.IOStreams,
 		return exitClear
 	case errors.Is(err, errFound):
 		return exitFound
+	case errors.Is(err, errUnchecked):
+		return exitUnchecked
 	default:
 		_, _ = fmt.Fprintln(streams.ErrOut, "error:", err)
 		return exitFailure
@@ -102,6 +105,7 @@ func newRootCommand(o *options) *cobra.Command {
 		newDrainCheckCommand(o),
 		newEvacuateCommand(o),
 		newMoveCommand(o),
+		newResizeCommand(o),
 	)
 	completeFlag(root, "namespace", o.completeNames(namespaces))
 	completeFlag(root, "context", o.completeContexts)

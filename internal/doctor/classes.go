@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
@@ -10,127 +9,140 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/platter-csi/platter/internal/kube"
+	"github.com/platter-csi/platter/internal/operator/recyclebin"
 	"github.com/platter-csi/platter/internal/slice"
 	"github.com/platter-csi/platter/internal/state"
+	"github.com/platter-csi/platter/internal/takeover"
 	"github.com/platter-csi/platter/pkg/driver/controller/params"
 )
 
-func (d *doctor) refusedClass(class *storagev1.StorageClass) *Finding {
+func classRef(class *storagev1.StorageClass) kube.Ref { return kube.RefTo(kube.KindClass, class) }
+
+func (d *doctor) badClass(class *storagev1.StorageClass) *Finding {
 	if !d.Serves(class) {
 		return nil
 	}
 	_, err := state.ParseClass(class)
-	return badParameters(kube.RefTo(kube.KindClass, class), err)
+	if err == nil {
+		_, err = d.AllowedZones(class)
+	}
+	return d.refusedOrDifferent(classRef(class), err, takeover.StorageClass(class))
 }
 
-// refusedDriverClasses judges the attributes classes that the claims name or,
-// with all, every attributes and snapshot class.
-func (d *doctor) refusedDriverClasses(in scope, all bool) []Finding {
-	named := sets.Set[string]{}
-	for claim := range in.claims {
-		named.Insert(ptr.Deref(claim.Spec.VolumeAttributesClassName, ""))
+func (d *doctor) badKeepAfterDelete(class *storagev1.StorageClass) *Finding {
+	if _, _, err := recyclebin.KeepAfterDelete(class); err != nil {
+		return warning(BadParameters, classRef(class), "Its released PVs never expire: %s", sentence(err.Error())).
+			advise("Correct the annotation.", ShowManifest, classRef(class))
 	}
-	var findings []Finding
-	for _, class := range d.AttributesClasses {
-		if _, err := params.ParseAttributes(class.Parameters); err != nil && class.Driver == d.DriverName && (all || named.Has(class.Name)) {
-			findings = append(findings, *badParameters(kube.Ref{Kind: kube.KindAttributesClass, Name: class.Name}, err))
+	return nil
+}
+
+// badDriverClasses checks the VolumeAttributesClasses and VolumeSnapshotClasses that are in use, or all of them.
+func (d *doctor) badDriverClasses(in *Scope) (findings []Finding) {
+	used := sets.Set[kube.Ref]{}
+	for _, claim := range in.pvcs {
+		used.Insert(kube.Ref{Kind: kube.KindAttributesClass, Name: ptr.Deref(claim.Spec.VolumeAttributesClassName, "")})
+	}
+	for _, snapshot := range in.snapshots {
+		used.Insert(kube.Ref{Kind: kube.KindSnapshotClass, Name: ptr.Deref(snapshot.Spec.VolumeSnapshotClassName, "")})
+	}
+	add := func(ref kube.Ref, driver string, err error, found []takeover.Difference) {
+		f := d.refusedOrDifferent(ref, err, found)
+		if f != nil && driver == d.DriverName && (in.wholeCluster || used.Has(ref)) {
+			findings = append(findings, *f)
 		}
+	}
+	for _, class := range d.AttributesClasses {
+		_, err := params.ParseAttributes(class.Parameters)
+		add(kube.Ref{Kind: kube.KindAttributesClass, Name: class.Name}, class.Driver, err,
+			takeover.AttributesClass(class.Parameters))
 	}
 	for _, class := range d.SnapshotClasses {
-		if _, err := params.ParseSnapshotClass(class.Parameters); err != nil && class.Driver == d.DriverName && all {
-			findings = append(findings, *badParameters(kube.Ref{Kind: kube.KindSnapshotClass, Name: class.Name}, err))
-		}
+		_, err := params.ParseSnapshotClass(class.Parameters)
+		add(kube.Ref{Kind: kube.KindSnapshotClass, Name: class.Name}, class.Driver, err,
+			takeover.SnapshotClass(class.Parameters))
 	}
 	return findings
 }
 
-func badParameters(class kube.Ref, err error) *Finding {
+func (d *doctor) refusedOrDifferent(class kube.Ref, err error, found []takeover.Difference) *Finding {
 	if err == nil {
-		return nil
+		return d.differences(class, found)
 	}
-	return &Finding{
-		Code: BadParameters, Severity: Problem, Object: class,
-		Cause: fmt.Sprintf("Platter refuses every request with this class: %v.", err),
-		Data:  Data{Safety: Unaffected},
-		Next:  replaceClass(class, "correct it"),
-	}
+	return adviseReplace(problem(BadParameters, class, "Platter refuses every request with this class: %s",
+		sentence(err.Error())), "correct it")
 }
 
-func replaceClass(class kube.Ref, change string) Step {
-	return step("Save the class, "+change+", and put it back with kubectl replace --force. Existing volumes are not touched.", "kubectl get %s -o yaml", class)
+func adviseReplace(f *Finding, change string) *Finding {
+	return f.advise("Save the class, "+change+", and put it back with kubectl replace --force. "+
+		"Existing volumes are not touched.", ShowManifest, f.Object)
 }
 
-// unknownType finds what the parser lets through, since the cloud may have newer types than Platter.
-func (d *doctor) unknownType(class *storagev1.StorageClass) *Finding {
+// unknownDiskType finds a type that the parser lets through, since the cloud may have newer types than Platter knows.
+func (d *doctor) unknownDiskType(class *storagev1.StorageClass) *Finding {
 	parsed, err := state.ParseClass(class)
 	if !d.Serves(class) || err != nil {
 		return nil
 	}
 	for _, diskType := range parsed.Types() {
 		if doubt := d.DoubtType(class.Name, diskType); doubt != "" {
-			return &Finding{
-				Code: UnknownDiskType, Severity: Warning, Object: kube.RefTo(kube.KindClass, class),
-				Cause: "The class " + doubt + ". Unless that is a newer type, the cloud refuses its disks.",
-				Data:  Data{Safety: Unaffected},
-				Next:  replaceClass(kube.RefTo(kube.KindClass, class), "check the type's spelling"),
-			}
+			return adviseReplace(warning(UnknownDiskType, classRef(class),
+				"The class %s. Unless that is a newer type, the cloud refuses its disks.", doubt), "check the type's spelling")
 		}
 	}
 	return nil
 }
 
-func (d *doctor) immediateClass(class *storagev1.StorageClass) *Finding {
+func (d *doctor) immediateBinding(class *storagev1.StorageClass) *Finding {
 	if !d.Serves(class) || kube.WaitsForPod(class) {
 		return nil
 	}
-	return &Finding{
-		Code: ImmediateBinding, Severity: Warning, Object: kube.RefTo(kube.KindClass, class),
-		Cause: "The class binds immediately: a disk's zone is chosen before its pod is scheduled, and may be one where the pod cannot run.",
-		Data:  Data{Safety: Unaffected},
-		Next:  replaceClass(kube.RefTo(kube.KindClass, class), "set volumeBindingMode: WaitForFirstConsumer"),
-	}
+	return adviseReplace(warning(ImmediateBinding, classRef(class), "The class binds immediately: a disk's zone is "+
+		"chosen before its pod is scheduled, and may be one where the pod cannot run."),
+		"set volumeBindingMode: WaitForFirstConsumer")
 }
 
-// hiddenZones finds a class whose parameters rule out a zone that the scheduler
-// takes as allowed. It then picks the same node after every refusal.
+// hiddenZones finds a class whose parameters rule out a zone that the scheduler takes as allowed. The scheduler then
+// picks the same node after every refusal. With capacity tracking it learns the zones from the driver.
 func (d *doctor) hiddenZones(class *storagev1.StorageClass) *Finding {
 	parsed, err := state.ParseClass(class)
-	if !d.Serves(class) || !kube.WaitsForPod(class) || err != nil || len(parsed.AllowedZones) == 0 {
+	zones, noZone := d.AllowedZones(class)
+	if !d.Serves(class) || !kube.WaitsForPod(class) || err != nil || noZone != nil || len(parsed.AllowedZones) == 0 ||
+		slices.ContainsFunc(d.CSIDrivers, func(driver storagev1.CSIDriver) bool {
+			return driver.Name == d.DriverName && ptr.Deref(driver.Spec.StorageCapacity, false)
+		}) {
 		return nil
 	}
+	var hidden []string
 	offered := d.AllowedBy(class)
-	var refused []string
 	for _, node := range d.NodeInfos {
 		if node.Zone != "" && offered.Of(node) && !slices.Contains(parsed.AllowedZones, node.Zone) {
-			refused = append(refused, node.Zone)
+			hidden = append(hidden, node.Zone)
 		}
 	}
-	if len(refused) == 0 {
+	if len(hidden) == 0 {
 		return nil
 	}
-	return &Finding{
-		Code: ZonesHidden, Severity: Warning, Object: kube.RefTo(kube.KindClass, class),
-		Cause: fmt.Sprintf("The class's parameters allow only %s, but the scheduler does not read those. A pod that it sends to %s can stay Pending.",
-			slice.And(parsed.AllowedZones), strings.Join(slice.SortedSet(refused), " or ")),
-		Data: Data{Safety: Unaffected},
-		Next: replaceClass(kube.RefTo(kube.KindClass, class), "list the same zones under allowedTopologies"),
+	f := warning(ZonesHidden, classRef(class), "The class's parameters allow only %s, but the scheduler does not read "+
+		"those. A pod that it sends to %s can stay Pending.",
+		slice.And(parsed.AllowedZones), strings.Join(slice.SortedSet(hidden), " or "))
+	if len(class.AllowedTopologies) > 0 {
+		return f.advise("Take those zones out of allowedTopologies, which can be edited.", ShowManifest, f.Object)
 	}
+	return f.advise("List the zones under allowedTopologies. Platter's controller does that by itself when it runs.",
+		AllowZones, f.Object, strings.Join(zones, `","`))
 }
 
-// rivalDefault speaks once for all the defaults, about the one that wins.
-func (d *doctor) rivalDefault(class *storagev1.StorageClass) *Finding {
-	if len(d.defaults) < 2 || class != d.defaults[0] {
+// severalDefaults speaks once for all the default classes, about the one that wins.
+func (d *doctor) severalDefaults(class *storagev1.StorageClass) *Finding {
+	if len(d.defaultClasses) < 2 || class != d.defaultClasses[0] {
 		return nil
 	}
-	var losers []string
-	for _, other := range d.defaults[1:] {
-		losers = append(losers, other.Name)
+	var others []string
+	for _, other := range d.defaultClasses[1:] {
+		others = append(others, other.Name)
 	}
-	return &Finding{
-		Code: SeveralDefaults, Severity: Warning, Object: kube.RefTo(kube.KindClass, class),
-		Cause: fmt.Sprintf("%d classes are marked as the default. %s wins over %s, because the newest does.", len(d.defaults), class.Name, slice.And(losers)),
-		Data:  Data{Safety: Unaffected},
-		Next: step("Leave the mark on one class.", "kubectl annotate storageclass %s %s- %s-",
-			strings.Join(losers, " "), kube.DefaultClassAnnotation, kube.BetaDefaultClassAnnotation),
-	}
+	return warning(SeveralDefaults, classRef(class), "%d StorageClasses are marked as the default. %s wins over %s, "+
+		"because the newest does.", len(d.defaultClasses), class.Name, slice.And(others)).
+		advise("Leave the mark on one class.", UnsetDefaultClass, strings.Join(others, " "))
 }

@@ -1,120 +1,116 @@
-// Package doctor says why a PVC or its pod is stuck, whether the data is safe, and what to do next.
+// Package doctor says what is wrong with a cluster's storage, whether the data is safe, and what to do next.
+// It makes no requests: it works on a state and on what the kubelets reported.
+//
+// A check looks at one object and returns a finding or nil. The lists below hold them all.
 package doctor
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
-	"strconv"
 	"time"
 
+	groupv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumegroupsnapshot/v1"
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/utils/ptr"
 
+	"github.com/platter-csi/platter/api/v1alpha1"
 	"github.com/platter-csi/platter/internal/kube"
 	"github.com/platter-csi/platter/internal/scheduling"
-	"github.com/platter-csi/platter/internal/slice"
 	"github.com/platter-csi/platter/internal/state"
+	"github.com/platter-csi/platter/internal/usage"
 	"github.com/platter-csi/platter/pkg/cloud"
 )
 
-// A check looks at one object and returns a finding, or nil.
-var (
-	claimChecks = []func(*doctor, *corev1.PersistentVolumeClaim) *Finding{
-		(*doctor).lostClaim, (*doctor).terminatingClaim, (*doctor).goneDisk, (*doctor).unboundClaim,
-		(*doctor).terminatingVolume, (*doctor).heldDisk, (*doctor).remoteIdleClaim,
-	}
-	podChecks   = []func(*doctor, *corev1.Pod) *Finding{(*doctor).unschedulablePod, (*doctor).startingPod, (*doctor).heldByOtherPod}
-	setChecks   = []func(*doctor, *appsv1.StatefulSet) *Finding{(*doctor).crowdedZone}
-	classChecks = []func(*doctor, *storagev1.StorageClass) *Finding{
-		(*doctor).refusedClass, (*doctor).unknownType, (*doctor).immediateClass, (*doctor).hiddenZones, (*doctor).rivalDefault,
-	}
+type (
+	pvc = corev1.PersistentVolumeClaim
+	pv  = corev1.PersistentVolume
+
+	checks[T any] []func(*doctor, *T) *Finding
 )
+
+var (
+	pvcChecks = checks[pvc]{
+		(*doctor).lostPVC, (*doctor).terminatingPVC, (*doctor).replacedPVC, (*doctor).unboundPVC,
+		(*doctor).brokenDisk, (*doctor).terminatingPV, (*doctor).sharedDisk, (*doctor).unhealthyVolume,
+		(*doctor).heldDisk, (*doctor).detachedDisk, (*doctor).unreachableIdlePVC,
+		(*doctor).fullVolume, (*doctor).blockedGrowth, (*doctor).stuckResize, (*doctor).stuckModify,
+	}
+	pvChecks  = checks[pv]{(*doctor).undeletedPV, (*doctor).pvUnderPlatter}
+	podChecks = checks[corev1.Pod]{
+		(*doctor).missingPVC, (*doctor).unschedulablePod, (*doctor).startingPod, (*doctor).stoppingPod,
+	}
+	attachmentChecks = checks[storagev1.VolumeAttachment]{(*doctor).stuckAttachment}
+	setChecks        = checks[appsv1.StatefulSet]{
+		(*doctor).pvcNotCreated, (*doctor).staleTemplate, (*doctor).replicasShareZone,
+	}
+	backupChecks = checks[corev1.ConfigMap]{(*doctor).unfinishedTemplateUpdate}
+	classChecks  = checks[storagev1.StorageClass]{
+		(*doctor).badClass, (*doctor).unknownDiskType, (*doctor).immediateBinding, (*doctor).hiddenZones,
+		(*doctor).severalDefaults, (*doctor).badKeepAfterDelete,
+	}
+	snapshotChecks = checks[snapshotv1.VolumeSnapshot]{(*doctor).stuckSnapshot}
+	groupChecks    = checks[groupv1.VolumeGroupSnapshot]{(*doctor).stuckGroupSnapshot}
+	contentChecks  = checks[snapshotv1.VolumeSnapshotContent]{(*doctor).stuckContent}
+	moveChecks     = checks[v1alpha1.VolumeMove]{(*doctor).moveStatus}
+)
+
+// Kinds is what Diagnose needs beyond what the scheduler weighs.
+const Kinds = state.AttributesClasses | state.SnapshotClasses | state.Snapshots | state.SnapshotContents |
+	state.GroupSnapshots | state.CSIDrivers | state.WarningEvents | state.Leases | state.TemplateBackups
+
+// stuckAfter is how long a step, such as provisioning or attaching, may take without an error before it is stuck.
+const stuckAfter = 2 * time.Minute
 
 // doctor is one run of Diagnose.
 type doctor struct {
 	*scheduling.Cluster
-	defaults  []*storagev1.StorageClass
-	instances map[cloud.InstanceID]*corev1.Node
-	// reserved finds volumes by the name of the claim that they were or will be bound to.
-	reserved map[kube.Ref]*corev1.PersistentVolume
-	// nodeZones are the zones that have nodes.
-	nodeZones []string
-	// absent holds the answers of runsNowhere.
-	absent map[string]bool
+	usage usage.Report
+
+	defaultClasses  []*storagev1.StorageClass
+	nodesByInstance map[cloud.InstanceID]*corev1.Node
+	// unboundPVs has, by the name of their PVC, the PVs that are reserved for it or were released by it. Newest first.
+	unboundPVs map[kube.Ref][]*pv
+	// events has the warnings about each object, by its UID. Latest first.
+	events map[types.UID][]*corev1.Event
+	// drivers holds the drivers that some node runs. It is nil if no node has a CSINode to tell.
+	drivers   sets.Set[string]
+	snapshots map[kube.Ref]*snapshotv1.VolumeSnapshot
+	contents  map[string]*snapshotv1.VolumeSnapshotContent
+	// switched is set if Platter runs, and not the GCE PD CSI driver or none.
+	switched bool
+	// zones caches usableZones.
+	zones []string
+	// plannerBudget is how many more moves can be planned in full.
+	plannerBudget int
 }
 
-// patience is how long a step, such as making or attaching a volume, may take before it counts as stuck.
-const patience = 2 * time.Minute
-
-func (d *doctor) recent(since metav1.Time) bool { return d.Now.Sub(since.Time) < patience }
-
-// scope is what a run looks at.
-type scope struct {
-	pods    sets.Set[*corev1.Pod]
-	claims  sets.Set[*corev1.PersistentVolumeClaim]
-	sets    sets.Set[*appsv1.StatefulSet]
-	classes sets.Set[*storagev1.StorageClass]
-}
-
-// Diagnose examines a pod, claim or StatefulSet and what it depends on, and
-// fails only if there is no such object. A target without a kind means
-// everything in its namespace, or in all if that is empty, and every class.
-func Diagnose(s *state.State, target kube.Ref) ([]Finding, error) {
-	d := newDoctor(s)
-	in, ok := d.scopeOf(target)
-	if !ok {
-		return nil, fmt.Errorf("there is no %s %q in namespace %q", target.Kind, target.Name, target.Namespace)
-	}
+// Diagnose examines what is in scope. Problems come first.
+func Diagnose(s *state.State, in *Scope, measured usage.Report) []Finding {
+	d := newDoctor(s, measured)
 	findings := slices.Concat(
-		examine(d, in.claims, claimChecks), examine(d, in.pods, podChecks),
-		examine(d, in.sets, setChecks), examine(d, in.classes, classChecks),
-		d.absentDrivers(in), d.refusedDriverClasses(in, target.Kind == ""),
+		pvcChecks.run(d, in.pvcs), pvChecks.run(d, in.pvs), podChecks.run(d, in.pods),
+		attachmentChecks.run(d, in.attachments), setChecks.run(d, in.sets), backupChecks.run(d, in.backups),
+		classChecks.run(d, in.classes), d.badDriverClasses(in), d.missingDrivers(in),
+		snapshotChecks.run(d, in.snapshots), contentChecks.run(d, in.contents), groupChecks.run(d, in.groups),
+		moveChecks.run(d, in.moves), d.nodesUnderPlatter(in),
 	)
-	for pod := range in.pods {
-		findings = append(findings, d.missingClaims(pod)...)
-	}
+	findings = append(findings, d.unexplained(in, findings)...)
 	rank := func(f Finding) int { return slices.Index([]Severity{Problem, Warning, Note}, f.Severity) }
 	slices.SortFunc(findings, func(a, b Finding) int {
 		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.Object.Namespace, b.Object.Namespace),
 			cmp.Compare(a.Object.Name, b.Object.Name), cmp.Compare(a.Code, b.Code), cmp.Compare(a.Cause, b.Cause))
 	})
-	return findings, nil
+	return findings
 }
 
-func newDoctor(s *state.State) *doctor {
-	d := &doctor{
-		Cluster: scheduling.NewCluster(s, nil), defaults: s.DefaultClasses(),
-		instances: map[cloud.InstanceID]*corev1.Node{}, reserved: map[kube.Ref]*corev1.PersistentVolume{}, absent: map[string]bool{},
-	}
-	for _, node := range d.NodeInfos {
-		if id, ok := kube.NodeInstance(node.Node); ok {
-			d.instances[id] = node.Node
-		}
-		if node.Zone != "" {
-			d.nodeZones = append(d.nodeZones, node.Zone)
-		}
-	}
-	d.nodeZones = slice.SortedSet(d.nodeZones)
-	for i := range s.Volumes {
-		if volume, ref := &s.Volumes[i], s.Volumes[i].Spec.ClaimRef; ref != nil {
-			key := kube.Ref{Kind: kube.KindClaim, Namespace: ref.Namespace, Name: ref.Name}
-			if other := d.reserved[key]; other == nil || other.CreationTimestamp.Before(&volume.CreationTimestamp) {
-				d.reserved[key] = volume
-			}
-		}
-	}
-	return d
-}
-
-func examine[T comparable](d *doctor, objects sets.Set[T], checks []func(*doctor, T) *Finding) []Finding {
-	var findings []Finding
-	for object := range objects {
-		for _, check := range checks {
+func (c checks[T]) run(d *doctor, objects []*T) (findings []Finding) {
+	for _, object := range objects {
+		for _, check := range c {
 			if finding := check(d, object); finding != nil {
 				findings = append(findings, *finding)
 			}
@@ -123,132 +119,76 @@ func examine[T comparable](d *doctor, objects sets.Set[T], checks []func(*doctor
 	return findings
 }
 
-func (d *doctor) scopeOf(target kube.Ref) (in scope, found bool) {
-	in = scope{sets.New[*corev1.Pod](), sets.New[*corev1.PersistentVolumeClaim](), sets.New[*appsv1.StatefulSet](), sets.New[*storagev1.StorageClass]()}
-	switch target.Kind {
-	case kube.KindPod:
-		found = d.addPod(in, d.Pod(target.Namespace, target.Name)) || d.addStoppedPod(in, target)
-	case kube.KindClaim:
-		found = d.addClaim(in, d.Claim(target.Namespace, target.Name))
-		for _, pod := range d.PodsUsing(target.Namespace, target.Name) {
-			found = d.addPod(in, pod) // a claim that is missing can be asked about, if a pod wants it
-		}
-	case kube.KindStatefulSet:
-		found = d.addSet(in, d.StatefulSet(target.Namespace, target.Name))
-	default:
-		addAll(in.pods, d.Pods, target.Namespace)
-		addAll(in.claims, d.Claims, target.Namespace)
-		addAll(in.sets, d.StatefulSets, target.Namespace)
-		addAll(in.classes, d.Classes, "")
-		found = true
-	}
-	return in, found
-}
-
-func addAll[V any, T interface {
-	*V
-	GetNamespace() string
-}](to sets.Set[T], objects []V, namespace string) {
-	for i := range objects {
-		if object := T(&objects[i]); namespace == "" || object.GetNamespace() == namespace {
-			to.Insert(object)
+// first returns the first finding of the checks, without running the later ones.
+func first(checks ...func() *Finding) *Finding {
+	for _, check := range checks {
+		if finding := check(); finding != nil {
+			return finding
 		}
 	}
+	return nil
 }
 
-func (d *doctor) addClaim(in scope, claim *corev1.PersistentVolumeClaim) bool {
-	if claim == nil {
-		return false
+func newDoctor(s *state.State, measured usage.Report) *doctor {
+	d := &doctor{
+		Cluster: scheduling.NewCluster(s, nil), usage: measured, defaultClasses: s.DefaultClasses(),
+		nodesByInstance: map[cloud.InstanceID]*corev1.Node{}, unboundPVs: map[kube.Ref][]*pv{},
+		events: indexEvents(s.Events), drivers: registeredDrivers(s), switched: platterRuns(s),
+		snapshots:     map[kube.Ref]*snapshotv1.VolumeSnapshot{},
+		contents:      map[string]*snapshotv1.VolumeSnapshotContent{},
+		plannerBudget: plannerWork / (1 + len(s.Pods) + len(s.Volumes)),
 	}
-	in.claims.Insert(claim)
-	if class := d.ClassOf(claim); class != nil {
-		in.classes.Insert(class)
-	}
-	return true
-}
-
-func (d *doctor) addPod(in scope, pod *corev1.Pod) bool {
-	if pod == nil {
-		return false
-	}
-	in.pods.Insert(pod)
-	for _, name := range kube.ClaimNames(pod) {
-		d.addClaim(in, d.Claim(pod.Namespace, name))
-	}
-	return true
-}
-
-// addStoppedPod stands the claims in for a pod that is gone because a move has stopped it.
-func (d *doctor) addStoppedPod(in scope, pod kube.Ref) (found bool) {
-	for i := range d.Moves {
-		if move := &d.Moves[i]; move.Namespace == pod.Namespace && move.Status.Replica.Pod == pod.Name && move.Status.Phase.Disruptive() {
-			for _, v := range move.Status.Volumes {
-				found = d.addClaim(in, d.Claim(pod.Namespace, v.Claim.Name)) || found
-			}
+	for _, node := range d.NodeInfos {
+		if id, ok := kube.NodeInstance(node.Node); ok {
+			d.nodesByInstance[id] = node.Node
 		}
 	}
-	return found
-}
-
-func (d *doctor) addSet(in scope, set *appsv1.StatefulSet) bool {
-	if set == nil {
-		return false
-	}
-	in.sets.Insert(set)
-	for _, r := range d.replicasOf(set) {
-		d.addPod(in, d.Pod(set.Namespace, r.pod))
-		for _, claim := range r.claims {
-			d.addClaim(in, claim)
+	for i := range s.Volumes {
+		if volume := &s.Volumes[i]; volume.Spec.ClaimRef != nil && boundPVC(s, volume) == nil {
+			d.unboundPVs[claimRef(volume)] = append(d.unboundPVs[claimRef(volume)], volume)
 		}
 	}
-	return true
-}
-
-// replica is one ordinal of a StatefulSet, with those of its claims that exist.
-type replica struct {
-	pod    string
-	claims []*corev1.PersistentVolumeClaim
-}
-
-func (d *doctor) replicasOf(set *appsv1.StatefulSet) []replica {
-	first := 0
-	if set.Spec.Ordinals != nil {
-		first = int(set.Spec.Ordinals.Start)
+	for _, volumes := range d.unboundPVs {
+		slices.SortFunc(volumes, func(a, b *pv) int { return b.CreationTimestamp.Compare(a.CreationTimestamp.Time) })
 	}
-	// A set can ask for billions of replicas, but cannot have more than the cluster holds.
-	replicas := make([]replica, min(int(ptr.Deref(set.Spec.Replicas, 1)), len(d.Pods)+len(d.Claims)))
-	for i := range replicas {
-		replicas[i].pod = set.Name + "-" + strconv.Itoa(first+i)
-		for j := range set.Spec.VolumeClaimTemplates {
-			if claim := d.Claim(set.Namespace, set.Spec.VolumeClaimTemplates[j].Name+"-"+replicas[i].pod); claim != nil {
-				replicas[i].claims = append(replicas[i].claims, claim)
-			}
+	for i := range s.Snapshots {
+		d.snapshots[kube.RefTo(kindSnapshot, &s.Snapshots[i])] = &s.Snapshots[i]
+	}
+	for i := range s.SnapshotContents {
+		d.contents[s.SnapshotContents[i].Name] = &s.SnapshotContents[i]
+	}
+	return d
+}
+
+// recent reports whether a step that began at that time may still be under way.
+func (d *doctor) recent(began metav1.Time) bool { return d.Now.Sub(began.Time) < stuckAfter }
+
+// The kinds that only findings are about.
+const (
+	kindPV         kube.Kind = "pv"
+	kindAttachment kube.Kind = "volumeattachment"
+	kindSnapshot   kube.Kind = "volumesnapshot"
+	kindContent    kube.Kind = "volumesnapshotcontent"
+	kindGroup      kube.Kind = "volumegroupsnapshot"
+	kindNode       kube.Kind = "node"
+	kindMove       kube.Kind = "volumemove"
+)
+
+func pvcRef(claim *pvc) kube.Ref      { return kube.RefTo(kube.KindClaim, claim) }
+func pvRef(volume *pv) kube.Ref       { return kube.RefTo(kindPV, volume) }
+func podRef(pod *corev1.Pod) kube.Ref { return kube.RefTo(kube.KindPod, pod) }
+
+// claimRef names the PVC of a PV that has one.
+func claimRef(volume *pv) kube.Ref {
+	return kube.Ref{Kind: kube.KindClaim, Namespace: volume.Spec.ClaimRef.Namespace, Name: volume.Spec.ClaimRef.Name}
+}
+
+// boundPVC returns the PVC that the PV is bound to, or nil.
+func boundPVC(s *state.State, volume *pv) *pvc {
+	if ref := volume.Spec.ClaimRef; ref != nil {
+		if claim := s.Claim(ref.Namespace, ref.Name); claim != nil && claim.UID == ref.UID {
+			return claim
 		}
 	}
-	return replicas
-}
-
-// dataOf says what is known of a volume's data. volume may be nil.
-func (d *doctor) dataOf(volume *corev1.PersistentVolume) Data {
-	if volume == nil {
-		return Data{Unaffected, "the claim has no volume yet"}
-	}
-	id, ok := kube.DiskID(volume)
-	if !ok {
-		return Data{Unverified, "volume " + volume.Name + " is not a Compute Engine disk"}
-	}
-	return d.dataOnDisk(id)
-}
-
-func (d *doctor) dataOnDisk(id cloud.DiskID) Data {
-	switch disk, presence := d.Disk(id); {
-	case presence == state.Gone:
-		return Data{Lost, "the cloud has no disk " + id.Name + "; only a snapshot or backup can bring it back"}
-	case presence == state.Unchecked:
-		return Data{Unverified, "nothing points to a loss, but disk " + id.Name + " could not be looked up"}
-	case disk.Status != cloud.StatusReady:
-		return Data{Unverified, fmt.Sprintf("disk %s exists, but is %s", id.Name, disk.Status)}
-	default:
-		return Data{Safe, "disk " + id.Name + " exists in " + slice.And(slice.SortedSet(disk.Zones))}
-	}
+	return nil
 }

@@ -2,44 +2,95 @@ package doctor
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/platter-csi/platter/internal/kube"
 )
 
-// Code names a kind of finding. Pipelines match on it, so it never changes.
+// Code names a kind of finding. Pipelines match on it, so it never changes. docs/kubectl-platter.md explains each.
 type Code string
 
-// The findings. docs/kubectl-platter.md explains each.
+// Findings about PVCs, PVs and their disks.
 const (
 	ClaimLost         Code = "ClaimLost"
 	ClaimMissing      Code = "ClaimMissing"
+	ClaimReplaced     Code = "ClaimReplaced"
 	ClaimTerminating  Code = "ClaimTerminating"
 	VolumeTerminating Code = "VolumeTerminating"
+	VolumeNotDeleted  Code = "VolumeNotDeleted"
+	BadHandle         Code = "BadHandle"
 	DiskGone          Code = "DiskGone"
-	NoNodeFits        Code = "NoNodeFits"
-	DiskTypeRefused   Code = "DiskTypeRefused"
-	AttachLimit       Code = "AttachLimit"
-	WrongZone         Code = "WrongZone"
-	SplitZones        Code = "SplitZones"
-	HeldByDeadNode    Code = "HeldByDeadNode"
-	HeldByStranger    Code = "HeldByStranger"
-	HeldByOtherPod    Code = "HeldByOtherPod"
-	DriverMissing     Code = "DriverMissing"
-	AttachStuck       Code = "AttachStuck"
-	NotMounted        Code = "NotMounted"
+	DiskUnavailable   Code = "DiskUnavailable"
+	DiskHasTwoVolumes Code = "DiskHasTwoVolumes"
+	VolumeUnhealthy   Code = "VolumeUnhealthy"
+)
+
+// Findings about provisioning.
+const (
 	NoDefaultClass    Code = "NoDefaultClass"
 	EmptyClass        Code = "EmptyClass"
 	ClassMissing      Code = "ClassMissing"
 	VolumeUnavailable Code = "VolumeUnavailable"
 	NotProvisioned    Code = "NotProvisioned"
-	BadParameters     Code = "BadParameters"
-	UnknownDiskType   Code = "UnknownDiskType"
-	SeveralDefaults   Code = "SeveralDefaults"
-	ImmediateBinding  Code = "ImmediateBinding"
-	ZonesHidden       Code = "ZonesHidden"
-	ReplicasShareZone Code = "ReplicasShareZone"
-	BeingMoved        Code = "BeingMoved"
-	NotStorage        Code = "NotStorage"
+)
+
+// Findings about space and size.
+const (
+	VolumeFull       Code = "VolumeFull"
+	VolumeNearlyFull Code = "VolumeNearlyFull"
+	GrowthBlocked    Code = "GrowthBlocked"
+	ResizeStuck      Code = "ResizeStuck"
+	ResizeAwaitsPod  Code = "ResizeAwaitsPod"
+	ModifyStuck      Code = "ModifyStuck"
+)
+
+// Findings about scheduling, attaching and mounting.
+const (
+	NoNodeFits      Code = "NoNodeFits"
+	SplitZones      Code = "SplitZones"
+	DiskTypeRefused Code = "DiskTypeRefused"
+	WrongZone       Code = "WrongZone"
+	AttachLimit     Code = "AttachLimit"
+	HeldByDeadNode  Code = "HeldByDeadNode"
+	HeldByStranger  Code = "HeldByStranger"
+	HeldByOtherPod  Code = "HeldByOtherPod"
+	AttachStuck     Code = "AttachStuck"
+	DiskDetached    Code = "DiskDetached"
+	NotMounted      Code = "NotMounted"
+	NotUnmounted    Code = "NotUnmounted"
+	NotStorage      Code = "NotStorage"
+)
+
+// Findings about classes and the programs that serve them.
+const (
+	BadParameters        Code = "BadParameters"
+	UnknownDiskType      Code = "UnknownDiskType"
+	SeveralDefaults      Code = "SeveralDefaults"
+	ImmediateBinding     Code = "ImmediateBinding"
+	ZonesHidden          Code = "ZonesHidden"
+	DiffersUnderPlatter  Code = "DiffersUnderPlatter"
+	DriverMissing        Code = "DriverMissing"
+	ControllerNotRunning Code = "ControllerNotRunning"
+)
+
+// Findings about StatefulSets, snapshots and moves.
+const (
+	ReplicasShareZone        Code = "ReplicasShareZone"
+	TemplateDiffers          Code = "TemplateDiffers"
+	TemplateUpdateUnfinished Code = "TemplateUpdateUnfinished"
+	SnapshotFailed           Code = "SnapshotFailed"
+	SnapshotStuck            Code = "SnapshotStuck"
+	BeingMoved               Code = "BeingMoved"
+	MoveStuck                Code = "MoveStuck"
+	MoveFailed               Code = "MoveFailed"
+	MoveNotFinished          Code = "MoveNotFinished"
+	RecoveryNotRunning       Code = "RecoveryNotRunning"
+)
+
+// Findings for what no other one explains.
+const (
+	Stuck        Code = "Stuck"
+	WarningEvent Code = "WarningEvent"
 )
 
 // Severity says how much a finding matters.
@@ -84,12 +135,37 @@ type Data struct {
 	Detail string `json:"detail,omitempty"`
 }
 
-// Step is what to do next.
-type Step struct {
-	Advice  string `json:"advice"`
-	Command string `json:"command"`
+func problem(code Code, object kube.Ref, cause string, args ...any) *Finding {
+	return &Finding{
+		Code: code, Severity: Problem, Object: object, Cause: fmt.Sprintf(cause, args...), Data: Data{Safety: Unaffected},
+	}
 }
 
-func step(advice, command string, args ...any) Step {
-	return Step{Advice: advice, Command: fmt.Sprintf(command, args...)}
+func warning(code Code, object kube.Ref, cause string, args ...any) *Finding {
+	return problem(code, object, cause, args...).as(Warning)
+}
+
+func note(code Code, object kube.Ref, cause string, args ...any) *Finding {
+	return problem(code, object, cause, args...).as(Note)
+}
+
+func (f *Finding) as(severity Severity) *Finding {
+	f.Severity = severity
+	return f
+}
+
+func (f *Finding) withData(data Data) *Finding {
+	f.Data = data
+	return f
+}
+
+// advise sets the next step. args fill in the action's command.
+func (f *Finding) advise(advice string, action Action, args ...any) *Finding {
+	f.Next = Step{Advice: advice, Action: action, Command: fmt.Sprintf(commands[action], args...)}
+	return f
+}
+
+// sentence puts another program's message on one line of bounded length, with a full stop.
+func sentence(message string) string {
+	return strings.TrimSuffix(fmt.Sprintf("%.1000s", strings.Join(strings.Fields(message), " ")), ".") + "."
 }

@@ -17,8 +17,8 @@ import (
 	"github.com/platter-csi/platter/internal/doctor"
 	"github.com/platter-csi/platter/internal/drain"
 	"github.com/platter-csi/platter/internal/inventory"
-	"github.com/platter-csi/platter/internal/kube"
 	"github.com/platter-csi/platter/internal/state/statetest"
+	"github.com/platter-csi/platter/internal/usage"
 )
 
 var withoutA1 = drain.Scenario{Nodes: []string{"a1"}}
@@ -422,7 +422,8 @@ func TestNothingIsChangedAndResultsRepeat(t *testing.T) {
 			return string(text)
 		}
 		results := func() string {
-			findings, err := doctor.Diagnose(state, kube.Ref{})
+			scope, err := doctor.NewScope(state, "", nil)
+			findings := doctor.Diagnose(state, scope, usage.Report{})
 			return encoded(findings, err, inventory.List(state), drain.Simulate(state, drain.Scenario{Zone: statetest.ZoneA, Pending: true, MovableClasses: []string{"balanced"}}))
 		}
 		before := encoded(state)

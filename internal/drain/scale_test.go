@@ -4,17 +4,14 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/platter-csi/platter/internal/doctor"
 	"github.com/platter-csi/platter/internal/drain"
 	"github.com/platter-csi/platter/internal/inventory"
-	"github.com/platter-csi/platter/internal/kube"
 	"github.com/platter-csi/platter/internal/state"
 	"github.com/platter-csi/platter/internal/state/statetest"
 )
 
 // BenchmarkReasoning times what the commands do once they have read a cluster, on its worst days.
 func BenchmarkReasoning(b *testing.B) {
-	diagnose := func(s *state.State) { _, _ = doctor.Diagnose(s, kube.Ref{}) }
 	simulate := func(scenario drain.Scenario) func(*state.State) {
 		return func(s *state.State) { drain.Simulate(s, scenario) }
 	}
@@ -30,9 +27,6 @@ func BenchmarkReasoning(b *testing.B) {
 			state *state.State
 			run   func(*state.State)
 		}{
-			{"doctor", healthy, diagnose},
-			{"doctor, a zone lost", lost, diagnose},
-			{"doctor, a zone moving", moving, diagnose},
 			{"drain a node", healthy, simulate(drain.Scenario{Nodes: []string{"a0"}})},
 			{"drain half of the nodes", healthy, simulate(half)},
 			{"drain a zone", healthy, simulate(drain.Scenario{Zone: statetest.ZoneA})},

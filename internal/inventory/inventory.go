@@ -14,6 +14,7 @@ import (
 	"github.com/platter-csi/platter/internal/kube"
 	"github.com/platter-csi/platter/internal/slice"
 	"github.com/platter-csi/platter/internal/state"
+	"github.com/platter-csi/platter/internal/usage"
 	"github.com/platter-csi/platter/pkg/cloud"
 )
 
@@ -60,6 +61,15 @@ type Entry struct {
 	Claim     string   `json:"claim,omitempty"`
 	Pods      []string `json:"pods,omitempty"`
 	Note      string   `json:"note,omitempty"`
+
+	// Usage is nil unless a pod writes to the disk's filesystem and its kubelet has measured that.
+	Usage *usage.Usage `json:"usage,omitempty"`
+	// IOPS and ThroughputMiB are zero for a type whose rates follow from its size.
+	IOPS          int64     `json:"iops,omitempty"`
+	ThroughputMiB int64     `json:"throughputMiB,omitempty"`
+	LastBackup    time.Time `json:"lastBackup,omitzero"`
+	// IdleSince is when a disk that is not attached was last detached, or else created.
+	IdleSince time.Time `json:"idleSince,omitzero"`
 }
 
 // List joins the cloud's disks with the cluster's volumes, claims and
@@ -92,7 +102,8 @@ func List(cluster *state.State) []Entry {
 		}
 	}
 	for _, disk := range s.Disks() {
-		if _, ok := entries[disk.ID.String()]; !ok && (wanted[disk.ID] != nil || disk.Tags != cloud.Tags{} || len(disk.Users) == 0) {
+		unrelated := wanted[disk.ID] == nil && disk.Tags == cloud.Tags{} && len(disk.Users) > 0
+		if _, listed := entries[disk.ID.String()]; !listed && !unrelated {
 			entries[disk.ID.String()] = s.withoutVolume(disk, wanted[disk.ID], unverified.Has(disk.ID.Name))
 		}
 	}
@@ -107,10 +118,15 @@ type inventory struct{ *state.State }
 func need(use Use) int { return slices.Index([]Use{InUse, Idle, Released, Missing}, use) }
 
 func entryOf(disk *cloud.Disk) Entry {
-	return Entry{
+	e := Entry{
 		ID: disk.ID.String(), Name: disk.ID.Name, SizeGiB: disk.SizeGiB, Type: disk.Type,
 		Zones: slice.SortedSet(disk.Zones), Created: disk.Created, Verified: true,
+		IOPS: disk.IOPS, ThroughputMiB: disk.ThroughputMiB,
 	}
+	if len(disk.Users) == 0 {
+		e.IdleSince = cmp.Or(disk.LastDetached, disk.Created)
+	}
+	return e
 }
 
 // entriesOf has an entry for each disk that the volume can mean, or one made
@@ -155,6 +171,8 @@ func (s inventory) describeVolume(e *Entry, volume *corev1.PersistentVolume) {
 		use = Released
 		if volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete {
 			e.Note = "to be deleted"
+		} else if after := volume.Annotations[v1alpha1.DeleteAfterAnnotation]; after != "" {
+			e.Note = "kept until " + after
 		}
 	}
 	if e.Use == InUse && use != InUse {
@@ -250,7 +268,8 @@ type Total struct {
 // Totals sums the disks that exist. A regional disk counts in both of its
 // zones. Those with no namespace in this cluster are summed under "".
 func Totals(entries []Entry) (byZone, byNamespace []Total) {
-	return sum(entries, func(e Entry) []string { return e.Zones }), sum(entries, func(e Entry) []string { return []string{e.Namespace} })
+	byZone = sum(entries, func(e Entry) []string { return e.Zones })
+	return byZone, sum(entries, func(e Entry) []string { return []string{e.Namespace} })
 }
 
 func sum(entries []Entry, keys func(Entry) []string) []Total {

@@ -3,11 +3,15 @@ package state
 import (
 	"cmp"
 
+	groupv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumegroupsnapshot/v1"
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/fields"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/platter-csi/platter/api/v1alpha1"
@@ -31,7 +35,18 @@ const (
 	Moves
 	AttributesClasses
 	SnapshotClasses
+	Snapshots
+	SnapshotContents
+	GroupSnapshots
+	CSIDrivers
+	WarningEvents
+	Leases
+	TemplateBackups
 )
+
+// TemplateBackupLabel marks a ConfigMap that holds a StatefulSet while package claimtemplate replaces it.
+// Its value is the UID of the old StatefulSet.
+const TemplateBackupLabel = v1alpha1.Group + "/replaces-statefulset"
 
 const (
 	// Workloads are the kinds that tell which pod uses which PVC, and who holds it.
@@ -84,6 +99,28 @@ var resources = []resource{
 	{kind: SnapshotClasses, name: "volumesnapshotclasses", clusterScoped: true, extension: true,
 		pages: driverClasses("snapshot.storage.k8s.io/v1", "VolumeSnapshotClassList",
 			func(o *Objects) *[]DriverClass { return &o.SnapshotClasses })},
+	{kind: Snapshots, name: "volumesnapshots", extension: true,
+		pages: typed(func(o *Objects, l *snapshotv1.VolumeSnapshotList) { add(&o.Snapshots, l.Items) })},
+	{kind: SnapshotContents, name: "volumesnapshotcontents", clusterScoped: true, extension: true, after: Snapshots,
+		pages: typed(func(o *Objects, l *snapshotv1.VolumeSnapshotContentList) { add(&o.SnapshotContents, l.Items) })},
+	{kind: GroupSnapshots, name: "volumegroupsnapshots", extension: true,
+		pages: typed(func(o *Objects, l *groupv1.VolumeGroupSnapshotList) { add(&o.GroupSnapshots, l.Items) })},
+	{kind: CSIDrivers, name: "csidrivers", clusterScoped: true,
+		pages: typed(func(o *Objects, l *storagev1.CSIDriverList) { add(&o.CSIDrivers, l.Items) })},
+	// The three reasons that are left out are the commonest by far, and say nothing that a pod's status does not.
+	{kind: WarningEvents, name: "events",
+		options: selectFields("type=Warning,reason!=FailedScheduling,reason!=Unhealthy,reason!=BackOff"),
+		pages:   typed(func(o *Objects, l *corev1.EventList) { add(&o.Events, l.Items) })},
+	// A controller's Lease is in the namespace of its own installation.
+	{kind: Leases, name: "leases", clusterScoped: true,
+		options: selectFields("metadata.namespace!=" + corev1.NamespaceNodeLease),
+		pages:   typed(func(o *Objects, l *coordinationv1.LeaseList) { add(&o.Leases, l.Items) })},
+	{kind: TemplateBackups, name: "configmaps", options: []client.ListOption{client.HasLabels{TemplateBackupLabel}},
+		pages: typed(func(o *Objects, l *corev1.ConfigMapList) { add(&o.TemplateBackups, l.Items) })},
+}
+
+func selectFields(selector string) []client.ListOption {
+	return []client.ListOption{client.MatchingFieldsSelector{Selector: fields.ParseSelectorOrDie(selector)}}
 }
 
 // String names the first kind of the set, as kubectl does.

@@ -6,7 +6,10 @@ import (
 	"sync"
 	"time"
 
+	groupv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumegroupsnapshot/v1"
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -35,11 +38,19 @@ type Objects struct {
 	Attachments  []storagev1.VolumeAttachment
 	StatefulSets []appsv1.StatefulSet
 	Budgets      []policyv1.PodDisruptionBudget
+	CSIDrivers   []storagev1.CSIDriver
+	Events       []corev1.Event
+	Leases       []coordinationv1.Lease
+	// TemplateBackups are the ConfigMaps with TemplateBackupLabel.
+	TemplateBackups []corev1.ConfigMap
 
 	// A cluster need not serve these kinds.
 	AttributesClasses []DriverClass
 	SnapshotClasses   []DriverClass
 	Moves             []v1alpha1.VolumeMove
+	Snapshots         []snapshotv1.VolumeSnapshot
+	SnapshotContents  []snapshotv1.VolumeSnapshotContent
+	GroupSnapshots    []groupv1.VolumeGroupSnapshot
 
 	// Unread has the error of each optional kind that could not be listed.
 	Unread map[Kind]error

@@ -23,6 +23,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/platter-csi/platter/api/v1alpha1"
+	"github.com/platter-csi/platter/internal/backup"
 	"github.com/platter-csi/platter/pkg/cloud/gce"
 	"github.com/platter-csi/platter/pkg/driver/controller"
 	"github.com/platter-csi/platter/pkg/emulator"
@@ -40,7 +41,7 @@ var Scheme, kindByType = newScheme()
 
 func newScheme() (*runtime.Scheme, map[reflect.Type]schema.GroupVersionKind) {
 	served := runtime.NewScheme()
-	must(0, errors.Join(scheme.AddToScheme(served), v1alpha1.AddToScheme(served)))
+	must(0, errors.Join(scheme.AddToScheme(served), v1alpha1.AddToScheme(served), backup.AddToScheme(served)))
 	kinds := map[reflect.Type]schema.GroupVersionKind{}
 	for kind, goType := range served.AllKnownTypes() {
 		kinds[goType] = kind

@@ -255,7 +255,9 @@ func (w *World) State() *state.State {
 func (w *World) StatefulSet(name string, replicas int32) {
 	w.StatefulSets = append(w.StatefulSets, appsv1.StatefulSet{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Namespace: Namespace},
-		Spec:       appsv1.StatefulSetSpec{Replicas: &replicas, VolumeClaimTemplates: []corev1.PersistentVolumeClaim{{ObjectMeta: metav1.ObjectMeta{Name: "data"}}}},
+		Spec: appsv1.StatefulSetSpec{Replicas: &replicas, VolumeClaimTemplates: []corev1.PersistentVolumeClaim{{
+			ObjectMeta: metav1.ObjectMeta{Name: "data"}, Spec: corev1.PersistentVolumeClaimSpec{StorageClassName: new("balanced")},
+		}}},
 	})
 }
 
@@ -285,7 +287,7 @@ func (w *World) WaitingFor(zone string) *Stored {
 // Starting adds the Pending pod db-0 on a1, and returns it with its claim.
 func (w *World) Starting() (*corev1.Pod, *Stored) {
 	pod, v := w.Replica("db-0", "", ZoneA, ZoneB)
-	pod.Spec.NodeName = "a1"
+	pod.Spec.NodeName, pod.CreationTimestamp = "a1", JustNow
 	return pod, v
 }
 

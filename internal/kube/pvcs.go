@@ -1,0 +1,31 @@
+package kube
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+)
+
+// ClaimCondition returns the PVC's condition of that type if it is true, and otherwise the zero condition.
+func ClaimCondition(
+	pvc *corev1.PersistentVolumeClaim, kind corev1.PersistentVolumeClaimConditionType,
+) corev1.PersistentVolumeClaimCondition {
+	for _, condition := range pvc.Status.Conditions {
+		if condition.Type == kind && condition.Status == corev1.ConditionTrue {
+			return condition
+		}
+	}
+	return corev1.PersistentVolumeClaimCondition{}
+}
+
+// WritesFiles reports whether the pod has the PVC as a filesystem that it may write to.
+func WritesFiles(pod *corev1.Pod, pvc *corev1.PersistentVolumeClaim) bool {
+	if ptr.Deref(pvc.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock ||
+		slices.Equal(pvc.Spec.AccessModes, []corev1.PersistentVolumeAccessMode{corev1.ReadOnlyMany}) {
+		return false
+	}
+	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
+		return ClaimName(pod, &v) == pvc.Name && (v.PersistentVolumeClaim == nil || !v.PersistentVolumeClaim.ReadOnly)
+	})
+}
