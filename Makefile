@@ -1,7 +1,7 @@
 # One setting for every build, so that they share Go's cache. The race detector overrides it.
 export CGO_ENABLED ?= 0
 
-.PHONY: test lint build dist generate image-test e2e conformance cluster kernel-test bench
+.PHONY: test lint build dist generate image-test e2e conformance upgrade-test cluster kernel-test bench
 
 test: ## Unit, contract, simulation and sanity tests; as root also on real mounts
 	go test $(TESTFLAGS) ./...
@@ -9,6 +9,8 @@ test: ## Unit, contract, simulation and sanity tests; as root also on real mount
 lint: ## go vet and golangci-lint
 	go vet -tags e2e,kernel ./...
 	golangci-lint run
+	@# The other linters would analyse all of Kubernetes for these two short files.
+	cd test/tools/conformance && go vet ./... && golangci-lint run --fast-only
 
 build: ## The programs, into bin/
 	go build -tags grpcnotrace -o bin/ ./cmd/...
@@ -30,6 +32,9 @@ e2e: ## Tests on a real Kubernetes cluster (root)
 
 conformance: ## Kubernetes's External Storage suite on that cluster (root)
 	test/e2e/run conformance $(CONFORMANCEFLAGS)
+
+upgrade-test: ## Upgrade that cluster from the last release, with moves under way (root)
+	test/e2e/run -v ./test/upgrade
 
 cluster: ## Leave that cluster up (root)
 	test/e2e/run cluster

@@ -22,6 +22,9 @@ func TestDatabaseRunsOnInABrokenZoneAndSurvivesAPowerCut(t *testing.T) {
 	db.Start()
 
 	c.Break(t, faults.Zone, cluster.ZoneB)
+	// The rest of the region is still served.
+	s.Create(s.claim("data", "1Gi"))
+	s.run(podOn(cluster.NodeA2, "elsewhere", "data"))
 	node := &corev1.Node{ObjectMeta: named(cluster.NodeB1)}
 	s.Await(node, "to be unreachable", func() bool {
 		return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool {

@@ -70,6 +70,8 @@ type Options struct {
 	Tools []string
 	// Images are added to every node.
 	Images []Image
+	// Shell, if set, is a program of this machine that replaces /bin/sh in every container.
+	Shell string
 }
 
 // Cluster is a running cluster. The program's PATH, KUBECONFIG and

@@ -148,6 +148,9 @@ func (n *Node) baseSpec(ctx context.Context) ([]byte, error) {
 		})
 	}
 	mount("/usr", "/usr", "ro")
+	if shell := n.c.options.Shell; shell != "" {
+		mount(shell, "/bin/sh", "ro")
+	}
 	mount(n.HookDir(), "/platter/hooks", "ro")
 	mount(p.programs(), "/platter/programs", "ro")
 	mount(p.Attacher, "/platter/attacher", "ro")

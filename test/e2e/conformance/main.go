@@ -31,16 +31,26 @@ var images = []cluster.Image{
 func main() {
 	focus := flag.String("focus", "", "Run only the specs whose names match this `regexp`.")
 	report := flag.String("report", "", "Keep ginkgo's JSON report in this `file`.")
+	quick := flag.Bool("quick", false, "Leave out the specs that take minutes or must run alone, as CI does.")
 	flag.Parse()
 	specs := everything
-	if *focus != "" {
+	switch {
+	case *focus != "":
 		specs = selection{focus: []string{*focus}, atLeast: 1}
+	case *quick:
+		specs = quickSpecs
 	}
-	options := cluster.Options{Tools: []string{tool}, Images: images, Values: []string{
-		"driver.capacityTracking=true",
-		// Every spec makes a class, and the sidecar's default of one write a second would fall ever further behind.
-		"sidecars.provisioner.extraArgs={--kube-api-capacity-qps=50,--kube-api-capacity-burst=100}",
-	}}
+	options := cluster.Options{
+		Tools:  []string{tool},
+		Images: images,
+		// The suite's scripts use "let", which Debian's sh lacks.
+		Shell: "/bin/bash",
+		Values: []string{
+			"driver.capacityTracking=true",
+			// Every spec makes a class, and the sidecar's default of one write a second would fall ever further behind.
+			"sidecars.provisioner.extraArgs={--kube-api-capacity-qps=50,--kube-api-capacity-burst=100}",
+		},
+	}
 	cluster.Run(options, func(c *cluster.Cluster) int {
 		if *report == "" {
 			*report = filepath.Join(c.LogDir(), "conformance.json")
@@ -63,7 +73,7 @@ func runSuite(c *cluster.Cluster, specs selection, report string) error {
 	for _, pattern := range specs.focus {
 		args = append(args, "--focus="+pattern)
 	}
-	for _, pattern := range skipped {
+	for _, pattern := range slices.Concat(specs.skip, skipped) {
 		args = append(args, "--skip="+pattern)
 	}
 	args = slices.Concat(args, flag.Args(), []string{

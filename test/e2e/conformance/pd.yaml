@@ -9,7 +9,8 @@ DriverInfo:
   SupportedMountOption: {noatime: {}, discard: {}}
   SupportedSizeRange: {Min: 1Gi, Max: 64Ti}
   MaxFileSize: 104857600
-  TopologyKeys: [topology.gke.io/zone]
+  # A node reports its zone, and each disk type that it takes.
+  TopologyKeys: [topology.gke.io/zone, disk-type.gke.io/pd-balanced]
   NumAllowedTopologies: 1
   Capabilities:
     persistence: true

@@ -16,7 +16,7 @@ const (
 
 // selection is a set of specs.
 type selection struct {
-	focus []string
+	focus, skip []string
 	// atLeast is how many must pass. The suite skips a spec in silence if the cluster does not suit it.
 	atLeast int
 }
@@ -24,7 +24,14 @@ type selection struct {
 // everything runs each spec once, on one of the two kinds of disk.
 var everything = selection{
 	focus:   []string{onPD, onHyperdisk + `(volume-modify|` + onlineGrowth + `|` + sharedBlock + `)`},
-	atLeast: 120,
+	atLeast: 130,
+}
+
+// quickSpecs leaves out what must run alone, what mostly waits, and what Kubernetes itself marks as flaky.
+var quickSpecs = selection{
+	focus:   everything.focus,
+	skip:    []string{`\[Serial\]`, `\[Flaky\]`, `data source in parallel`, `restarting containers`, `vac-protection`},
+	atLeast: 117,
 }
 
 // skipped specs are left out of every selection. docs/testing.md has those that skip themselves.
