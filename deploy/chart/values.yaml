@@ -73,13 +73,19 @@ recovery:
   enabled: false
   # Give a Pending pod a new, empty claim if the data of its old one is gone and its owner would make both again.
   recreate: false
-  # Mark a node out of service if it is not ready and its instance is stopped or deleted.
+  # Mark a node out of service if it is not ready and its instance is stopped or deleted. Move a pod off an unreachable node if its regional disks allow a forced attach.
   failOver: false
-  # The namespaces in which `recreate` and `failOver` may act.
+  # Move the disks of a pod that is Pending only because of their zone. This creates the namespace `NAMESPACE-placeholders`.
+  relocate: false
+  # How long a pod must have been unschedulable before it is relocated.
+  relocateAfter: 5m
+  # The image of the idle pods with which `relocate` makes an autoscaler add a node.
+  placeholderImage: registry.k8s.io/pause:3.10
+  # The namespaces in which `recreate`, `failOver` and `relocate` may act.
   namespaces: []
   # The storage classes for whose claims they may act.
   storageClasses: []
-  # Neither acts while more claims, or more nodes, than this have failed together.
+  # `recreate` and `failOver` halt while more claims, or more nodes, than this have failed together.
   maxFailures: 2
   # One leads. A second takes over if the leader's node is the one that fails.
   replicas: 2

@@ -2,11 +2,13 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/platter-csi/platter/internal/kube"
@@ -18,7 +20,9 @@ import (
 type Option func(*options)
 
 // WithClient makes the commands work on this cluster.
-func WithClient(c client.Client) Option { return func(o *options) { o.kubeClient = c } }
+func WithClient(c client.Client) Option {
+	return func(o *options) { o.kubeClient, o.clientGiven = c, true }
+}
 
 // WithCloud makes the commands read this cloud. The caller closes the client.
 func WithCloud(c *gce.Client) Option { return func(o *options) { o.cloudClient = c } }
@@ -32,11 +36,14 @@ func (o *options) client() (client.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	o.kubeClient, err = client.New(config, client.Options{Scheme: kube.Scheme, Mapper: fixedMapper{}})
+	o.kubeClient, err = client.New(config, client.Options{Scheme: kube.Scheme, Mapper: fixedMapper{}, Log: klog.Background()})
 	return o.kubeClient, err
 }
 
 func (o *options) restConfig() (*rest.Config, error) {
+	if o.clientGiven {
+		return nil, errors.New("the kubeconfig names another cluster than the client that was given")
+	}
 	config, err := o.kube.ToRESTConfig()
 	if err != nil {
 		return nil, err

@@ -29,7 +29,7 @@ func (o *options) connectCloud(ctx context.Context, project string) (*gce.Client
 	// The library's search takes no context, so it is left behind; an unused client holds nothing.
 	done := make(chan result, 1)
 	go func() {
-		client, err := gce.New(ctx, gce.Config{Project: project, Endpoint: o.computeEndpoint})
+		client, err := gce.New(ctx, gce.Config{Project: project, Endpoint: o.computeEndpoint, Interactive: true})
 		done <- result{client, err}
 	}()
 	select {

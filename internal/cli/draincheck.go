@@ -3,13 +3,11 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/platter-csi/platter/internal/drain"
 	"github.com/platter-csi/platter/internal/kube"
@@ -18,8 +16,10 @@ import (
 
 type drainCheck struct {
 	*options
-	nodes, movableClasses []string
-	zone, selector        string
+	nodeFlags
+	movableClasses []string
+	scaleDown      bool
+	utilization    float64
 }
 
 type drainResult struct {
@@ -30,10 +30,10 @@ type drainResult struct {
 func newDrainCheckCommand(o *options) *cobra.Command {
 	c := &drainCheck{options: o}
 	cmd := &cobra.Command{
-		Use:   "drain-check [--node N | --zone Z | --selector S]",
+		Use:   "drain-check [--node N | --zone Z | --selector S | --scale-down]",
 		Short: "Say what would become of the pods with volumes if nodes were removed",
 		Long: `Say what would become of the pods with volumes if nodes were removed: each fits elsewhere,
-needs a new node, is stranded, or is unknown. With no nodes named, judge the pods that wait for a node now.
+needs a new node, is stranded, or is unknown. With no nodes named, check the pods that wait for a node now.
 Nothing is changed. Like kubectl drain it covers all namespaces; -n narrows the list of pods.
 
 Exits with 0 if every pod can be evicted and fits with its data, 1 if not, and 2 on an error.`,
@@ -41,117 +41,81 @@ Exits with 0 if every pod can be evicted and fits with its data, 1 if not, and 2
   kubectl platter drain-check --node pool-1-abcd && kubectl drain pool-1-abcd --ignore-daemonsets
 
   # Which disks would have to move for a zone to be given up?
-  kubectl platter drain-check --zone us-central1-a --movable-class balanced`,
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) > 0 {
-				return fmt.Errorf("unexpected argument %.80q; name a node with --node", args[0])
-			}
-			return nil
-		},
+  kubectl platter drain-check --zone us-central1-a --movable-class balanced
+
+  # Which nodes does the autoscaler keep only because of a disk?
+  kubectl platter drain-check --scale-down`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := c.clean(cmd.Flags().Changed); err != nil {
-				return err
+			if c.scaleDown {
+				return c.runScaleDown(cmd.Context())
 			}
 			return c.run(cmd.Context())
 		},
 	}
+	c.addTo(cmd, o, "Remove")
 	flags := cmd.Flags()
-	flags.StringSliceVar(&c.nodes, "node", nil, "Remove this node. Can be repeated.")
-	flags.StringVar(&c.zone, "zone", "", "Remove every node of this zone, and add none there.")
-	flags.StringVarP(&c.selector, "selector", "l", "", "Remove the nodes with these labels, such as a node pool.")
-	flags.StringSliceVar(&c.movableClasses, "movable-class", nil, "Let the volumes of this storage class follow their pods. Can be repeated.")
-	cmd.MarkFlagsMutuallyExclusive("node", "zone", "selector")
-	completeFlag(cmd, "node", o.completeNames(nodes))
-	completeFlag(cmd, "zone", o.completeZones)
+	flags.StringSliceVar(&c.movableClasses, "movable-class", nil,
+		"Let the volumes of this StorageClass follow their pods. Can be repeated.")
+	flags.BoolVar(&c.scaleDown, "scale-down", false,
+		"List the nodes that an autoscaler cannot remove only because of a disk's zone. Exits with 1 if there are any.")
+	flags.Float64Var(&c.utilization, "utilization", drain.DefaultUtilization,
+		"With --scale-down, the requested share of a node below which the autoscaler would remove it.")
+	for _, other := range []string{"node", "zone", "selector", "movable-class"} {
+		cmd.MarkFlagsMutuallyExclusive("scale-down", other)
+	}
 	completeFlag(cmd, "movable-class", o.completeNames(storageClasses))
 	o.addAllNamespacesFlag(cmd)
 	o.addOutputFlag(cmd)
 	return cmd
 }
 
-// clean takes names as people type them, and as kubectl get -o name prints them.
-func (c *drainCheck) clean(given func(flag string) bool) error {
-	name := func(text string) string {
-		return strings.ToLower(strings.TrimSpace(text[strings.LastIndex(text, "/")+1:]))
-	}
-	c.zone, c.selector = name(c.zone), strings.TrimSpace(c.selector)
-	for _, names := range [][]string{c.nodes, c.movableClasses} {
-		for i := range names {
-			names[i] = name(names[i])
-		}
-	}
-	// An unset variable in a script must not turn the check into another that passes.
-	if (given("node") && len(c.nodes) == 0) || (given("zone") && c.zone == "") || (given("selector") && c.selector == "") {
-		return errors.New("--node, --zone and --selector need a value; leave them out to check the pods that are Pending now")
-	}
-	return nil
-}
-
 func (c *drainCheck) run(ctx context.Context) error {
-	selector, err := labels.Parse(c.selector)
-	if err != nil {
-		return fmt.Errorf("--selector: %w", err)
-	}
-	s, unchecked, err := c.load(ctx)
+	s, namespace, unchecked, err := c.loadFor(ctx)
 	if err != nil {
 		return err
 	}
-	scenario, err := c.scenario(s, selector)
+	scenario, err := c.scenario(s)
 	if err != nil {
+		return err
+	}
+	scenario.Pending = c.empty()
+	for _, class := range c.movableClasses {
+		if !s.HasClass(objectName(class)) {
+			return fmt.Errorf("there is no storage class %.80q; kubectl get storageclasses lists them", class)
+		}
+		scenario.MovableClasses = append(scenario.MovableClasses, objectName(class))
+	}
+	if err := checkZoneHasNodes(s, c.zone); err != nil {
 		return err
 	}
 	result := drainResult{drain.Simulate(s, scenario), orEmpty(unchecked)}
-	if namespace := *c.kube.Namespace; namespace != "" && !c.allNamespaces {
-		if err := checkNamespace(s, namespace); err != nil {
-			return err
-		}
+	if namespace != "" {
 		result.Pods = slices.DeleteFunc(result.Pods, func(o drain.Outcome) bool { return o.Namespace != namespace })
 	}
-	if err := c.print(result, func(p *page) { p.drain(result) }); err != nil {
-		return err
-	}
-	return foundIf(!result.Clear())
+	err = c.print(result, func(p *page) { p.drain(result) })
+	return cmp.Or(err, foundIf(!result.Clear()))
 }
 
-// scenario refuses names that match nothing: a typing error would pass as a safe drain.
-func (c *drainCheck) scenario(s *state.State, selector labels.Selector) (drain.Scenario, error) {
-	scenario := drain.Scenario{Nodes: c.nodes, Zone: c.zone, MovableClasses: c.movableClasses}
+// checkZoneHasNodes keeps a typing error from passing as a safe drain.
+func checkZoneHasNodes(s *state.State, zone string) error {
 	var zones []string
 	for i := range s.Nodes {
-		node := &s.Nodes[i]
-		zones = append(zones, kube.NodeZone(node))
-		if c.selector != "" && selector.Matches(labels.Set(node.Labels)) {
-			scenario.Nodes = append(scenario.Nodes, node.Name)
-		}
+		zones = append(zones, kube.NodeZone(&s.Nodes[i]))
 	}
-	for _, name := range c.nodes {
-		if s.Node(name) == nil {
-			return scenario, fmt.Errorf("there is no node %.80q; kubectl get nodes lists them", name)
-		}
+	if zone == "" || slices.Contains(zones, zone) {
+		return nil
 	}
-	for _, name := range c.movableClasses {
-		if !s.HasClass(name) {
-			return scenario, fmt.Errorf("there is no storage class %.80q; kubectl get storageclasses lists them", name)
-		}
-	}
-	switch {
-	case c.zone != "" && !slices.Contains(zones, c.zone):
-		return scenario, fmt.Errorf("no node is in zone %.80q; the nodes are in %s. Without --zone, the pods that are already Pending are checked",
-			c.zone, cmp.Or(strings.Join(withPrefix(zones, ""), ", "), "no zone"))
-	case c.selector != "" && len(scenario.Nodes) == 0:
-		return scenario, fmt.Errorf("no node matches %.200q; kubectl get nodes --show-labels shows their labels", c.selector)
-	}
-	scenario.Pending = c.zone == "" && len(scenario.Nodes) == 0
-	return scenario, nil
+	return fmt.Errorf("no node is in zone %.80q; the nodes are in %s. Without --zone, the pods that are Pending are checked",
+		zone, cmp.Or(strings.Join(withPrefix(zones, ""), ", "), "no zone"))
 }
 
 func (p *page) drain(result drainResult) {
 	rows := [][]string{{"NAMESPACE", "POD", "VERDICT", "DETAIL"}}
-	moves := [][]string{{"NAMESPACE", "CLAIM", "FROM", "TO", "DATA"}}
+	moves := [][]string{{"NAMESPACE", "PVC", "FROM", "TO", "DATA"}}
 	counts := map[drain.Verdict]int{}
 	for _, o := range result.Pods {
 		counts[o.Verdict]++
-		rows = append(rows, []string{o.Namespace, o.Pod, string(o.Verdict), detail(o)})
+		rows = append(rows, []string{o.Namespace, o.Pod, string(o.Verdict), o.Detail()})
 		for _, m := range o.Moves {
 			data := "moves with the disk"
 			if m.LeavesData {
@@ -195,27 +159,4 @@ func (p *page) drainSummary(report drain.Report, counts map[drain.Verdict]int) s
 	default:
 		return p.paint(red, summary)
 	}
-}
-
-func detail(o drain.Outcome) string {
-	var parts []string
-	switch o.Verdict {
-	case drain.Fits:
-		parts = append(parts, "for example on "+o.Node)
-	case drain.NeedsNode:
-		parts = append(parts, "needs a new node in "+cmp.Or(o.Zone, "the cluster"))
-	}
-	if len(o.Moves) > 0 {
-		parts = append(parts, "takes "+count(len(o.Moves), "move"))
-	}
-	if o.Reason != "" {
-		parts = append(parts, o.Reason)
-	}
-	if o.Contested {
-		parts = append(parts, "it competes for room, so the order of evictions matters")
-	}
-	if o.Blocked != "" {
-		parts = append(parts, "EVICTION BLOCKED: "+o.Blocked)
-	}
-	return strings.Join(parts, "; ")
 }

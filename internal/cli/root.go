@@ -42,6 +42,7 @@ type options struct {
 	// The clients are nil until they are needed, unless an Option sets them.
 	kubeClient  client.Client
 	cloudClient *gce.Client
+	clientGiven bool
 }
 
 // Run executes a command line, whose first word is the program's name, and returns the exit code.

@@ -40,6 +40,8 @@ type simulation struct {
 	zones      []string
 	nodeGroups []*scheduling.NodeGroup
 	plan       movePlan
+	// leaving is a node that takes no pods, while a scale-down of it is tried.
+	leaving *scheduling.NodeInfo
 }
 
 // Simulate simulates a scenario. The same state always gives the same report.
@@ -118,10 +120,8 @@ func (d *simulation) displace() {
 func (d *simulation) admit(pod *scheduling.PodInfo) bool {
 	outcome := &Outcome{Namespace: pod.Namespace, Pod: pod.Name}
 	d.outcomes[pod] = outcome
+	forgetEphemeralVolumes(pod)
 	for _, v := range pod.Volumes {
-		if v.Ephemeral && !kube.Unscheduled(pod.Pod) {
-			v.PV = nil // the pod's successor gets a new one
-		}
 		if problem, lasting := d.ClaimProblem(v); problem != "" {
 			outcome.Verdict, outcome.Reason = Unknown, problem
 			if lasting {
@@ -141,6 +141,15 @@ func (d *simulation) admit(pod *scheduling.PodInfo) bool {
 	}
 	d.doubts[pod] = d.Doubt(pod)
 	return true
+}
+
+// forgetEphemeralVolumes unbinds the generic ephemeral volumes of a pod that has a node: its successor gets new ones.
+func forgetEphemeralVolumes(pod *scheduling.PodInfo) {
+	for _, v := range pod.Volumes {
+		if v.Ephemeral && !kube.Unscheduled(pod.Pod) {
+			v.PV = nil
+		}
+	}
 }
 
 func byPriority(a, b *scheduling.PodInfo) int {
@@ -242,7 +251,7 @@ func (d *simulation) placeOn(cycle *scheduling.Cycle, hosts []*scheduling.NodeIn
 	start := d.random.IntN(max(len(hosts), 1))
 	for i := range hosts {
 		d.Steps++
-		if node := hosts[(start+i)%len(hosts)]; cycle.FilterByPods(node) == scheduling.Feasible {
+		if node := hosts[(start+i)%len(hosts)]; node != d.leaving && cycle.FilterByPods(node) == scheduling.Feasible {
 			cycle.Bind(node)
 			return true
 		}

@@ -48,13 +48,14 @@ func (d *simulation) padScaleUp(drained placement) {
 }
 
 func (d *simulation) placeOrAddNode(cycle *scheduling.Cycle) bool {
-	return d.placeOn(cycle, d.Candidates(cycle).Nodes) || d.placeOnNewNode(cycle)
+	return d.placeOn(cycle, d.Candidates(cycle).Nodes) || d.placeOnNewNode(cycle, d.scaleUpZones(cycle.PodInfo))
 }
 
-func (d *simulation) placeOnNewNode(cycle *scheduling.Cycle) bool {
-	for kind, node := range d.spares(cycle.PodInfo) {
-		if d.Steps++; cycle.Filter(node) == scheduling.Feasible {
-			d.AddNode(kind, node)
+func (d *simulation) placeOnNewNode(cycle *scheduling.Cycle, zones []string) bool {
+	for group, node := range d.nextNodes(zones) {
+		d.Steps++
+		if cycle.Filter(node) == scheduling.Feasible {
+			d.AddNode(group, node)
 			cycle.Bind(node)
 			return true
 		}
@@ -62,8 +63,8 @@ func (d *simulation) placeOnNewNode(cycle *scheduling.Cycle) bool {
 	return false
 }
 
-// spares yields the new nodes that could be added for a pod, kinds that a zone already has first.
-func (d *simulation) spares(pod *scheduling.PodInfo) iter.Seq2[*scheduling.NodeGroup, *scheduling.NodeInfo] {
+// scaleUpZones lists the zones in which a node could be added for the pod, the best first.
+func (d *simulation) scaleUpZones(pod *scheduling.PodInfo) []string {
 	zones := d.zonesByReplicas(pod)
 	for _, v := range pod.Volumes {
 		for _, zone := range v.Zones {
@@ -72,11 +73,16 @@ func (d *simulation) spares(pod *scheduling.PodInfo) iter.Seq2[*scheduling.NodeG
 			}
 		}
 	}
+	return zones
+}
+
+// nextNodes yields the nodes that could be added in the zones, those of groups that a zone already has first.
+func (d *simulation) nextNodes(zones []string) iter.Seq2[*scheduling.NodeGroup, *scheduling.NodeInfo] {
 	return func(yield func(*scheduling.NodeGroup, *scheduling.NodeInfo) bool) {
 		for _, native := range []bool{true, false} {
 			for _, zone := range zones {
-				for _, kind := range d.nodeGroups {
-					if kind.HasNodeIn(zone) == native && !yield(kind, d.NextNode(kind, zone)) {
+				for _, group := range d.nodeGroups {
+					if group.HasNodeIn(zone) == native && !yield(group, d.NextNode(group, zone)) {
 						return
 					}
 				}
@@ -86,11 +92,11 @@ func (d *simulation) spares(pod *scheduling.PodInfo) iter.Seq2[*scheduling.NodeG
 }
 
 func (d *simulation) whyStranded(cycle *scheduling.Cycle) string {
-	var spares []*scheduling.NodeInfo
-	for _, node := range d.spares(cycle.PodInfo) {
-		spares = append(spares, node)
+	var nodes []*scheduling.NodeInfo
+	for _, node := range d.nextNodes(d.scaleUpZones(cycle.PodInfo)) {
+		nodes = append(nodes, node)
 	}
-	node, o := scheduling.Closest(spares, cycle.Filter)
+	node, o := scheduling.Closest(nodes, cycle.Filter)
 	switch {
 	case node == nil:
 		return "no zone is left for a node"

@@ -1,6 +1,10 @@
 package drain
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
 
 // Scenario is what Drain simulates.
 type Scenario struct {
@@ -81,4 +85,28 @@ func (r Report) Clear() bool {
 	return !slices.ContainsFunc(r.Pods, func(o Outcome) bool {
 		return o.Verdict != Fits || o.Blocked != "" || slices.ContainsFunc(o.Moves, func(m Move) bool { return m.LeavesData })
 	})
+}
+
+// Detail words the outcome for people.
+func (o Outcome) Detail() string {
+	var parts []string
+	switch o.Verdict {
+	case Fits:
+		parts = append(parts, "for example on "+o.Node)
+	case NeedsNode:
+		parts = append(parts, "needs a new node in "+cmp.Or(o.Zone, "the cluster"))
+	}
+	if len(o.Moves) > 0 {
+		parts = append(parts, "its volumes have to move to "+o.Moves[0].ToZone)
+	}
+	if o.Reason != "" {
+		parts = append(parts, o.Reason)
+	}
+	if o.Contested {
+		parts = append(parts, "it competes for room, so the order of evictions matters")
+	}
+	if o.Blocked != "" {
+		parts = append(parts, "EVICTION BLOCKED: "+o.Blocked)
+	}
+	return strings.Join(parts, "; ")
 }

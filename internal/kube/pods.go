@@ -2,6 +2,7 @@
 package kube
 
 import (
+	"cmp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,9 +13,7 @@ import (
 
 // PodReady reports whether the pod's Ready condition is true.
 func PodReady(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
+	return PodCondition(pod, corev1.PodReady).Status == corev1.ConditionTrue
 }
 
 func OwnedBy(pod *corev1.Pod, kind string) bool {
@@ -87,4 +86,35 @@ func Workload(pod *corev1.Pod) string {
 		return owner.Kind + "/" + owner.Name
 	}
 	return ""
+}
+
+// RequiredAntiAffinity returns the pod anti-affinity terms that forbid scheduling.
+func RequiredAntiAffinity(pod *corev1.Pod) []corev1.PodAffinityTerm {
+	if a := pod.Spec.Affinity; a != nil && a.PodAntiAffinity != nil {
+		return a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+	}
+	return nil
+}
+
+// RequiredAffinity returns the pod affinity terms that must hold.
+func RequiredAffinity(pod *corev1.Pod) []corev1.PodAffinityTerm {
+	if a := pod.Spec.Affinity; a != nil && a.PodAffinity != nil {
+		return a.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+	}
+	return nil
+}
+
+// PodCondition returns the pod's condition of that type, which is zero if it has none.
+func PodCondition(pod *corev1.Pod, kind corev1.PodConditionType) corev1.PodCondition {
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == kind {
+			return condition
+		}
+	}
+	return corev1.PodCondition{}
+}
+
+// ByOrdinal sorts pods so that those of one StatefulSet come in the order of their ordinals.
+func ByOrdinal(a, b *corev1.Pod) int {
+	return cmp.Or(cmp.Compare(len(a.Name), len(b.Name)), cmp.Compare(a.Name, b.Name))
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/platter-csi/platter/internal/operator/reconciler"
 	"github.com/platter-csi/platter/internal/operator/recreate"
 	"github.com/platter-csi/platter/internal/operator/recyclebin"
+	"github.com/platter-csi/platter/internal/operator/relocate"
 	"github.com/platter-csi/platter/internal/provision"
 	"github.com/platter-csi/platter/pkg/cloud/gce"
 )
@@ -37,7 +38,8 @@ type Config struct {
 	DriverName string
 	Policy     reconciler.Policy
 	// Defaults are the driver's, so that a moved disk is what the driver would have made.
-	Defaults provision.Defaults
+	Defaults     provision.Defaults
+	Placeholders relocate.Placeholders
 	// LeaseNamespace holds the leader's lease. Empty means the pod's own namespace.
 	LeaseNamespace string
 	// HTTPEndpoint serves /healthz, and controller-runtime's registry as /metrics. Empty means off.
@@ -75,6 +77,7 @@ func Run(ctx context.Context, c Config) error {
 		failover.New(e).SetupWithManager(mgr),
 		recyclebin.New(e).SetupWithManager(mgr),
 		failover.NewRegional(e).SetupWithManager(mgr),
+		relocate.New(e, c.Placeholders).SetupWithManager(mgr),
 	)
 	if err != nil {
 		return err

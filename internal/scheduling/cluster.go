@@ -262,3 +262,19 @@ func fingerprint(parts ...any) string {
 	text, _ := json.Marshal(parts) // API types always encode
 	return string(text)
 }
+
+// Utilization is the larger of the shares of the node's CPU and memory that its pods request.
+func (node *NodeInfo) Utilization() (share float64) {
+	for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
+		var requested int64
+		for _, pod := range node.Pods {
+			if i := slices.IndexFunc(pod.requests, func(r request) bool { return r.name == name }); i >= 0 {
+				requested += pod.requests[i].amount
+			}
+		}
+		if allocatable := amountOf(name, node.Status.Allocatable[name]); allocatable > 0 {
+			share = max(share, float64(requested)/float64(allocatable))
+		}
+	}
+	return share
+}

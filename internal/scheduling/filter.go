@@ -51,8 +51,8 @@ func (c *Cluster) constraintsOf(pod *PodInfo) *constraints {
 		c.Locate(v)
 	}
 	d := &constraints{nodeAffinity: c.nodeAffinityFilter(pod.Pod), taints: c.taintFilter(pod.Spec.Tolerations)}
-	for _, term := range affinity(pod.Pod) {
-		wanted := c.podsMatching(pod.Namespace, affinity(pod.Pod)...)
+	for _, term := range kube.RequiredAffinity(pod.Pod) {
+		wanted := c.podsMatching(pod.Namespace, kube.RequiredAffinity(pod.Pod)...)
 		d.podAffinity, d.matchesOwnAffinity = append(d.podAffinity, wanted.by(c.topology(term.TopologyKey))), wanted.members.Has(pod)
 	}
 	for _, p := range pod.antiAffinity {

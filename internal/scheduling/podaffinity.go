@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
 
+	"github.com/platter-csi/platter/internal/kube"
 	"github.com/platter-csi/platter/internal/slice"
 )
 
@@ -83,26 +84,12 @@ func (c *Cluster) namespacesOf(term corev1.PodAffinityTerm, own string) []string
 	return slice.SortedSet(names)
 }
 
-func antiAffinity(pod *corev1.Pod) []corev1.PodAffinityTerm {
-	if a := pod.Spec.Affinity; a != nil && a.PodAntiAffinity != nil {
-		return a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution
-	}
-	return nil
-}
-
-func affinity(pod *corev1.Pod) []corev1.PodAffinityTerm {
-	if a := pod.Spec.Affinity; a != nil && a.PodAffinity != nil {
-		return a.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution
-	}
-	return nil
-}
-
 // indexAntiAffinity applies anti-affinity both ways: a pod keeps away from those
 // that it names, and from those that name it.
 func (c *Cluster) indexAntiAffinity() {
 	holders := map[affinityTerm]*podGroup{}
 	for _, pod := range c.PodInfos {
-		for _, term := range antiAffinity(pod.Pod) {
+		for _, term := range kube.RequiredAntiAffinity(pod.Pod) {
 			named := affinityTerm{c.podsMatching(pod.Namespace, term), term.TopologyKey}
 			pod.antiAffinity = append(pod.antiAffinity, named)
 			cached(holders, named, func() *podGroup { return newGroup() }).members.Insert(pod)

@@ -40,6 +40,15 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get, list, watch]
+  {{- if $values.relocate }}
+  # An autoscaler's events tell whether a node is coming.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  - apiGroups: [platter-csi.github.io]
+    resources: [volumemoves]
+    verbs: [create]
+  {{- end }}
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]

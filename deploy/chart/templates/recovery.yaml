@@ -1,8 +1,8 @@
 {{- if .Values.recovery.enabled }}
 {{- $component := dict "root" $ "name" "recovery" }}
 {{- $values := .Values.recovery }}
-{{- if and (or $values.recreate $values.failOver) (not (and $values.namespaces $values.storageClasses)) }}
-{{- fail "recovery.recreate and recovery.failOver act only on what is listed: set both recovery.namespaces and recovery.storageClasses" }}
+{{- if and (or $values.recreate $values.failOver $values.relocate) (not (and $values.namespaces $values.storageClasses)) }}
+{{- fail "recovery.recreate, recovery.failOver and recovery.relocate act only on what is listed: set both recovery.namespaces and recovery.storageClasses" }}
 {{- end }}
 apiVersion: apps/v1
 kind: Deployment
@@ -32,6 +32,12 @@ spec:
             - --node-plugin-port={{ .Values.node.httpPort }}
             - --recreate={{ $values.recreate }}
             - --fail-over={{ $values.failOver }}
+            {{- if $values.relocate }}
+            - --relocate
+            - --relocate-after={{ $values.relocateAfter }}
+            - --placeholder-namespace={{ .Release.Namespace }}-placeholders
+            - {{ print "--placeholder-image=" $values.placeholderImage | quote }}
+            {{- end }}
             - {{ print "--namespaces=" (join "," $values.namespaces) | quote }}
             - {{ print "--storage-classes=" (join "," $values.storageClasses) | quote }}
             - --max-failures={{ include "platter.text" $values.maxFailures }}

@@ -65,6 +65,9 @@ func (l *Locks) Lock(ctx context.Context, pods ...*corev1.Pod) (unlock func(), e
 //
 // A pod that is not ready may always stop: it serves nobody, and may be what the others are waiting for.
 func MayStop(s *state.State, pod *corev1.Pod, ownMove types.UID) error {
+	if pod.Spec.NodeName != "" && isRelocation(s, ownMove) {
+		return fmt.Errorf("pod %s has found a node, so it needs no relocation", pod.Name)
+	}
 	if !kube.Serving(pod) {
 		return nil
 	}
@@ -92,6 +95,15 @@ func MayStop(s *state.State, pod *corev1.Pod, ownMove types.UID) error {
 			"wait for it, or add a PodDisruptionBudget that lets two be down", other)
 	}
 	return nil
+}
+
+// isRelocation reports whether the move was begun for a Pending pod, and is still on its way forward.
+// It must not stop a pod that has started in the instant before the move is aborted.
+func isRelocation(s *state.State, uid types.UID) bool {
+	return slices.ContainsFunc(s.Moves, func(move v1alpha1.VolumeMove) bool {
+		return move.UID == uid && move.Labels[v1alpha1.CreatedByLabel] == v1alpha1.ByRelocate &&
+			move.Status.Phase == v1alpha1.Preparing
+	})
 }
 
 // hasPodDown also covers a pod that was stranded, whose move does not wait for it to be ready.

@@ -61,9 +61,7 @@ func UnreachablePods(s *state.State, policy reconciler.Policy) []UnreachablePod 
 		return nil
 	}
 	// Low ordinals go first, since a StatefulSet may not make the higher ones before those are ready.
-	slices.SortFunc(pods, func(a, b UnreachablePod) int {
-		return cmp.Or(cmp.Compare(len(a.Pod.Name), len(b.Pod.Name)), cmp.Compare(a.Pod.Name, b.Pod.Name))
-	})
+	slices.SortFunc(pods, func(a, b UnreachablePod) int { return kube.ByOrdinal(a.Pod, b.Pod) })
 	guard, busy := massFailure(s, policy), startingSuccessors(s)
 	for i := range pods {
 		p := &pods[i]

@@ -24,6 +24,8 @@ type Config struct {
 	Endpoint string
 	// HTTPClient, if set, replaces the network and the credentials.
 	HTTPClient *http.Client
+	// Interactive makes New fail if the metadata server is silent, where a pod would wait for it to come up.
+	Interactive bool
 	// Metrics may be nil.
 	Metrics prometheus.Registerer
 }

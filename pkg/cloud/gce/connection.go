@@ -42,7 +42,7 @@ func newConnection(lifetime context.Context, config Config) (connection, error) 
 		client = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 256, IdleConnTimeout: attemptTimeout}}
 	default:
 		var err error
-		if client, universe, err = authenticatedClient(lifetime); err != nil {
+		if client, universe, err = authenticatedClient(lifetime, config.Interactive); err != nil {
 			return connection{}, cloud.Errorf(cloud.Denied, "no Google credentials: %v", err)
 		}
 	}
@@ -54,14 +54,17 @@ func newConnection(lifetime context.Context, config Config) (connection, error) 
 	}, nil
 }
 
-func authenticatedClient(ctx context.Context) (client *http.Client, universe string, err error) {
+func authenticatedClient(ctx context.Context, interactive bool) (client *http.Client, universe string, err error) {
 	creds, err := credentials.DetectDefault(&credentials.DetectOptions{Scopes: []string{"https://www.googleapis.com/auth/compute"}})
 	if err != nil {
 		return nil, "", err
 	}
 	// The metadata server gets one second to answer this, and is often slower while a pod starts.
 	// The library then goes by the variable or the default, and a key for another universe fails its first call.
-	detected, _ := creds.UniverseDomain(ctx)
+	detected, err := creds.UniverseDomain(ctx)
+	if err != nil && interactive {
+		return nil, "", err
+	}
 	universe = cmp.Or(os.Getenv("GOOGLE_CLOUD_UNIVERSE_DOMAIN"), detected, defaultUniverse)
 	client, err = httptransport.NewClient(&httptransport.Options{Credentials: creds, UniverseDomain: universe, DisableTelemetry: true})
 	return client, universe, err

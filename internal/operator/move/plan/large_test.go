@@ -34,9 +34,9 @@ func BenchmarkLargeCluster(b *testing.B) {
 	})
 	run("evacuate", func(*operatortest.World) {}, func(w *operatortest.World) error {
 		s := w.State()
-		for _, o := range drain.Evacuation(s, "", operatortest.ZoneA) {
-			swap.Owners(s, operatortest.Shop, []string{o.Moves[0].Claim})
-			if err := plan.Screen(s, operatortest.Request(o.Moves[0].Claim, o.Moves[0].ToZone, "")); err != nil {
+		for _, o := range drain.Evacuate(s, drain.Scenario{Zone: operatortest.ZoneA}, "") {
+			swap.Owners(s, operatortest.Shop, []string{o.Moves[0]})
+			if err := plan.Screen(s, operatortest.Request(o.Moves[0], o.ToZone, "")); err != nil {
 				return err
 			}
 		}

@@ -296,7 +296,7 @@ func evacuates(t *testing.T) {
 	w.Delete(cluster.Pod("db-2"))
 	w.AwaitEvent("db-2", "nodes are available")
 	out, err := w.platter("", "evacuate", "--zone", cluster.ZoneA, "--yes")
-	if err != nil || !strings.Contains(out, "Move 1 of 3: "+w.Namespace+"/data-db-2,logs-db-2") || !strings.Contains(out, "Moved 3 of 3 pods") {
+	if err != nil || !strings.Contains(out, "Created 3 VolumeMoves") || !strings.Contains(out, "Moved 3 of 3 replicas") {
 		t.Fatalf("got %v:\n%s", err, out)
 	}
 	for _, pod := range []string{"db-0", "db-1", "db-2"} {
