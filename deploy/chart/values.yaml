@@ -30,6 +30,8 @@ monitoring:
   prometheusRule: false
   # Labels by which your Prometheus selects those two.
   labels: {}
+  # Create a ConfigMap with the [Grafana dashboard](monitoring.md#dashboard), labelled `grafana_dashboard: "1"`.
+  dashboard: false
 
 controller:
   # Each sidecar elects one leader among the replicas.

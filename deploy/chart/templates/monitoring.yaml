@@ -32,3 +32,14 @@ spec:
   groups:
     {{- toYaml $groups | nindent 4 }}
 {{- end }}
+{{- if .Values.monitoring.dashboard }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "platter.metadata" (dict "root" $ "name" "dashboard") | nindent 2 }}
+    grafana_dashboard: "1"
+data:
+  platter.json: |
+    {{- .Files.Get "dashboard.json" | nindent 4 }}
+{{- end }}

@@ -46,8 +46,8 @@ func scrape(t testing.TB, component, port string) (text string) {
 	return text
 }
 
+// This runs alone, since the parallel tests stop and drain nodes.
 func TestFillingOneReplicaGrowsThemAllUpToTheCeiling(t *testing.T) {
-	t.Parallel()
 	s := growingSet(t, 2, "2Gi")
 	s.Exec("db-0", "fallocate -l 800M /data/first")
 	for _, pod := range []string{"db-0", "db-1"} {

@@ -24,9 +24,10 @@ import (
 var c *cluster.Cluster
 
 func TestMain(m *testing.M) {
-	cluster.Run(cluster.Options{Recovery: true, Plugin: true, Values: []string{
+	cluster.Run(cluster.Options{Recovery: true, Plugin: true, Tools: []string{"prometheus"}, Values: []string{
 		"recovery.failOver=true", "recovery.recreate=true", "recovery.extraArgs[1]=--recreate-after=2s",
 		"recovery.namespaces={shop,cache,listed}", "recovery.storageClasses={balanced,ssd,scratch}",
+		"monitoring.dashboard=true",
 	}}, func(up *cluster.Cluster) int { c = up; return m.Run() })
 }
 
