@@ -1,7 +1,7 @@
 # One setting for every build, so that they share Go's cache. The race detector overrides it.
 export CGO_ENABLED ?= 0
 
-.PHONY: test lint build dist generate image-test e2e conformance upgrade-test cluster kernel-test bench
+.PHONY: test lint build dist generate image-test e2e conformance upgrade-test cluster kernel-test contract bench
 
 test: ## Unit, contract, simulation and sanity tests; as root also on real mounts
 	go test $(TESTFLAGS) ./...
@@ -41,6 +41,9 @@ cluster: ## Leave that cluster up (root)
 
 kernel-test: ## The node service on a real kernel, under QEMU
 	test/kernel/run
+
+contract: ## What Platter assumes of Compute Engine; INSTANCE=... checks the real one (root)
+	hack/contract "$(INSTANCE)" $(ONLY)
 
 bench: ## Benchmarks; INCUMBENT=path adds that driver's binary (root)
 	go mod download

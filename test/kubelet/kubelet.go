@@ -40,6 +40,8 @@ type Volume struct {
 	Node csi.NodeClient
 	// Name is the disk's, and Dir stands for the kubelet's folder.
 	Name, Dir string
+	// Handle is the volume ID, if that is not a zonal disk's in a test project.
+	Handle string
 	// Source names the disk that this one is a copy of, whose record it holds.
 	Source string
 
@@ -54,7 +56,9 @@ type Volume struct {
 }
 
 // ID is the volume ID.
-func (v *Volume) ID() string { return "projects/test/zones/us-central1-a/disks/" + v.Name }
+func (v *Volume) ID() string {
+	return cmp.Or(v.Handle, "projects/test/zones/us-central1-a/disks/"+v.Name)
+}
 
 // Staging is the staging path.
 func (v *Volume) Staging() string { return filepath.Join(v.Dir, "plugins", v.Name, "globalmount") }
