@@ -126,7 +126,7 @@ func (w *world) failNewDisk() bool {
 }
 
 func (w *world) stopNode() bool {
-	node := pick(w, fake.NodeA1, "node-b1")
+	node := pick(w, fake.NodeA1, fake.NodeB1)
 	instance := w.Instance(node)
 	if w.Cloud.StopInstance(instance) != nil {
 		return false
@@ -136,6 +136,13 @@ func (w *world) stopNode() bool {
 		_ = w.Cloud.StartInstance(instance) // it fails only for an instance that is gone
 		w.SetNodeReachable(node, true)
 	})
+}
+
+// cutOffNode leaves the node's pods writing.
+func (w *world) cutOffNode() bool {
+	node := pick(w, fake.NodeA1, fake.NodeB1)
+	w.SetNodeReachable(node, false)
+	return w.passing(node+" is unreachable", func() { w.SetNodeReachable(node, true) })
 }
 
 func (w *world) apiErrors() bool {

@@ -42,6 +42,7 @@ var actions = []action{
 	{"cloud errors", 1, (*world).cloudErrors},
 	{"failed disk", 1, (*world).failNewDisk},
 	{"dead node", 1, (*world).stopNode},
+	{"cut-off node", 1, (*world).cutOffNode},
 	{"API server errors", 1, (*world).apiErrors},
 	{"crash", 3, (*world).crash},
 }

@@ -23,7 +23,6 @@ import (
 	"github.com/platter-csi/platter/internal/operator/reconciler"
 	"github.com/platter-csi/platter/internal/operator/recreate"
 	"github.com/platter-csi/platter/internal/operator/recyclebin"
-	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/emulator"
 	fake "github.com/platter-csi/platter/test/fakecluster"
 )
@@ -87,7 +86,7 @@ func simulate(t *testing.T, seed uint64) *world {
 	w.ctx, w.stop = context.WithCancel(t.Context())
 	w.scenario = scenario{
 		Replicas: pick[int32](w, 1, 1, 2, maxReplicas), Templates: []string{"data", "wal"}[:pick(w, 1, 2, 2)],
-		Class: pick(w, "balanced", "balanced", "retained"), Parallel: pick(w, false, true),
+		Class: pick(w, "balanced", "balanced", "retained", "regional"), Parallel: pick(w, false, true),
 		Budget: pick(w, false, false, true), DeleteWhenScaled: pick(w, false, false, true),
 		Lasting: pick(w, false, false, true), CacheLag: pick(w, 20*time.Millisecond, 20*time.Millisecond, 2*time.Second),
 	}
@@ -124,7 +123,9 @@ func (w *world) populate() {
 	w.Create(retained,
 		fake.Class("balanced", map[string]string{"type": "pd-balanced"}),
 		fake.Class("ssd", map[string]string{"type": "pd-ssd"}),
-		fake.Class("regional", map[string]string{"type": "pd-ssd", "replication-type": "regional-pd"}))
+		fake.Class("regional", map[string]string{
+			"type": "pd-ssd", "replication-type": "regional-pd", "availability-class": "regional-hard-failover",
+		}))
 	set := fake.StatefulSet(setName, w.Class, w.Replicas, w.Templates...)
 	if w.Parallel {
 		set.Spec.PodManagementPolicy = appsv1.ParallelPodManagement
@@ -149,18 +150,15 @@ func (w *world) keepControllerRunning() {
 		p := w.NewProcess()
 		p.BeforeRequest = w.maybeFailRequest
 		p.AfterWrite = func() error { return w.afterWrite(p) }
-		env := &reconciler.Env{
-			Cloud: p.Cloud, DriverName: cloud.DefaultDriverName, Kube: p.Client, Cache: p.Cache, Events: p.Events,
-			Metrics: reconciler.NewMetrics(nil),
-			Policy: reconciler.Policy{
-				Recreate: true, FailOver: true, Namespaces: []string{fake.Namespace}, Classes: classes,
-				RecreateAfter: time.Minute, MaxFailures: 2,
-			},
-		}
+		env := p.Env(reconciler.Policy{
+			Recreate: true, FailOver: true, Namespaces: []string{fake.Namespace}, Classes: classes,
+			RecreateAfter: time.Minute, MaxFailures: 2,
+		})
 		p.Reconcile(&v1alpha1.VolumeMove{}, move.New(env))
 		p.Reconcile(&corev1.PersistentVolume{}, recyclebin.New(env))
 		p.ReconcileKey(client.ObjectKey{}, recreate.New(env))
 		p.ReconcileKey(client.ObjectKey{}, failover.New(env))
+		p.ReconcileKey(client.ObjectKey{}, failover.NewRegional(env))
 		w.locked(func() { w.process = p })
 		select {
 		case <-p.Context.Done():
