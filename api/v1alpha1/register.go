@@ -41,7 +41,7 @@ var (
 
 // AddToScheme registers the types.
 func AddToScheme(scheme *runtime.Scheme) error {
-	scheme.AddKnownTypes(GroupVersion, &VolumeMove{}, &VolumeMoveList{})
+	scheme.AddKnownTypes(GroupVersion, &VolumeMove{}, &VolumeMoveList{}, &SnapshotSchedule{}, &SnapshotScheduleList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
 }

@@ -114,6 +114,20 @@ groups:
         annotations:
           summary: A move has a pod down and cannot go on.
           description: kubectl get volumemoves -A -o wide says why. kubectl platter move abort goes back.
+      - alert: PlatterBackupMissed
+        expr: max by (namespace, schedule) (platter_recovery_backup_missed) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: A SnapshotSchedule has missed a backup, or cannot take one.
+          description: kubectl get snapshotschedules -A -o wide says which replica and why.
+      - alert: PlatterRecoveryDown
+        expr: absent(up{container="platter-recovery"} == 1)
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: No recovery controller answers, so no backup is taken and no move goes on.
+          description: Read the recovery pods' events and logs.
       - alert: PlatterRecoveryHalted
         expr: platter_recovery_stuck_pods{verdict="too_many"} > 0 or platter_recovery_down_nodes{verdict="too_many"} > 0
         for: 2m

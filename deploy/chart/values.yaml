@@ -23,6 +23,12 @@ driver:
 # StorageClasses to create, by name. Each takes `parameters`, `default`, `reclaimPolicy`, `mountOptions` and `allowedTopologies`, and binds on the first consumer. Without `allowedTopologies`, it gets those of its `allowed-zones`.
 storageClasses: {}
 
+backupClasses:
+  # Create the snapshot classes that [backups](backups.md) use, if the cluster has their CRDs.
+  enabled: true
+  # Their [parameters](parameters.md#volumesnapshotclass). With Platter's driver, `snapshot-type` is `instant` unless it is set here.
+  parameters: {}
+
 monitoring:
   # Create a PodMonitor. Needs the Prometheus operator.
   podMonitor: false

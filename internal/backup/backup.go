@@ -8,17 +8,14 @@
 package backup
 
 import (
-	"errors"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
 
-	groupv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumegroupsnapshot/v1"
-	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -40,11 +37,6 @@ const (
 	// groupLabelPrefix begins the labels by which a VolumeGroupSnapshot selects a replica's PVCs.
 	groupLabelPrefix = "backup." + v1alpha1.Group + "/"
 )
-
-// AddToScheme registers the snapshot and group snapshot types.
-func AddToScheme(scheme *runtime.Scheme) error {
-	return errors.Join(snapshotv1.AddToScheme(scheme), groupv1.AddToScheme(scheme))
-}
 
 // Record is what is written down when a backup is taken.
 type Record struct {
@@ -138,6 +130,8 @@ type Backup struct {
 	Ready bool
 	// Problem is the latest error of a backup that is not ready.
 	Problem string
+	// broken is true if Problem is not the snapshotter's, and so will not pass.
+	broken bool
 
 	// Object is the VolumeGroupSnapshot or VolumeSnapshot. It is nil if it is gone, or was not read.
 	Object client.Object
@@ -165,6 +159,17 @@ func (r Record) ClaimNames() []string {
 	}
 	return names
 }
+
+// refusal matches the gRPC codes with which the driver says that trying again will not help.
+var refusal = regexp.MustCompile(
+	`code = (InvalidArgument|FailedPrecondition|PermissionDenied|NotFound|AlreadyExists|Internal|Unimplemented) `)
+
+// Refused reports whether the backup's problem will last until someone acts.
+func (b Backup) Refused() bool { return b.broken || refusal.MatchString(b.Problem) }
+
+// StalledAdvice is for a backup that is neither cut nor has a problem, long after it was asked for.
+const StalledAdvice = "check that the snapshot controller and the driver's snapshotter run, " +
+	"and were started after the snapshot CRDs were installed"
 
 // State says in a few words how far the backup is.
 func (b Backup) State() string {

@@ -9,6 +9,7 @@ import (
 
 	groupv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumegroupsnapshot/v1"
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -24,6 +25,8 @@ type Classes struct {
 	// wanted is the name that the user gave, or empty.
 	wanted        string
 	single, group classList
+	// otherDriver is true if the driver of this name is known not to be Platter's.
+	otherDriver bool
 }
 
 type classList struct {
@@ -41,6 +44,10 @@ func ReadClasses(ctx context.Context, reader client.Reader, driver, wanted strin
 	var groups groupv1.VolumeGroupSnapshotClassList
 	if err := errors.Join(c.single.read(ctx, reader, &singles), c.group.read(ctx, reader, &groups)); err != nil {
 		return c, fmt.Errorf("list snapshot classes: %w", err)
+	}
+	var installed storagev1.CSIDriver
+	if reader.Get(ctx, client.ObjectKey{Name: driver}, &installed) == nil {
+		c.otherDriver = installed.Labels["app.kubernetes.io/name"] != "platter"
 	}
 	for _, class := range singles.Items {
 		if class.Driver == driver {
@@ -74,6 +81,8 @@ func (l *classList) add(class client.Object, defaultAnnotation string) {
 	}
 }
 
+const noClassAdvice = "install the snapshot CRDs and controller, then upgrade the chart, which makes one"
+
 // choose returns the class for a backup of these PVCs. Empty leaves the choice to the snapshot controller.
 func (c Classes) choose(claims []string) (string, error) {
 	list := c.single
@@ -81,15 +90,17 @@ func (c Classes) choose(claims []string) (string, error) {
 		list = c.group
 	}
 	switch {
+	// Someone who names a class may run Platter from manifests of their own.
+	case len(claims) > 1 && c.otherDriver && (c.wanted == "" || len(list.all) == 0):
+		return "", fmt.Errorf("PVCs %s must be cut at one instant, which needs Platter's driver; "+
+			"the GCE PD CSI driver can back up only a replica with a single PVC", strings.Join(claims, ", "))
 	case list.unread:
 		return c.wanted, nil
 	case len(list.all) == 0 && len(claims) > 1:
-		return "", fmt.Errorf("PVCs %s must be cut at one instant, which needs Platter's driver and a "+
-			"VolumeGroupSnapshotClass for %s; the GCE PD CSI driver can back up only a single PVC",
-			strings.Join(claims, ", "), c.driver)
+		return "", fmt.Errorf("PVCs %s must be cut at one instant, which needs Platter's driver and a %s for %s; %s",
+			strings.Join(claims, ", "), list.kind, c.driver, noClassAdvice)
 	case len(list.all) == 0:
-		return "", fmt.Errorf("the cluster has no VolumeSnapshotClass for %s; install the snapshot CRDs and "+
-			"controller, then upgrade the chart, which makes one", c.driver)
+		return "", fmt.Errorf("the cluster has no %s for %s; %s", list.kind, c.driver, noClassAdvice)
 	case c.wanted != "":
 		return c.wanted, list.check(c.wanted)
 	}

@@ -80,6 +80,22 @@ func list(ctx context.Context, reader client.Reader, namespace string, match lab
 	return join(objects, contents), nil
 }
 
+// Newest returns the UIDs of the newest ready backup of each replica, among backups that are sorted as List's are.
+// Replicas in two namespaces that had the same name are different ones.
+func Newest(backups []Backup) map[types.UID]bool {
+	type replica struct {
+		namespace, name string
+		namespaceUID    types.UID
+	}
+	newest, seen := map[types.UID]bool{}, map[replica]bool{}
+	for _, b := range backups {
+		if key := (replica{b.Namespace, b.Replica, b.Retention.NamespaceUID}); b.Ready && !seen[key] {
+			newest[b.UID], seen[key] = true, true
+		}
+	}
+	return newest
+}
+
 // join pairs snapshot objects with their contents. Where both exist, the content has the say.
 func join(objects, contents []client.Object) []Backup {
 	byUID := map[types.UID]Backup{}

@@ -36,7 +36,7 @@ func (b *Backup) setProgress(p progress, object client.Object) {
 }
 
 func (b *Backup) setProblem(format string, args ...any) {
-	b.Ready, b.Problem = false, fmt.Sprintf(format, args...)
+	b.Ready, b.broken, b.Problem = false, true, fmt.Sprintf(format, args...)
 }
 
 // snapshotStatus returns the progress of a snapshot object, and the content that it is bound to, with only a name.
@@ -68,6 +68,8 @@ type contentView struct {
 	// ref names the snapshot object, of which owner is an empty instance.
 	ref   corev1.ObjectReference
 	owner client.Object
+	// releasedAnnotation is how the snapshot controller tells the snapshotter that the snapshot object is gone.
+	releasedAnnotation string
 	// policy points into the content.
 	policy *snapshotv1.DeletionPolicy
 	// volumes is empty if an administrator made the content for a snapshot that existed already.
@@ -80,6 +82,7 @@ func viewContent(content client.Object) (v contentView) {
 	case *snapshotv1.VolumeSnapshotContent:
 		v.driver, v.ref, v.policy = c.Spec.Driver, c.Spec.VolumeSnapshotRef, &c.Spec.DeletionPolicy
 		v.owner = &snapshotv1.VolumeSnapshot{}
+		v.releasedAnnotation = "snapshot.storage.kubernetes.io/volumesnapshot-being-deleted"
 		volume := ptr.Deref(c.Spec.Source.VolumeHandle, "")
 		if volume != "" {
 			v.volumes = []string{volume}
@@ -96,6 +99,7 @@ func viewContent(content client.Object) (v contentView) {
 	case *groupv1.VolumeGroupSnapshotContent:
 		v.driver, v.ref, v.policy = c.Spec.Driver, c.Spec.VolumeGroupSnapshotRef, &c.Spec.DeletionPolicy
 		v.owner, v.volumes = &groupv1.VolumeGroupSnapshot{}, c.Spec.Source.VolumeHandles
+		v.releasedAnnotation = "groupsnapshot.storage.kubernetes.io/volumegroupsnapshot-being-deleted"
 		if s := c.Status; s != nil {
 			v.progress, v.snapshots = progress{s.CreationTime, s.ReadyToUse, s.Error}, s.VolumeSnapshotInfoList
 		}
@@ -106,7 +110,7 @@ func viewContent(content client.Object) (v contentView) {
 // FromSnapshot reads a VolumeGroupSnapshot or VolumeSnapshot. It returns false if that is not a backup.
 func FromSnapshot(object client.Object) (Backup, bool) {
 	b := Backup{Namespace: object.GetNamespace(), UID: object.GetUID(), Object: object}
-	if !readAnnotation(object, recordAnnotation, &b.Record) || len(b.Claims) == 0 {
+	if b.Namespace == "" || !readAnnotation(object, recordAnnotation, &b.Record) || len(b.Claims) == 0 {
 		return Backup{}, false
 	}
 	p, _ := snapshotStatus(object)
@@ -119,7 +123,8 @@ func FromSnapshot(object client.Object) (Backup, bool) {
 func FromContent(content client.Object) (Backup, bool) {
 	v := viewContent(content)
 	b := Backup{Namespace: v.ref.Namespace, UID: v.ref.UID, Content: content, Driver: v.driver}
-	if !readAnnotation(content, recordAnnotation, &b.Record) ||
+	// A copy of a content, such as one that a tool restored in another cluster, names no volume and owns nothing.
+	if len(v.volumes) == 0 || !readAnnotation(content, recordAnnotation, &b.Record) ||
 		!readAnnotation(content, retentionAnnotation, &b.Retention) {
 		return Backup{}, false
 	}
@@ -140,6 +145,17 @@ func FromContent(content client.Object) (Backup, bool) {
 		b.setProblem("it is being deleted")
 	}
 	return b, true
+}
+
+// NamespaceOf returns the namespace of a backup's snapshot object, or the one that any content belongs to.
+func NamespaceOf(object client.Object) string {
+	if object.GetNamespace() == "" {
+		return viewContent(object).ref.Namespace
+	}
+	if object.GetLabels()[NameLabel] == "" {
+		return ""
+	}
+	return object.GetNamespace()
 }
 
 func readAnnotation(object client.Object, key string, into any) bool {

@@ -2,7 +2,6 @@ package backup
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -24,11 +23,15 @@ func Retain(ctx context.Context, c client.Client, b Backup) error {
 		return nil
 	}
 	if err := c.Get(ctx, client.ObjectKeyFromObject(content), content); err != nil {
-		return err
+		return client.IgnoreNotFound(err)
 	}
 	v := viewContent(content)
 	// An object can name any content, and an administrator can bind it to a snapshot that others use too.
 	if _, done := FromContent(content); done || v.ref.UID != b.UID || len(v.volumes) == 0 {
+		return nil
+	}
+	// Too late: the content would go, and leave its snapshots in the cloud for good.
+	if content.GetDeletionTimestamp() != nil || b.Object.GetDeletionTimestamp() != nil {
 		return nil
 	}
 	var namespace corev1.Namespace
@@ -76,8 +79,9 @@ func updateRetention(ctx context.Context, c client.Client, b Backup, next Retent
 	content := b.Content.DeepCopyObject().(client.Object)
 	patch := lockedPatch(content)
 	writeAnnotation(content, retentionAnnotation, next)
-	if next.Deleting && !next.RetainedByClass {
-		*viewContent(content).policy = snapshotv1.VolumeSnapshotContentDelete
+	if v := viewContent(content); next.Deleting {
+		*v.policy = snapshotv1.VolumeSnapshotContentDelete
+		content.GetAnnotations()[v.releasedAnnotation] = "yes"
 	}
 	return c.Patch(ctx, content, patch)
 }
@@ -114,14 +118,23 @@ func SetExpiry(ctx context.Context, c client.Client, b Backup, expires time.Time
 	return updateRetention(ctx, c, b, next)
 }
 
-// ErrInUse means that a restore holds the backup.
-var ErrInUse = errors.New("a restore is using the backup")
+// Delete deletes a backup. If it has a snapshot object, the recovery controller deletes the content once that is gone.
+func Delete(ctx context.Context, c client.Client, b Backup) error {
+	if b.Object == nil {
+		return DeleteContent(ctx, c, c, b)
+	}
+	return client.IgnoreNotFound(c.Delete(ctx, b.Object, client.Preconditions{UID: &b.UID}))
+}
 
-// DeleteContent deletes the content of a backup whose snapshot object is gone. Unless the class said Retain,
-// the CSI snapshotter then deletes the snapshots in the cloud.
-func DeleteContent(ctx context.Context, c client.Client, b Backup) error {
+// DeleteContent deletes the content of a backup whose snapshot object is gone.
+// The CSI snapshotter then deletes the snapshots in the cloud. The reader may be a cache.
+func DeleteContent(ctx context.Context, c client.Client, reader client.Reader, b Backup) error {
+	if b.Retention.RetainedByClass {
+		return fmt.Errorf("its class has the deletionPolicy Retain, so %s and its snapshots are yours to delete",
+			b.Content.GetName())
+	}
 	if len(b.Retention.UsedBy) > 0 {
-		return fmt.Errorf("%w: VolumeMove %s", ErrInUse, b.Retention.UsedBy[0])
+		return fmt.Errorf("VolumeMove %s is restoring it", b.Retention.UsedBy[0])
 	}
 	if !b.Retention.Deleting {
 		next := b.Retention
@@ -130,7 +143,7 @@ func DeleteContent(ctx context.Context, c client.Client, b Backup) error {
 			return client.IgnoreNotFound(err)
 		}
 	}
-	if err := deleteMemberContents(ctx, c, b.Content); err != nil {
+	if err := deleteMemberContents(ctx, c, reader, b.Content); err != nil {
 		return err
 	}
 	return client.IgnoreNotFound(c.Delete(ctx, b.Content, client.Preconditions{UID: new(b.Content.GetUID())}))
@@ -140,13 +153,13 @@ func DeleteContent(ctx context.Context, c client.Client, b Backup) error {
 const groupHandleAnnotation = "groupsnapshot.storage.k8s.io/volumeGroupSnapshotHandle"
 
 // deleteMemberContents deletes objects that would be left for good, because they inherit Retain from their group.
-func deleteMemberContents(ctx context.Context, c client.Client, content client.Object) error {
+func deleteMemberContents(ctx context.Context, c client.Client, reader client.Reader, content client.Object) error {
 	group, ok := content.(*groupv1.VolumeGroupSnapshotContent)
 	if !ok || group.Status == nil || group.Status.VolumeGroupSnapshotHandle == nil {
 		return nil
 	}
 	var all snapshotv1.VolumeSnapshotContentList
-	if err := c.List(ctx, &all, client.UnsafeDisableDeepCopy); err != nil {
+	if err := reader.List(ctx, &all, client.UnsafeDisableDeepCopy); err != nil {
 		return err
 	}
 	for i := range all.Items {

@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -42,16 +43,16 @@ type Plan struct {
 	sources []Source
 }
 
-// NewPlan checks that the PVCs can be backed up together. It fills in the record's claims.
-func NewPlan(record Record, sources []Source, classes Classes) (Plan, error) {
-	if err := CheckName(record.Name); err != nil {
+// NewPlan checks that the PVCs can be backed up together. It fills in the record's replica and claims.
+func NewPlan(record Record, unit Unit, classes Classes) (Plan, error) {
+	if err := cmp.Or(CheckName(record.Name), unit.Obstacle); err != nil {
 		return Plan{}, err
 	}
-	sources = slices.SortedFunc(slices.Values(sources), func(a, b Source) int {
+	sources := slices.SortedFunc(slices.Values(unit.Sources), func(a, b Source) int {
 		return strings.Compare(a.PVC.Name, b.PVC.Name)
 	})
 	plan := Plan{Record: record, Namespace: sources[0].PVC.Namespace, sources: sources}
-	plan.Claims = nil
+	plan.Replica, plan.Claims = unit.Replica, nil
 	for _, source := range sources {
 		claim, err := source.record()
 		if err != nil {

@@ -107,6 +107,8 @@ func newRootCommand(o *options) *cobra.Command {
 		newEvacuateCommand(o),
 		newMoveCommand(o),
 		newResizeCommand(o),
+		newSnapshotCommand(o),
+		newSnapshotsCommand(o),
 	)
 	completeFlag(root, "namespace", o.completeNames(namespaces))
 	completeFlag(root, "context", o.completeContexts)

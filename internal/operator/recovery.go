@@ -24,6 +24,7 @@ import (
 	"github.com/platter-csi/platter/internal/operator/recreate"
 	"github.com/platter-csi/platter/internal/operator/recyclebin"
 	"github.com/platter-csi/platter/internal/operator/relocate"
+	"github.com/platter-csi/platter/internal/operator/schedule"
 	"github.com/platter-csi/platter/internal/provision"
 	"github.com/platter-csi/platter/pkg/cloud/gce"
 )
@@ -74,6 +75,7 @@ func Run(ctx context.Context, c Config) error {
 		move.New(e).SetupWithManager(ctx, mgr),
 		recreate.New(e).SetupWithManager(mgr),
 		grow.New(e, grow.NodePlugins(c.NodePluginPort), c.Metrics).SetupWithManager(mgr),
+		schedule.SetupWithManager(mgr, e, c.Metrics),
 		failover.New(e).SetupWithManager(mgr),
 		recyclebin.New(e).SetupWithManager(mgr),
 		failover.NewRegional(e).SetupWithManager(mgr),

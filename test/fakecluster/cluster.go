@@ -7,7 +7,6 @@ package fakecluster
 import (
 	"cmp"
 	"context"
-	"errors"
 	"math/rand/v2"
 	"reflect"
 	"sync"
@@ -19,11 +18,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/platter-csi/platter/api/v1alpha1"
-	"github.com/platter-csi/platter/internal/backup"
+	"github.com/platter-csi/platter/internal/kube"
 	"github.com/platter-csi/platter/pkg/cloud/gce"
 	"github.com/platter-csi/platter/pkg/driver/controller"
 	"github.com/platter-csi/platter/pkg/emulator"
@@ -40,8 +37,7 @@ const (
 var Scheme, kindByType = newScheme()
 
 func newScheme() (*runtime.Scheme, map[reflect.Type]schema.GroupVersionKind) {
-	served := runtime.NewScheme()
-	must(0, errors.Join(scheme.AddToScheme(served), v1alpha1.AddToScheme(served), backup.AddToScheme(served)))
+	served := kube.Scheme
 	kinds := map[reflect.Type]schema.GroupVersionKind{}
 	for kind, goType := range served.AllKnownTypes() {
 		kinds[goType] = kind
@@ -123,7 +119,7 @@ func New(t testing.TB, config Config) *Cluster {
 	c.AddNode(emulator.InstanceSpec{Name: NodeB1, Zone: ZoneB})
 	for i, sync := range []func(){
 		c.syncStatefulSets, c.syncScheduler, c.syncBinder, c.syncAttachments, c.syncSidecars, c.syncKubelets,
-		c.syncProtection, c.syncQuotas, c.syncBudgets, c.syncGarbage,
+		c.syncProtection, c.syncQuotas, c.syncBudgets, c.syncGarbage, c.syncSnapshots,
 	} {
 		c.running.Go(func() { c.runController(sync, rand.New(rand.NewPCG(config.Seed, uint64(i)))) })
 	}

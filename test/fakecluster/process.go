@@ -94,12 +94,12 @@ func (p *Process) ReconcileKey(key client.ObjectKey, r reconcile.Reconciler) {
 	p.cluster.running.Go(func() {
 		for p.Context.Err() == nil {
 			changed := p.cluster.Changed()
+			sleep(p.Context, p.cluster.config.CacheLag) // a watch fires once the cache has the change
 			result, err := r.Reconcile(p.Context, reconcile.Request{NamespacedName: key})
 			if err != nil {
 				result.RequeueAfter = time.Second
 			}
 			awaitChange(p.Context, changed, result.RequeueAfter)
-			sleep(p.Context, p.cluster.config.CacheLag) // a watch fires once the cache has the change
 		}
 	})
 }

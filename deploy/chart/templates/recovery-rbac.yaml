@@ -68,6 +68,22 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [volumeattributesclasses]
     verbs: [list]
+  - apiGroups: [platter-csi.github.io]
+    resources: [snapshotschedules]
+    verbs: [list, watch]
+  - apiGroups: [platter-csi.github.io]
+    resources: [snapshotschedules/status]
+    verbs: [update]
+  - apiGroups: [snapshot.storage.k8s.io, groupsnapshot.storage.k8s.io]
+    resources: [volumesnapshots, volumegroupsnapshots]
+    verbs: [get, list, watch, create, delete]
+  # A backup's content is patched so that it outlives its namespace, and deleted when it expires.
+  - apiGroups: [snapshot.storage.k8s.io, groupsnapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents, volumegroupsnapshotcontents]
+    verbs: [get, list, watch, patch, delete]
+  - apiGroups: [snapshot.storage.k8s.io, groupsnapshot.storage.k8s.io, storage.k8s.io]
+    resources: [volumesnapshotclasses, volumegroupsnapshotclasses, csidrivers]
+    verbs: [list, watch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
@@ -98,4 +114,17 @@ rules:
   - apiGroups: [platter-csi.github.io]
     resources: [volumemoves]
     verbs: [get, list, watch, create, update, patch, delete]
+---
+# Bind this in a namespace, together with the built-in role edit, to let someone take, schedule and delete its backups.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "platter.clusterMetadata" (dict "root" $ "name" "backup") | nindent 2 }}
+rules:
+  - apiGroups: [platter-csi.github.io]
+    resources: [snapshotschedules]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [snapshot.storage.k8s.io, groupsnapshot.storage.k8s.io]
+    resources: [volumesnapshots, volumegroupsnapshots]
+    verbs: [get, list, watch, create, delete]
 {{- end }}

@@ -1,0 +1,94 @@
+package backup
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/platter-csi/platter/internal/kube"
+	"github.com/platter-csi/platter/internal/state"
+)
+
+// Unit is the PVCs that one backup holds.
+type Unit struct {
+	Replica string
+	Sources []Source
+	// Obstacle, unless nil, is why no backup can be taken now.
+	Obstacle error
+}
+
+// Selection says which PVCs to back up.
+type Selection struct {
+	// State has the kinds of state.Workloads.
+	State  *state.State
+	Driver string
+	// PV returns nil for a PV that cannot be read.
+	PV func(name string) *corev1.PersistentVolume
+	// Include, unless nil, picks among a replica's PVCs.
+	Include func(*corev1.PersistentVolumeClaim) bool
+}
+
+// Units returns a unit for each replica. A PVC that several nodes can share is no replica's own: if it was named,
+// it is a unit by itself. foreign lists the PVCs that are left out because they belong to another driver.
+func (s Selection) Units(replicas []state.Replica) (units []Unit, foreign []string) {
+	seen := map[string]bool{}
+	for _, replica := range replicas {
+		unit := Unit{Replica: replica.Name}
+		for _, name := range replica.Claims {
+			pvc := s.State.Claim(replica.Namespace, name)
+			if pvc == nil {
+				// What is left might look like a whole backup, and push the good ones out.
+				unit.Obstacle = fmt.Errorf("PVC %s does not exist", name)
+				continue
+			}
+			if seen[name] || (s.Include != nil && !s.Include(pvc)) {
+				continue
+			}
+			source := Source{pvc, s.PV(pvc.Spec.VolumeName)}
+			switch {
+			case s.isForeign(source.PV):
+				foreign = append(foreign, name)
+			case !isShared(pvc):
+				unit.Sources = append(unit.Sources, source)
+			case slices.Contains(replica.Named, name):
+				units = append(units, s.checked(Unit{Replica: name, Sources: []Source{source}}))
+			default:
+				continue
+			}
+			seen[name] = true
+		}
+		// Only a StatefulSet's pod keeps its name.
+		if replica.Member.Set == nil && len(unit.Sources) > 0 {
+			unit.Replica = unit.Sources[0].PVC.Name
+		}
+		if len(unit.Sources) > 0 || unit.Obstacle != nil {
+			units = append(units, s.checked(unit))
+		}
+	}
+	return units, foreign
+}
+
+func (s Selection) checked(unit Unit) Unit {
+	for _, source := range unit.Sources {
+		move := s.State.Holder(source.PVC.Namespace, source.PVC.Name)
+		if move != nil && move.Status.Phase.Disruptive() {
+			unit.Obstacle = fmt.Errorf("VolumeMove %s is replacing PVC %s", move.Name, source.PVC.Name)
+		}
+	}
+	return unit
+}
+
+func (s Selection) isForeign(pv *corev1.PersistentVolume) bool {
+	if pv == nil {
+		return false
+	}
+	csi := kube.AsCSI(pv).Spec.CSI
+	return csi == nil || csi.Driver != s.Driver
+}
+
+func isShared(pvc *corev1.PersistentVolumeClaim) bool {
+	return slices.ContainsFunc(pvc.Spec.AccessModes, func(mode corev1.PersistentVolumeAccessMode) bool {
+		return mode == corev1.ReadOnlyMany || mode == corev1.ReadWriteMany
+	})
+}
