@@ -88,12 +88,6 @@ func declare(flags *flag.FlagSet) *options {
 		"The cluster to work on, when run outside it. The leader's lease is in the context's namespace.")
 	flags.StringVar(&o.HTTPEndpoint, "http-endpoint", "",
 		"Where to serve /metrics and /healthz, such as :9814. Off if empty.")
-	flags.DurationVar(&o.Policy.RelocateAfter, "relocate-after", 5*time.Minute,
-		"How long a pod must have been unschedulable before it is relocated.")
-	flags.StringVar(&o.Placeholders.Namespace, "placeholder-namespace", "",
-		"Where --relocate may create idle pods that make an autoscaler add a node. None if empty.")
-	flags.StringVar(&o.Placeholders.Image, "placeholder-image", "registry.k8s.io/pause:3.10",
-		"The image of those pods.")
 	flags.IntVar(&o.NodePluginPort, "node-plugin-port", 9809,
 		"The port of the node plugins' --http-endpoint, from which automatic growth reads how full the volumes are.")
 	o.Defaults.AddFlags(flags)
