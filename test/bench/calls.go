@@ -27,9 +27,9 @@ type step struct {
 func (r *rig) recordSteps(times int, steps []step) error {
 	for _, s := range steps {
 		c, err := median(times, func() (cost, error) { return r.time(s.do) })
-		f := duration(s.work, c.elapsed, s.floor)
+		f := duration(s.work+r.conditions(), c.elapsed, s.floor)
 		f.calls = c.calls
-		if status.Code(err) == codes.Unimplemented {
+		if notOffered(err) {
 			f.absent = "not offered"
 		} else if err != nil {
 			return fmt.Errorf("%s: %w", s.work, err)
@@ -38,6 +38,8 @@ func (r *rig) recordSteps(times int, steps []step) error {
 	}
 	return nil
 }
+
+func notOffered(err error) bool { return status.Code(err) == codes.Unimplemented }
 
 func call[Request, Response any](ctx context.Context, method func(context.Context, Request, ...grpc.CallOption) (Response, error), request Request) func() error {
 	return func() error {
@@ -67,7 +69,7 @@ func controllerCalls(ctx context.Context, r *rig) error {
 	restore, clone := request(zone, 10, "ext4"), request(zone, 10, "ext4")
 	restore.VolumeContentSource = sandbox.FromSnapshot(snapshot)
 	clone.VolumeContentSource = &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Volume{Volume: &csi.VolumeContentSource_VolumeSource{VolumeId: id}}}
-	return r.recordSteps(1, []step{
+	steps := []step{
 		{"CreateVolume, regional", r.cloudTime(l.Create), call(ctx, c.CreateVolume, regional)},
 		{"CreateVolume, repeated", l.Read, call(ctx, c.CreateVolume, regional)},
 		{"CreateSnapshot", r.cloudTime(l.SnapshotCut), call(ctx, c.CreateSnapshot, &csi.CreateSnapshotRequest{Name: "snapshot-1", SourceVolumeId: id})},
@@ -82,13 +84,27 @@ func controllerCalls(ctx context.Context, r *rig) error {
 		})},
 		{"ControllerGetVolume", l.Read, call(ctx, c.ControllerGetVolume, &csi.ControllerGetVolumeRequest{VolumeId: id})},
 		{"ControllerGetVolumeHealth", l.Read, call(ctx, c.ControllerGetVolumeHealth, &csi.ControllerGetVolumeHealthRequest{VolumeId: id})},
-		{"ControllerListVolumeHealth", l.Read, call(ctx, c.ControllerListVolumeHealth, &csi.ControllerListVolumeHealthRequest{})},
 		{"GetCapacity", l.Read, call(ctx, c.GetCapacity, &csi.GetCapacityRequest{AccessibleTopology: sandbox.Topologies(zone)[0]})},
-		{"ListVolumes, a few", l.Read, call(ctx, c.ListVolumes, &csi.ListVolumesRequest{})},
 		{"ListSnapshots", l.Read, call(ctx, c.ListSnapshots, &csi.ListSnapshotsRequest{})},
 		{"GetSnapshot", l.Read, call(ctx, c.GetSnapshot, &csi.GetSnapshotRequest{SnapshotId: snapshot})},
 		{"DeleteSnapshot", r.cloudTime(l.DeleteSnapshot), call(ctx, c.DeleteSnapshot, &csi.DeleteSnapshotRequest{SnapshotId: snapshot})},
-	})
+	}
+	// The scenario list-x10 times the list of a busy project.
+	if r.project.foreignDisks == 0 {
+		steps = append(steps, []step{
+			{"ControllerListVolumeHealth", l.Read, call(ctx, c.ControllerListVolumeHealth, &csi.ControllerListVolumeHealthRequest{})},
+			{"ListVolumes, a few", l.Read, call(ctx, c.ListVolumes, &csi.ListVolumesRequest{})},
+		}...)
+	}
+	return r.recordSteps(1, steps)
+}
+
+func repeatedCreate(ctx context.Context, r *rig) error {
+	create := call(ctx, r.controller.CreateVolume, request(r.node.Machine.Zone, 10, "ext4"))
+	if err := create(); err != nil {
+		return err
+	}
+	return r.recordSteps(7, []step{{"A repeated CreateVolume", r.latency.Read, create}})
 }
 
 func nodeCalls(ctx context.Context, r *rig) error {

@@ -21,49 +21,79 @@ const writesPerLife = 4
 // life takes one volume at a time from creation to a mount and back.
 type life struct{ times int }
 
-func (l life) run(ctx context.Context, r *rig) error {
+func (r *rig) timeLife(ctx context.Context) (cost, error) {
 	machine := r.node.Machine
-	c, err := median(l.times, func() (cost, error) {
-		var v *sandbox.Volume
-		return r.time(
-			func() (err error) { v, err = r.controller.Create(ctx, request(machine.Zone, 10, "ext4")); return err },
-			func() error { return r.controller.Attach(ctx, v, machine) },
-			func() error { return r.node.Mount(ctx, v) },
-			func() error { return r.node.Unmount(ctx, v) },
-			func() error { return r.controller.Detach(ctx, v, machine) },
-			func() error { return r.controller.Delete(ctx, v) },
-		)
+	var v *sandbox.Volume
+	return r.time(
+		func() (err error) { v, err = r.controller.Create(ctx, request(machine.Zone, 10, "ext4")); return err },
+		func() error { return r.controller.Attach(ctx, v, machine) },
+		func() error { return r.node.Mount(ctx, v) },
+		func() error { return r.node.Unmount(ctx, v) },
+		func() error { return r.controller.Detach(ctx, v, machine) },
+		func() error { return r.controller.Delete(ctx, v) },
+	)
+}
+
+func (l life) run(ctx context.Context, r *rig) error {
+	var last cost
+	c, err := median(l.times, func() (_ cost, err error) {
+		last, err = r.timeLife(ctx)
+		return last, err
 	})
 	if err != nil {
 		return err
 	}
+	which := "API calls for that life, a connection's first"
+	if l.times > 1 {
+		which = "API calls for one life, after a connection's first"
+	}
 	r.record(
 		duration("Time added to one volume's life"+r.conditions(), c.elapsed-r.lifeFloor(), 0),
-		figure{work: "API calls for that life", unit: calls, value: float64(c.calls), floor: writesPerLife},
+		figure{work: which, unit: calls, value: float64(last.calls), floor: writesPerLife},
 		duration("The whole of that life", c.elapsed, r.lifeFloor()),
 	)
 	return nil
+}
+
+// lifeInOutage is a driver's first life, so that it has had no chance to learn of the outage.
+func lifeInOutage(ctx context.Context, r *rig) error {
+	r.Cloud.SetLocation(zones[len(zones)-1], emulator.Hanging)
+	c, err := r.timeLife(ctx)
+	if err == nil {
+		r.record(duration("Time added to one life while another zone hangs", c.elapsed-r.lifeFloor(), 0))
+	}
+	return err
 }
 
 // burst creates, attaches, detaches and deletes many volumes.
 type burst struct {
 	volumes, atOnce, instances int
 	// quota, if not zero, is how many API calls of any kind are served in each quotaWindow.
-	quota int
+	quota   int
+	oneZone bool
 }
 
 const quotaWindow = 5 * time.Second
 
-func (b burst) run(ctx context.Context, r *rig) error {
-	machines := make([]*sandbox.Machine, b.instances)
-	for i := range machines {
-		// These have no guests, since nothing is mounted.
-		m := &sandbox.Machine{Name: fmt.Sprint("worker-", i), Zone: zones[i%len(zones)]}
-		var err error
-		if m.ID, err = r.Cloud.AddInstance(emulator.InstanceSpec{Name: m.Name, Zone: m.Zone}); err != nil {
-			return err
+// addMachines adds instances without guests, since nothing is mounted.
+func (b burst) addMachines(r *rig) (machines []*sandbox.Machine, err error) {
+	for i := range b.instances {
+		m := &sandbox.Machine{Name: fmt.Sprint("worker-", i), Zone: nodeZone(i)}
+		if b.oneZone {
+			m.Zone = zones[0]
 		}
-		machines[i] = m
+		if m.ID, err = r.Cloud.AddInstance(emulator.InstanceSpec{Name: m.Name, Zone: m.Zone}); err != nil {
+			return nil, err
+		}
+		machines = append(machines, m)
+	}
+	return machines, nil
+}
+
+func (b burst) run(ctx context.Context, r *rig) error {
+	machines, err := b.addMachines(r)
+	if err != nil {
+		return err
 	}
 	disks := len(r.Cloud.Disks())
 	if b.quota > 0 {
@@ -156,7 +186,7 @@ const apiPage = 500
 
 func (l list) run(ctx context.Context, r *rig) error {
 	for i := range l.disks {
-		spec := emulator.DiskSpec{Name: fmt.Sprintf("pvc-%036d", i), Zone: zones[i%len(zones)], Type: "pd-balanced", SizeGiB: 10}
+		spec := emulator.DiskSpec{Name: volumeName(i), Zone: nodeZone(i), Type: "pd-balanced", SizeGiB: 10}
 		if _, err := r.Cloud.AddDisk(spec); err != nil {
 			return err
 		}

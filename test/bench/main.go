@@ -36,6 +36,8 @@ var (
 type contender struct {
 	name   string
 	driver sandbox.Driver
+	// readsKubernetes says whether its controller takes the flags for a cluster.
+	readsKubernetes bool
 }
 
 func main() {
@@ -82,7 +84,7 @@ func compare(ctx context.Context, scenarios []scenario, contenders []contender, 
 		columns := make([][]figure, len(contenders))
 		for i, c := range contenders {
 			began := time.Now()
-			if columns[i], err = s.measure(ctx, c.driver, store); ctx.Err() != nil {
+			if columns[i], err = s.measure(ctx, c, store); ctx.Err() != nil {
 				return ctx.Err()
 			}
 			log.Printf("%s, %s: %.0f s", s.name, c.name, time.Since(began).Seconds())
@@ -141,12 +143,12 @@ func findContenders(ctx context.Context) ([]contender, error) {
 		}
 	}
 	dir, err := filepath.Abs(*bin)
-	contenders := []contender{{"Platter", sandbox.Driver{
+	contenders := []contender{{name: "Platter", readsKubernetes: true, driver: sandbox.Driver{
 		Controller: []string{filepath.Join(dir, "platter-controller")},
 		Node:       []string{filepath.Join(dir, "platter-node")},
 	}}}
 	if *incumbent != "" {
-		contenders = append(contenders, contender{"Incumbent", peer.Incumbent(*incumbent)})
+		contenders = append(contenders, contender{name: "Incumbent", driver: peer.Incumbent(*incumbent)})
 	}
 	return contenders, err
 }

@@ -28,12 +28,13 @@ var zones = []string{emulator.DefaultZone, "us-central1-b", "us-central1-c"}
 type rig struct {
 	*sandbox.Sandbox
 	latency    emulator.Latency
+	project    project
 	controller *sandbox.Controller
 	node       *sandbox.Node
 	figures    []figure
 }
 
-func (s scenario) measure(ctx context.Context, d sandbox.Driver, store string) (_ []figure, err error) {
+func (s scenario) measure(ctx context.Context, c contender, store string) (_ []figure, err error) {
 	dir, err := os.MkdirTemp(store, "disks")
 	if err != nil {
 		return nil, err
@@ -45,12 +46,25 @@ func (s scenario) measure(ctx context.Context, d sandbox.Driver, store string) (
 	if *verbose {
 		config.Log = os.Stderr
 	}
-	r := &rig{latency: s.latency}
+	r := &rig{latency: s.latency, project: s.project}
 	if r.Sandbox, err = sandbox.Start(config); err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, r.Close()) }()
-	if r.controller, r.node, err = r.StartDriver(ctx, d, ""); err != nil {
+	if err := r.fillProject(); err != nil {
+		return nil, err
+	}
+	if s.project.cluster.nodes > 0 {
+		flags, stop, err := s.project.cluster.start(r, dir)
+		if err != nil {
+			return nil, err
+		}
+		defer stop()
+		if c.readsKubernetes {
+			c.driver.Controller = slices.Concat(c.driver.Controller, flags)
+		}
+	}
+	if r.controller, r.node, err = r.StartDriver(ctx, c.driver, ""); err != nil {
 		return nil, err
 	}
 	err = s.work(ctx, r)
@@ -61,6 +75,20 @@ func (s scenario) measure(ctx context.Context, d sandbox.Driver, store string) (
 		r.figures[i].target = s.targets[i]
 	}
 	return r.figures, err
+}
+
+func (r *rig) fillProject() error {
+	// The service keeps operations for up to 14 days.
+	const period = 14*24*time.Hour - time.Hour
+	for _, zone := range zones {
+		r.Cloud.AddFinishedOperations(zone, r.project.operations, period)
+	}
+	for i := range r.project.foreignDisks {
+		if _, err := r.Cloud.AddDisk(emulator.DiskSpec{Name: fmt.Sprintf("batch-%06d", i), Zone: nodeZone(i)}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (r *rig) record(figures ...figure) { r.figures = append(r.figures, figures...) }
@@ -77,9 +105,14 @@ func (r *rig) lifeFloor() time.Duration {
 	return r.cloudTime(r.latency.Create, r.latency.Attach, r.latency.Detach, r.latency.Delete)
 }
 
-// conditions names the latencies, unless they are the standard ones.
+// conditions names the project and the latencies, unless they are the standard ones.
 func (r *rig) conditions() string {
-	if r.latency == standard {
+	switch {
+	case r.project.foreignDisks > 0:
+		return ", in a busy project"
+	case r.project.operations > 0:
+		return fmt.Sprintf(", after %d finished operations", r.project.operations)
+	case r.latency == standard || r.latency == instant:
 		return ""
 	}
 	return fmt.Sprintf(" (round trip %d ms, attach %d ms)", r.latency.Read.Milliseconds(), r.latency.Attach.Milliseconds())
@@ -127,12 +160,14 @@ func median(times int, measure func() (cost, error)) (cost, error) {
 	return costs[times/2], nil
 }
 
+func zoneIndex(zone string) int { return slices.Index(zones, zone) }
+
 // request is the provisioner's for a pod on a node in zone: every zone is allowed, and that one comes first.
 func request(zone string, sizeGiB int64, fsType string) *csi.CreateVolumeRequest {
-	name, first := "pvc-"+uuid.NewString(), slices.Index(zones, zone)
+	name, first := "pvc-"+uuid.NewString(), zoneIndex(zone)
 	r := sandbox.Request(name, sizeGiB, fsType, slices.Concat(zones[first:], zones[:first])...)
 	r.Parameters["csi.storage.k8s.io/pv/name"] = name
-	r.Parameters["csi.storage.k8s.io/pvc/name"] = "data"
+	r.Parameters["csi.storage.k8s.io/pvc/name"] = "data-" + zone
 	r.Parameters["csi.storage.k8s.io/pvc/namespace"] = "bench"
 	return r
 }
