@@ -2,7 +2,6 @@ package cloud
 
 import (
 	"cmp"
-	"regexp"
 	"strings"
 )
 
@@ -16,17 +15,22 @@ const multiZone = "multi-zone"
 // MaxNameLength is the longest name of a disk, snapshot, image or instance.
 const MaxNameLength = 63
 
-var (
-	namePattern = regexp.MustCompile(`^[a-z]([-a-z0-9]*[a-z0-9])?$`)
-	// Domain-scoped projects look like example.com:name.
-	projectPattern = regexp.MustCompile(`^[a-z0-9][-a-z0-9.:]*$`)
+const (
+	letters        = "abcdefghijklmnopqrstuvwxyz"
+	nameCharacters = letters + "0123456789-"
 )
 
-// ValidName reports whether s is a legal name for a Compute resource.
-func ValidName(s string) bool { return len(s) <= MaxNameLength && namePattern.MatchString(s) }
+// ValidName reports whether s is a legal name for a Compute resource: [a-z]([-a-z0-9]*[a-z0-9])?.
+// It is called for each disk of a list, where a regular expression is too slow.
+func ValidName(s string) bool {
+	return s != "" && len(s) <= MaxNameLength && strings.Trim(s, nameCharacters) == "" &&
+		strings.Contains(letters, s[:1]) && !strings.HasSuffix(s, "-")
+}
 
-// ValidProject reports whether s can be a project's ID or number.
-func ValidProject(s string) bool { return len(s) <= 255 && projectPattern.MatchString(s) }
+// ValidProject reports whether s can be a project's ID or number. Domain-scoped projects look like example.com:name.
+func ValidProject(s string) bool {
+	return s != "" && len(s) <= 255 && strings.Trim(s, nameCharacters+".:") == "" && !strings.ContainsAny(s[:1], "-.:")
+}
 
 // RegionOf returns the region of a zone such as us-central1-a.
 func RegionOf(zone string) (string, error) {

@@ -55,8 +55,11 @@ func (l life) run(ctx context.Context, r *rig) error {
 	return nil
 }
 
-// lifeInOutage is a driver's first life, so that it has had no chance to learn of the outage.
+// lifeInOutage times the first life of an outage, when a driver has had no chance to learn of it.
 func lifeInOutage(ctx context.Context, r *rig) error {
+	if _, err := r.timeLife(ctx); err != nil {
+		return err
+	}
 	r.Cloud.SetLocation(zones[len(zones)-1], emulator.Hanging)
 	c, err := r.timeLife(ctx)
 	if err == nil {

@@ -22,9 +22,9 @@ type batcher[Scope comparable, Result any] struct {
 	lifetime context.Context
 	// spacing is the least time between two overlapping batches of a scope.
 	spacing time.Duration
-	// paced keeps the spacing even when no batch is in flight.
-	paced bool
-	list  func(ctx context.Context, scope Scope, keys []string) (Result, error)
+	// gather, if set, is how long even a lone caller waits for others. The spacing then always applies.
+	gather time.Duration
+	list   func(ctx context.Context, scope Scope, keys []string) (Result, error)
 
 	mu    sync.Mutex
 	lanes map[Scope]*lane[Result]
@@ -45,7 +45,11 @@ type batch[Result any] struct {
 	err    error
 }
 
-func newBatcher[S comparable, R any](lifetime context.Context, spacing time.Duration, list func(context.Context, S, []string) (R, error)) *batcher[S, R] {
+func (b *batcher[S, R]) paced() bool { return b.gather > 0 }
+
+func newBatcher[S comparable, R any](
+	lifetime context.Context, spacing time.Duration, list func(context.Context, S, []string) (R, error),
+) *batcher[S, R] {
 	return &batcher[S, R]{lifetime: lifetime, spacing: spacing, list: list, lanes: map[S]*lane[R]{}}
 }
 
@@ -87,6 +91,9 @@ func (b *batcher[S, R]) join(scope S, names []string) *batch[R] {
 // open begins a batch that is due once the lane's spacing has passed. It needs b.mu held.
 func (b *batcher[S, R]) open(scope S, l *lane[R]) *batch[R] {
 	wait := b.spacing - time.Since(l.lastSent)
+	if b.paced() {
+		wait = max(wait, b.gather)
+	}
 	opened := &batch[R]{due: wait <= 0, done: make(chan struct{})}
 	if !opened.due {
 		opened.timer = time.AfterFunc(wait, func() {
@@ -101,7 +108,7 @@ func (b *batcher[S, R]) open(scope S, l *lane[R]) *batch[R] {
 
 // dispatch sends the open batch if its time has come. It needs b.mu held.
 func (b *batcher[S, R]) dispatch(scope S, l *lane[R]) {
-	sent, idle := l.open, l.inFlight == 0 && !b.paced
+	sent, idle := l.open, l.inFlight == 0 && !b.paced()
 	switch {
 	case sent == nil:
 		return
@@ -120,7 +127,7 @@ func (b *batcher[S, R]) dispatch(scope S, l *lane[R]) {
 		defer b.mu.Unlock()
 		close(sent.done)
 		l.inFlight--
-		if b.dispatch(scope, l); l.inFlight == 0 && !b.paced {
+		if b.dispatch(scope, l); l.inFlight == 0 && !b.paced() {
 			delete(b.lanes, scope)
 		}
 	}()

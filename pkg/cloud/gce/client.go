@@ -26,7 +26,9 @@ const (
 	// overlap, since queueing behind one list would add a whole round trip.
 	urgentSpacing = 40 * time.Millisecond
 	// pollSpacing keeps to a few lists a second in each zone.
-	pollSpacing = 200 * time.Millisecond
+	pollSpacing = 160 * time.Millisecond
+	// pollGather lets operations that began together be found done by one poll, and so stay together.
+	pollGather = 25 * time.Millisecond
 	// writesPerInstance, for attaches and again for detaches, stays under the
 	// 32 operations that an instance queues. Neither kind can starve the other.
 	writesPerInstance = 12
@@ -92,7 +94,7 @@ func New(ctx context.Context, config Config) (*Client, error) {
 	c.disksByName = newBatcher(c.lifetime, urgentSpacing, c.listDisksNamed)
 	c.recent = newBatcher(c.lifetime, urgentSpacing, c.listRecent)
 	c.polls = newBatcher(c.lifetime, pollSpacing, c.listPolled)
-	c.polls.paced = true
+	c.polls.gather = pollGather
 	c.instantsByDisk = newBatcher(c.lifetime, urgentSpacing, c.listInstantSnapshots)
 	return c, nil
 }

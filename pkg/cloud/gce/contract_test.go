@@ -156,8 +156,8 @@ func TestContractAcceptedOperationsAreListedAtOnce(t *testing.T) {
 		disk := r.zonalDisk()
 		where := scopeOfInstance(r.vm)
 		op := must(r.start(t.Context(), r.attachDisk(AttachRequest{Disk: disk.ID, Instance: r.vm})))(t)
-		newest := must(r.operationLister(where, operationQuery{orderBy: newestFirst}).page(t.Context(), r.Client, 100, ""))(t)
-		running := must(r.operationLister(where, operationQuery{filter: new("status != DONE")}).all(t.Context(), r.Client))(t)
+		newest := must(r.operationLister(where, newestFirst, operationFields).page(t.Context(), r.Client, 100, ""))(t)
+		running := must(r.operationLister(where, onlyRunning, operationFields).all(t.Context(), r.Client))(t)
 		for _, listed := range [][]*computepb.Operation{newest.items, running.items} {
 			i := slices.IndexFunc(listed, func(o *computepb.Operation) bool { return o.GetName() == op.GetName() })
 			if i < 0 || !couldMove(disk.ID, r.vm)(listed[i]) || mayConcern(listed[i], "another-disk") {

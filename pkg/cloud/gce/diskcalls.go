@@ -115,19 +115,30 @@ func (c *Client) setDiskLabels(id cloud.DiskID, labels cloud.Labels, fingerprint
 	})
 }
 
-// diskLister lists a zone or a region, with the few fields that a long list needs.
+// listedDisk has the few fields that a long list needs.
+type listedDisk struct {
+	SelfLink     string            `json:"selfLink"`
+	SizeGb       int64             `json:"sizeGb,string"`
+	Status       string            `json:"status"`
+	Users        []string          `json:"users"`
+	ReplicaZones []string          `json:"replicaZones"`
+	Labels       map[string]string `json:"labels"`
+}
+
+func (d *listedDisk) disk() cloud.Disk {
+	return diskOf(&computepb.Disk{
+		SelfLink: &d.SelfLink, SizeGb: &d.SizeGb, Status: &d.Status,
+		Users: d.Users, ReplicaZones: d.ReplicaZones, Labels: d.Labels,
+	})
+}
+
+// diskLister lists a zone or a region.
 func (c *Client) diskLister(where scope) lister[cloud.Disk] {
-	fetch := func(ctx context.Context, size int, token string) (page[cloud.Disk], error) {
-		var p page[*computepb.Disk]
-		var err error
-		if where.region != "" {
-			p, err = pageOf(c.api.regionDisks.List(ctx, &computepb.ListRegionDisksRequest{Project: where.project, Region: where.region}).InternalFetch(size, token))
-		} else {
-			p, err = pageOf(c.api.disks.List(ctx, &computepb.ListDisksRequest{Project: where.project, Zone: where.zone}).InternalFetch(size, token))
-		}
-		return pageOf(disksOf(p.items), p.next, err)
+	return lister[cloud.Disk]{
+		method: diskMethod(where.region != "", "list"),
+		fields: "items(selfLink,sizeGb,status,users,replicaZones,labels)",
+		fetch:  fetchList(c, where, "disks", nil, (*listedDisk).disk),
 	}
-	return lister[cloud.Disk]{diskMethod(where.region != "", "list"), "items(selfLink,sizeGb,status,users,replicaZones,labels)", fetch}
 }
 
 // projectDiskLister covers every zone and region in one call a page. The mask selects from the disks of a scope.

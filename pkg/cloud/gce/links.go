@@ -15,6 +15,13 @@ func (s scope) global() bool { return s.zone == "" && s.region == "" }
 // location is zones/Z or regions/R.
 func (s scope) location() string { return cloud.DiskID{Zone: s.zone, Region: s.region}.Scope() }
 
+func (s scope) path() string {
+	if s.global() {
+		return "projects/" + s.project + "/global"
+	}
+	return "projects/" + s.project + "/" + s.location()
+}
+
 func scopeOfDisk(id cloud.DiskID) scope { return scope{id.Project, id.Zone, id.Region} }
 
 func scopeOfInstance(id cloud.InstanceID) scope { return scope{project: id.Project, zone: id.Zone} }

@@ -161,12 +161,14 @@ func advance[T any](ctx context.Context, c *Client, at cursor, limit int, keep f
 		if err := group.Wait(); err != nil {
 			return nil, "", err
 		}
+		kept := [][]T{items}
 		for i, part := range parts {
-			items = append(items, slices.DeleteFunc(pages[i].items, func(item T) bool { return !keep(item) })...)
+			kept = append(kept, slices.DeleteFunc(pages[i].items, func(item T) bool { return !keep(item) }))
 			if at[part] = pages[i].next; at[part] == "" {
 				delete(at, part)
 			}
 		}
+		items = slices.Concat(kept...)
 	}
 	return items, at.token(), nil
 }

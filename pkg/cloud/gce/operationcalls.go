@@ -1,19 +1,17 @@
 package gce
 
 import (
-	"cmp"
 	"context"
+	"net/url"
 
-	compute "cloud.google.com/go/compute/apiv1"
 	"cloud.google.com/go/compute/apiv1/computepb"
 	"google.golang.org/protobuf/proto"
 )
 
 const (
 	// resultFields are all that changes when an operation ends.
-	resultFields    = "name,status,endTime,error,httpErrorStatusCode,httpErrorMessage"
+	resultFields    = "name,status,endTime,error/errors(code,message),httpErrorStatusCode,httpErrorMessage"
 	operationFields = resultFields + ",selfLink,operationType,targetLink,targetId,clientOperationId,insertTime"
-	newestFirst     = "creationTimestamp desc"
 )
 
 // withResult completes an operation with the resultFields of a later read.
@@ -50,34 +48,41 @@ func (s scope) operations() string {
 	return "globalOperations"
 }
 
-// operationQuery has a filter or an order. The service refuses both together.
-type operationQuery struct {
-	filter  *string
-	orderBy string
-	// fields defaults to operationFields.
-	fields string
+// The queries for a list of operations. The service refuses an order together with a filter.
+var (
+	newestFirst = url.Values{"orderBy": {"creationTimestamp desc"}}
+	onlyRunning = url.Values{"filter": {"status != DONE"}}
+)
+
+// listedOperation has the operationFields.
+type listedOperation struct {
+	Name                *string          `json:"name"`
+	Status              string           `json:"status"`
+	EndTime             *string          `json:"endTime"`
+	Error               *computepb.Error `json:"error"`
+	HTTPErrorStatusCode *int32           `json:"httpErrorStatusCode"`
+	HTTPErrorMessage    *string          `json:"httpErrorMessage"`
+	SelfLink            *string          `json:"selfLink"`
+	OperationType       *string          `json:"operationType"`
+	TargetLink          *string          `json:"targetLink"`
+	TargetID            *uint64          `json:"targetId,string"`
+	ClientOperationID   *string          `json:"clientOperationId"`
+	InsertTime          *string          `json:"insertTime"`
 }
 
-func (c *Client) operationLister(where scope, query operationQuery) lister[*computepb.Operation] {
-	project, filter, order := where.project, query.filter, optional(query.orderBy)
-	fetch := func(ctx context.Context, size int, token string) (page[*computepb.Operation], error) {
-		var it *compute.OperationIterator
-		switch {
-		case where.zone != "":
-			it = c.api.zoneOperations.List(ctx, &computepb.ListZoneOperationsRequest{
-				Project: project, Zone: where.zone, Filter: filter, OrderBy: order,
-			})
-		case where.region != "":
-			it = c.api.regionOperations.List(ctx, &computepb.ListRegionOperationsRequest{
-				Project: project, Region: where.region, Filter: filter, OrderBy: order,
-			})
-		default:
-			it = c.api.globalOperations.List(ctx, &computepb.ListGlobalOperationsRequest{
-				Project: project, Filter: filter, OrderBy: order,
-			})
-		}
-		return pageOf(it.InternalFetch(size, token))
+func (o *listedOperation) operation() *computepb.Operation {
+	return &computepb.Operation{
+		Name: o.Name, Status: new(computepb.Operation_Status(computepb.Operation_Status_value[o.Status])),
+		EndTime: o.EndTime, Error: o.Error, HttpErrorStatusCode: o.HTTPErrorStatusCode, HttpErrorMessage: o.HTTPErrorMessage,
+		SelfLink: o.SelfLink, OperationType: o.OperationType, TargetLink: o.TargetLink, TargetId: o.TargetID,
+		ClientOperationId: o.ClientOperationID, InsertTime: o.InsertTime,
 	}
-	fields := "items(" + cmp.Or(query.fields, operationFields) + ")"
-	return lister[*computepb.Operation]{where.operations() + ".list", fields, fetch}
+}
+
+func (c *Client) operationLister(where scope, query url.Values, fields string) lister[*computepb.Operation] {
+	return lister[*computepb.Operation]{
+		method: where.operations() + ".list",
+		fields: "items(" + fields + ")",
+		fetch:  fetchList(c, where, "operations", query, (*listedOperation).operation),
+	}
 }

@@ -12,6 +12,10 @@ import (
 const (
 	// With more operations than this in a zone, one list costs less than a wait for each.
 	fewOperations = 6
+	// A burst has pauses, in which its next writes are on their way. It counts as over once it has paused this long.
+	burstPause = time.Second
+	// usualRoundTrip is about what recordings of the service show for a read.
+	usualRoundTrip = 150 * time.Millisecond
 	// An operation that takes longer than this is cheaper to wait for.
 	pollPatience = 10 * time.Second
 	// After a poll has failed, operations are waited for one by one for this long.
@@ -53,7 +57,7 @@ func (c *Client) poll(ctx context.Context, where scope, op *computepb.Operation)
 // costs the same however many finished operations the zone keeps. It tries once: the next poll is the retry.
 func (c *Client) listPolled(ctx context.Context, where scope, _ []string) (map[string]*computepb.Operation, error) {
 	wanted, depth := c.watchers.polled(where)
-	operations := c.operationLister(where, operationQuery{orderBy: newestFirst, fields: resultFields})
+	operations := c.operationLister(where, newestFirst, resultFields)
 	listed := make(map[string]*computepb.Operation, depth)
 	isListed := func(name string) bool { return listed[name] != nil }
 	size := min(depth+depth/4+pollMargin, maxPageSize)
@@ -86,6 +90,8 @@ type watched struct {
 	awaited, total int
 	// polled holds the value that total had when each operation arrived.
 	polled map[string]int
+	// lastCrowded is when more than fewOperations were last being awaited.
+	lastCrowded time.Time
 }
 
 // enter adds an operation. The caller calls stopPolling, and later leave.
@@ -108,6 +114,9 @@ func (w *watchers) enter(where scope, name string) (stopPolling, leave func()) {
 	leave = func() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
+		if here.awaited > fewOperations {
+			here.lastCrowded = time.Now()
+		}
 		here.awaited--
 	}
 	return stopPolling, leave
@@ -127,7 +136,8 @@ func (w *watchers) polled(where scope) (names []string, depth int) {
 func (w *watchers) crowded(where scope) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.byScope[where].awaited > fewOperations && time.Now().After(w.restedUntil)
+	here := w.byScope[where]
+	return (here.awaited > fewOperations || time.Since(here.lastCrowded) < burstPause) && time.Now().After(w.restedUntil)
 }
 
 func (w *watchers) rest() {
@@ -140,7 +150,7 @@ func (w *watchers) rest() {
 func (w *watchers) headStart(op *computepb.Operation) time.Duration {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.quickest[op.GetOperationType()] * 3 / 4
+	return w.quickest[op.GetOperationType()] - usualRoundTrip
 }
 
 // learnDuration follows a quicker operation at once, and slower ones gradually.

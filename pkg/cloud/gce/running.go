@@ -93,7 +93,7 @@ func (c *Client) listRecent(ctx context.Context, where scope, _ []string) ([]*co
 	if err != nil || complete {
 		return newest, err
 	}
-	running, err := c.operationLister(where, operationQuery{filter: new("status != DONE")}).all(ctx, c)
+	running, err := c.operationLister(where, onlyRunning, operationFields).all(ctx, c)
 	if causeOf(err) == filtersSpent {
 		newest, _, err = c.listNewest(ctx, where, math.MaxInt)
 	}
@@ -103,7 +103,7 @@ func (c *Client) listRecent(ctx context.Context, where scope, _ []string) ([]*co
 // listNewest reads pages until it has limit operations, or all that can still be running.
 func (c *Client) listNewest(ctx context.Context, where scope, limit int) ([]*computepb.Operation, bool, error) {
 	var newest []*computepb.Operation
-	operations := c.operationLister(where, operationQuery{orderBy: newestFirst})
+	operations := c.operationLister(where, newestFirst, operationFields)
 	for token := ""; len(newest) < limit; {
 		p, err := operations.page(ctx, c, maxPageSize, token)
 		if err != nil {
