@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -97,8 +98,13 @@ func simulate(t *testing.T, seed uint64) *world {
 	background.Go(w.auditAtEveryChange)
 
 	w.startMove()
+	if w.Lasting && w.random.IntN(2) == 0 {
+		// This comes too late to be found while the pod runs.
+		w.sleep(45 * time.Second)
+		w.exhaustDiskQuota()
+	}
 	for range 3 + w.random.IntN(12) {
-		w.sleep(pick(w, 100*time.Millisecond, 3*time.Second, 15*time.Second, time.Minute, 2*time.Minute, 5*time.Minute))
+		w.pause()
 		w.act()
 	}
 	w.faults.Wait()
@@ -114,6 +120,28 @@ func simulate(t *testing.T, seed uint64) *world {
 	w.stop()
 	background.Wait()
 	return w
+}
+
+// pause often ends just as a move enters a phase, since most phases are too short to be hit by chance.
+func (w *world) pause() {
+	if w.random.IntN(2) == 0 {
+		w.sleep(pick(w, 100*time.Millisecond, 3*time.Second, 15*time.Second, time.Minute, 5*time.Minute))
+		return
+	}
+	phase := pick(w, v1alpha1.Stopping, v1alpha1.Copying, v1alpha1.Copying, v1alpha1.Switching, v1alpha1.Starting,
+		v1alpha1.Moved, v1alpha1.Reverting, v1alpha1.Restoring, v1alpha1.Finishing)
+	reached := func(m *v1alpha1.VolumeMove) bool { return m.Status.Phase == phase }
+	for limit := time.After(4 * time.Minute); ; {
+		changed := w.Changed()
+		if slices.ContainsFunc(w.openMoves(), reached) {
+			return
+		}
+		select {
+		case <-changed:
+		case <-limit:
+			return
+		}
+	}
 }
 
 func (w *world) populate() {
