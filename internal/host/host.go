@@ -77,7 +77,7 @@ func ReasonOf(err error) Reason {
 }
 
 // kernelTimeout is how long the kernel gets to show a new device or size, or
-// to let go of one. The kubelet retries whatever takes longer.
+// to release one. The kubelet retries whatever takes longer.
 const kernelTimeout = 3 * time.Second
 
 // await calls try until it stops failing for the given reason. After kernelTimeout,
