@@ -20,7 +20,7 @@ import (
 )
 
 const about = `platter-controller makes, attaches, grows and snapshots Compute Engine disks.
-It runs beside the Kubernetes CSI sidecars, which call it over --endpoint.
+It runs in one pod with the Kubernetes CSI sidecars, which call it over --endpoint.
 
 Example:
   platter-controller --endpoint=unix:/csi/csi.sock --cluster-name=production --extra-labels=team=data`

@@ -41,7 +41,9 @@ func (r *rig) recordSteps(times int, steps []step) error {
 
 func notOffered(err error) bool { return status.Code(err) == codes.Unimplemented }
 
-func call[Request, Response any](ctx context.Context, method func(context.Context, Request, ...grpc.CallOption) (Response, error), request Request) func() error {
+func call[Request, Response any](
+	ctx context.Context, method func(context.Context, Request, ...grpc.CallOption) (Response, error), request Request,
+) func() error {
 	return func() error {
 		_, err := method(ctx, request)
 		return err
@@ -68,31 +70,40 @@ func controllerCalls(ctx context.Context, r *rig) error {
 	id, snapshot := v.VolumeId, "projects/"+r.Cloud.Project()+"/global/snapshots/snapshot-1"
 	restore, clone := request(zone, 10, "ext4"), request(zone, 10, "ext4")
 	restore.VolumeContentSource = sandbox.FromSnapshot(snapshot)
-	clone.VolumeContentSource = &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Volume{Volume: &csi.VolumeContentSource_VolumeSource{VolumeId: id}}}
+	clone.VolumeContentSource = &csi.VolumeContentSource{
+		Type: &csi.VolumeContentSource_Volume{Volume: &csi.VolumeContentSource_VolumeSource{VolumeId: id}},
+	}
 	steps := []step{
 		{"CreateVolume, regional", r.cloudTime(l.Create), call(ctx, c.CreateVolume, regional)},
 		{"CreateVolume, repeated", l.Read, call(ctx, c.CreateVolume, regional)},
-		{"CreateSnapshot", r.cloudTime(l.SnapshotCut), call(ctx, c.CreateSnapshot, &csi.CreateSnapshotRequest{Name: "snapshot-1", SourceVolumeId: id})},
+		{"CreateSnapshot", r.cloudTime(l.SnapshotCut),
+			call(ctx, c.CreateSnapshot, &csi.CreateSnapshotRequest{Name: "snapshot-1", SourceVolumeId: id})},
 		{"CreateVolume, from a snapshot", r.cloudTime(l.Restore), call(ctx, c.CreateVolume, restore)},
 		{"CreateVolume, as a clone", r.cloudTime(l.Clone), call(ctx, c.CreateVolume, clone)},
 		{"ControllerExpandVolume", r.cloudTime(l.Resize), func() error { return c.Expand(ctx, v, 20) }},
-		{"ControllerModifyVolume", r.cloudTime(l.Resize), call(ctx, c.ControllerModifyVolume, &csi.ControllerModifyVolumeRequest{
-			VolumeId: tunable.VolumeId, MutableParameters: map[string]string{"iops": "5000"},
-		})},
+		{"ControllerModifyVolume", r.cloudTime(l.Resize),
+			call(ctx, c.ControllerModifyVolume, &csi.ControllerModifyVolumeRequest{
+				VolumeId: tunable.VolumeId, MutableParameters: map[string]string{"iops": "5000"},
+			})},
 		{"ValidateVolumeCapabilities", l.Read, call(ctx, c.ValidateVolumeCapabilities, &csi.ValidateVolumeCapabilitiesRequest{
 			VolumeId: id, VolumeCapabilities: []*csi.VolumeCapability{v.Capability},
 		})},
 		{"ControllerGetVolume", l.Read, call(ctx, c.ControllerGetVolume, &csi.ControllerGetVolumeRequest{VolumeId: id})},
-		{"ControllerGetVolumeHealth", l.Read, call(ctx, c.ControllerGetVolumeHealth, &csi.ControllerGetVolumeHealthRequest{VolumeId: id})},
-		{"GetCapacity", l.Read, call(ctx, c.GetCapacity, &csi.GetCapacityRequest{AccessibleTopology: sandbox.Topologies(zone)[0]})},
+		{"ControllerGetVolumeHealth", l.Read,
+			call(ctx, c.ControllerGetVolumeHealth, &csi.ControllerGetVolumeHealthRequest{VolumeId: id})},
+		{"GetCapacity", l.Read, call(ctx, c.GetCapacity, &csi.GetCapacityRequest{
+			AccessibleTopology: sandbox.Topologies(zone)[0],
+		})},
 		{"ListSnapshots", l.Read, call(ctx, c.ListSnapshots, &csi.ListSnapshotsRequest{})},
 		{"GetSnapshot", l.Read, call(ctx, c.GetSnapshot, &csi.GetSnapshotRequest{SnapshotId: snapshot})},
-		{"DeleteSnapshot", r.cloudTime(l.DeleteSnapshot), call(ctx, c.DeleteSnapshot, &csi.DeleteSnapshotRequest{SnapshotId: snapshot})},
+		{"DeleteSnapshot", r.cloudTime(l.DeleteSnapshot),
+			call(ctx, c.DeleteSnapshot, &csi.DeleteSnapshotRequest{SnapshotId: snapshot})},
 	}
 	// The scenario list-x10 times the list of a busy project.
 	if r.project.foreignDisks == 0 {
 		steps = append(steps, []step{
-			{"ControllerListVolumeHealth", l.Read, call(ctx, c.ControllerListVolumeHealth, &csi.ControllerListVolumeHealthRequest{})},
+			{"ControllerListVolumeHealth", l.Read,
+				call(ctx, c.ControllerListVolumeHealth, &csi.ControllerListVolumeHealthRequest{})},
 			{"ListVolumes, a few", l.Read, call(ctx, c.ListVolumes, &csi.ListVolumesRequest{})},
 		}...)
 	}
@@ -121,14 +132,18 @@ func nodeCalls(ctx context.Context, r *rig) error {
 	}
 	if err := r.recordSteps(1, []step{
 		{work: "NodeExpandVolume, xfs from 10 to 20 GiB", do: func() error { return n.Expand(ctx, v) }},
-		{work: "Stage, publish, unpublish, unstage: a raw block volume", do: func() error { return nodeJob{rig: r}.byDriver(ctx, block) }},
+		{work: "Stage, publish, unpublish, unstage: a raw block volume", do: func() error {
+			return nodeJob{rig: r}.byDriver(ctx, block)
+		}},
 		{work: "Stage and publish, repeated", do: func() error { return n.Mount(ctx, v) }},
 	}); err != nil {
 		return err
 	}
 	return r.recordSteps(21, []step{
 		{work: "NodeGetInfo", do: call(ctx, n.NodeGetInfo, &csi.NodeGetInfoRequest{})},
-		{work: "NodeGetVolumeStats", do: call(ctx, n.NodeGetVolumeStats, &csi.NodeGetVolumeStatsRequest{VolumeId: v.VolumeId, VolumePath: machine.TargetPath(v)})},
+		{work: "NodeGetVolumeStats", do: call(ctx, n.NodeGetVolumeStats, &csi.NodeGetVolumeStatsRequest{
+			VolumeId: v.VolumeId, VolumePath: machine.TargetPath(v),
+		})},
 		{work: "NodeGetVolumeHealth", do: call(ctx, n.NodeGetVolumeHealth, &csi.NodeGetVolumeHealthRequest{
 			VolumeId: v.VolumeId, VolumePublishPath: machine.TargetPath(v), StagingTargetPath: machine.StagingPath(v),
 		})},

@@ -116,7 +116,8 @@ func (b burst) run(ctx context.Context, r *rig) error {
 		r.record(duration(work, c.elapsed, b.floor(r)), perVolume)
 		return nil
 	}
-	perVolume.work = fmt.Sprintf("API calls per volume: %d volumes, %d at a time, on %d instances%s", b.volumes, b.atOnce, b.instances, r.conditions())
+	perVolume.work = fmt.Sprintf("API calls per volume: %d volumes, %d at a time, on %d instances%s",
+		b.volumes, b.atOnce, b.instances, r.conditions())
 	r.record(perVolume, duration("Time for that burst", c.elapsed, b.floor(r)))
 	return r.recordUse(r.controller.Process, "controller, in that burst")
 }
@@ -166,7 +167,8 @@ func retried(ctx context.Context, call func() error) func() error {
 	}
 }
 
-// quotaOf refuses the calls past limit in each window. The first window begins now, so that every run meets the same ones.
+// quotaOf refuses the calls past limit in each window. The first window begins
+// now, so that every run meets the same ones.
 func quotaOf(limit int) func(emulator.Call) emulator.Fault {
 	var mu sync.Mutex
 	began, spent := time.Now(), map[time.Duration]int{}
@@ -195,7 +197,9 @@ func (l list) run(ctx context.Context, r *rig) error {
 		}
 	}
 	want := l.disks + 1 // and the boot disk
-	c, err := median(l.times, func() (cost, error) { return r.time(func() error { return listAll(ctx, r.controller, want) }) })
+	c, err := median(l.times, func() (cost, error) {
+		return r.time(func() error { return listAll(ctx, r.controller, want) })
+	})
 	if err != nil {
 		return err
 	}

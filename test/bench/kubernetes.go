@@ -75,7 +75,8 @@ func (c cluster) start(r *rig, dir string) (flags []string, stop func(), err err
 func nodeJSON(i int) string {
 	images := make([]string, imagesPerNode)
 	for j := range images {
-		images[j] = fmt.Sprintf(`{"names": ["registry.example/app-%[1]d@sha256:%064[1]d", "registry.example/app-%[1]d:v1"]}`, j)
+		images[j] = fmt.Sprintf(`{"names": ["registry.example/app-%[1]d@sha256:%064[1]d", "registry.example/app-%[1]d:v1"]}`,
+			j)
 	}
 	return fmt.Sprintf(`"metadata": {"name": %q, "labels": {"topology.kubernetes.io/zone": %q,
 		"node.kubernetes.io/instance-type": "n2-standard-4"}}, "status": {"images": [%s]}`,

@@ -25,11 +25,12 @@ import (
 )
 
 var (
-	incumbent = flag.String("incumbent", "", "The binary of the GCE PD CSI driver, to run beside Platter.")
-	bin       = flag.String("bin", "", "A directory with platter-controller and platter-node. By default they are built into bin/.")
-	wide      = flag.Bool("wide", false, "Run the wide set instead of the scenarios that have targets.")
-	only      = flag.String("run", "", "Run only these scenarios, with commas between.")
-	verbose   = flag.Bool("v", false, "Also print each run's API calls by method, and the drivers' logs.")
+	incumbent = flag.String("incumbent", "", "The binary of the GCE PD CSI driver, to compare Platter with.")
+	bin       = flag.String("bin", "",
+		"A directory with platter-controller and platter-node. By default they are built into bin/.")
+	wide    = flag.Bool("wide", false, "Run the wide set instead of the scenarios that have targets.")
+	only    = flag.String("run", "", "Run only these scenarios, with commas between.")
+	verbose = flag.Bool("v", false, "Also print each run's API calls by method, and the drivers' logs.")
 )
 
 // contender is one column of the table.
@@ -43,7 +44,8 @@ type contender struct {
 func main() {
 	log.SetFlags(0)
 	flag.Usage = func() {
-		log.Printf("Times CSI drivers against the emulator. Needs root.\n\nExample:\n  go run ./test/bench -incumbent /path/to/gce-pd-csi-driver -run life,burst\n")
+		log.Printf("Times CSI drivers against the emulator. Needs root.\n\n" +
+			"Example:\n  go run ./test/bench -incumbent /path/to/gce-pd-csi-driver -run life,burst\n")
 		log.Printf("\nScenarios: %s\nWide set: %s\n\nFlags:", namesOf(targeted), namesOf(wideSet))
 		flag.PrintDefaults()
 	}
@@ -137,7 +139,8 @@ func findContenders(ctx context.Context) ([]contender, error) {
 		// the filesystem that it is mapped from, so it does not go into TMPDIR.
 		*bin = "bin"
 		const programs = "github.com/platter-csi/platter/cmd/platter-"
-		build := exec.CommandContext(ctx, "go", "build", "-tags=grpcnotrace", "-o", "bin/", programs+"controller", programs+"node")
+		build := exec.CommandContext(ctx, "go", "build", "-tags=grpcnotrace",
+			"-o", "bin/", programs+"controller", programs+"node")
 		if out, err := build.CombinedOutput(); err != nil {
 			return nil, fmt.Errorf("build the driver (after go mod download, since there is no network here): %w\n%s", err, out)
 		}

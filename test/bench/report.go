@@ -24,7 +24,7 @@ type figure struct {
 	work         string
 	unit         unit
 	value, floor float64
-	// calls, if not zero, is shown beside a time.
+	// calls, if not zero, is shown after a time.
 	calls int
 	// absent stands in for the value if the driver could not do the work.
 	absent string
@@ -111,13 +111,13 @@ func (r row) verdict() (goal, result string) {
 }
 
 func (r report) print(out io.Writer, contenders []contender) {
-	judged := slices.ContainsFunc(r, func(row row) bool { return row[0].target != target{} })
+	hasTargets := slices.ContainsFunc(r, func(row row) bool { return row[0].target != target{} })
 	line := func(work, floor string, figures []string, ratio, goal, result string) {
 		cells := append([]string{work, floor}, figures...)
 		if len(contenders) > 1 {
 			cells = append(cells, ratio)
 		}
-		if judged {
+		if hasTargets {
 			cells = append(cells, goal, result)
 		}
 		_, _ = fmt.Fprintf(out, "| %s |\n", strings.Join(cells, " | "))

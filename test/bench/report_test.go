@@ -10,7 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-func TestReportJudgesEachRow(t *testing.T) {
+func TestReportComparesEachRowWithItsTarget(t *testing.T) {
 	timed := func(value time.Duration, goal target) []figure {
 		f := duration("work", value, 20*ms)
 		f.target = goal
@@ -21,7 +21,9 @@ func TestReportJudgesEachRow(t *testing.T) {
 	r.add([][]figure{timed(51*ms, target{share: 0.05}), timed(time.Second, target{})})
 	r.add([][]figure{nil, timed(4*time.Second, target{share: 0.05})})
 	r.add([][]figure{timed(50*ms, target{share: 0.05}), nil})
-	r.add([][]figure{{{work: "memory", unit: mebibytes, value: 20.5, target: target{most: 20}}}, {{absent: "not offered"}}})
+	r.add([][]figure{
+		{{work: "memory", unit: mebibytes, value: 20.5, target: target{most: 20}}}, {{absent: "not offered"}},
+	})
 	var got strings.Builder
 	r.print(&got, []contender{{name: "A"}, {name: "B"}})
 	const want = `| Work | Floor | A | B | Ratio | Target | Result |

@@ -42,7 +42,9 @@ func (s scenario) measure(ctx context.Context, c contender, store string) (_ []f
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
 	ctx, cancel := context.WithTimeout(ctx, runLimit)
 	defer cancel()
-	config := sandbox.Config{Cloud: emulator.Config{Zones: zones, Latency: s.latency, Unthrottled: true, Dir: dir}, Guests: true}
+	config := sandbox.Config{
+		Cloud: emulator.Config{Zones: zones, Latency: s.latency, Unthrottled: true, Dir: dir}, Guests: true,
+	}
 	if *verbose {
 		config.Log = os.Stderr
 	}
@@ -201,6 +203,7 @@ func cpuTime(p *sandbox.Process) (time.Duration, error) {
 func (r *rig) recordUse(p *sandbox.Process, what string) error {
 	peak, err := peakMiB(p)
 	cpu, cpuErr := cpuTime(p)
-	r.record(figure{work: "Peak resident memory, " + what, unit: mebibytes, value: peak}, duration("Processor time, "+what, cpu, 0))
+	r.record(figure{work: "Peak resident memory, " + what, unit: mebibytes, value: peak},
+		duration("Processor time, "+what, cpu, 0))
 	return errors.Join(err, cpuErr)
 }

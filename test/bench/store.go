@@ -23,7 +23,8 @@ func mountStore(ctx context.Context) (dir string, err error) {
 	if err != nil {
 		return "", err
 	}
-	dir, file, device := filepath.Join(os.TempDir(), "store"), filepath.Join(os.TempDir(), "store.img"), filepath.Join(g.Dev(), "sdb")
+	dir = filepath.Join(os.TempDir(), "store")
+	file, device := dir+".img", filepath.Join(g.Dev(), "sdb")
 	return dir, inOrder(
 		func() error { return os.WriteFile(file, nil, 0o600) },
 		func() error { return os.Truncate(file, storeBytes) },

@@ -130,7 +130,8 @@ func (w *world) audit() {
 	for _, f := range w.foreign {
 		d := now.disks[f.Path()]
 		sameUsers := slices.Equal(d.Users, f.Users) || (f.holder != nil && f.holder.generation > 0)
-		if d.ID != f.ID || d.Status != f.Status || d.SizeGiB != f.SizeGiB || d.LabelFingerprint != f.LabelFingerprint || !sameUsers {
+		if d.ID != f.ID || d.Status != f.Status || d.SizeGiB != f.SizeGiB ||
+			d.LabelFingerprint != f.LabelFingerprint || !sameUsers {
 			w.fail("foreign disk touched", f.claim, "%s was %+v, and is %+v", f.Path(), f.Disk, d)
 		}
 	}

@@ -66,7 +66,9 @@ func (c *claim) use() {
 		case snapshot, restore:
 			c.snapshot(s, name)
 		case clone:
-			c.copy(s, name, &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Volume{Volume: &csi.VolumeContentSource_VolumeSource{VolumeId: c.handle()}}})
+			c.copy(s, name, &csi.VolumeContentSource{
+				Type: &csi.VolumeContentSource_Volume{Volume: &csi.VolumeContentSource_VolumeSource{VolumeId: c.handle()}},
+			})
 		}
 	}
 	switch {
@@ -108,7 +110,7 @@ func (c *claim) provision() bool {
 	var deleted bool
 	var selected int
 	c.setPVC(true)
-	made := c.run(errand{
+	made := c.run(task{
 		name: "CreateVolume", sidecar: provisioner,
 		call: func() rpc {
 			if !c.Pinned || c.Drifts {
@@ -192,7 +194,7 @@ func (c *claim) delete() {
 	id, disk := c.handle(), c.diskUID
 	c.setPVC(false)
 	c.change(func() { c.disk = "" })
-	c.run(errand{name: "DeleteVolume", sidecar: provisioner, call: func() rpc {
+	c.run(task{name: "DeleteVolume", sidecar: provisioner, call: func() rpc {
 		return func(ctx context.Context, server csi.ControllerServer) (func(), error) {
 			_, err := server.DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: id})
 			return func() { c.goneDisk = disk }, err
@@ -224,14 +226,15 @@ func (c *claim) runPod(s step) {
 func (c *claim) publish(n *node, s step) {
 	req := &csi.ControllerPublishVolumeRequest{VolumeId: c.handle(), NodeId: n.id, VolumeCapability: capability}
 	c.change(func() { c.mayHold = n })
-	published := c.run(errand{name: "Publish to " + n.spec.Name, sidecar: attacher, quit: impatient(s.Patience), call: func() rpc {
-		var generation int
-		c.change(func() { generation = n.generation })
-		return func(ctx context.Context, server csi.ControllerServer) (func(), error) {
-			_, err := server.ControllerPublishVolume(ctx, req)
-			return func() { c.holder, c.holderGeneration = n, generation }, err
-		}
-	}})
+	published := c.run(task{name: "Publish to " + n.spec.Name, sidecar: attacher,
+		quit: impatient(s.Patience), call: func() rpc {
+			var generation int
+			c.change(func() { generation = n.generation })
+			return func(ctx context.Context, server csi.ControllerServer) (func(), error) {
+				_, err := server.ControllerPublishVolume(ctx, req)
+				return func() { c.holder, c.holderGeneration = n, generation }, err
+			}
+		}})
 	if published {
 		sleep(c.ctx, s.Hold)
 	}
@@ -240,7 +243,7 @@ func (c *claim) publish(n *node, s step) {
 func (c *claim) unpublish(n *node, patience int) {
 	req := &csi.ControllerUnpublishVolumeRequest{VolumeId: c.handle(), NodeId: n.id}
 	c.change(func() { c.holder = nil })
-	c.run(errand{name: "Unpublish from " + n.spec.Name, sidecar: attacher, quit: impatient(patience), call: func() rpc {
+	c.run(task{name: "Unpublish from " + n.spec.Name, sidecar: attacher, quit: impatient(patience), call: func() rpc {
 		return func(ctx context.Context, server csi.ControllerServer) (func(), error) {
 			_, err := server.ControllerUnpublishVolume(ctx, req)
 			return func() { c.mayHold = nil }, err
@@ -251,8 +254,10 @@ func (c *claim) unpublish(n *node, patience int) {
 // expand asks for at least 1 GiB more than any earlier request.
 func (c *claim) expand(s step) {
 	c.askedGiB = max(c.askedGiB, c.sizeGiB) + 1
-	req := &csi.ControllerExpandVolumeRequest{VolumeId: c.handle(), CapacityRange: &csi.CapacityRange{RequiredBytes: c.askedGiB * gib}}
-	c.run(errand{name: "Expand", sidecar: resizer, quit: impatient(s.Patience), call: func() rpc {
+	req := &csi.ControllerExpandVolumeRequest{
+		VolumeId: c.handle(), CapacityRange: &csi.CapacityRange{RequiredBytes: c.askedGiB * gib},
+	}
+	c.run(task{name: "Expand", sidecar: resizer, quit: impatient(s.Patience), call: func() rpc {
 		return func(ctx context.Context, server csi.ControllerServer) (func(), error) {
 			reply, err := server.ControllerExpandVolume(ctx, req)
 			return func() { c.sizeGiB = max(c.askedGiB, reply.GetCapacityBytes()/gib) }, err
@@ -264,8 +269,10 @@ func (c *claim) expand(s step) {
 func (c *claim) relabel(s step) {
 	for _, value := range []string{"gold", "silver", "gold"}[:2+s.Choice%2] {
 		c.change(func() { c.label = "" })
-		req := &csi.ControllerModifyVolumeRequest{VolumeId: c.handle(), MutableParameters: map[string]string{"labels": "tier=" + value}}
-		c.run(errand{name: "Modify to " + value, sidecar: resizer, quit: impatient(s.Patience), call: func() rpc {
+		req := &csi.ControllerModifyVolumeRequest{
+			VolumeId: c.handle(), MutableParameters: map[string]string{"labels": "tier=" + value},
+		}
+		c.run(task{name: "Modify to " + value, sidecar: resizer, quit: impatient(s.Patience), call: func() rpc {
 			return func(ctx context.Context, server csi.ControllerServer) (func(), error) {
 				_, err := server.ControllerModifyVolume(ctx, req)
 				return func() { c.label = value }, err
@@ -285,7 +292,7 @@ func (c *claim) snapshot(s step, name string) {
 		"snapshot-type": []string{"snapshots", "images"}[s.Choice%2],
 		"csi.storage.k8s.io/volumesnapshotcontent/name": name,
 	}}
-	create := errand{name: "CreateSnapshot", sidecar: snapshotter,
+	create := task{name: "CreateSnapshot", sidecar: snapshotter,
 		quit: func(_ int, code codes.Code) bool { return final(code) && code != codes.ResourceExhausted },
 		call: func() rpc {
 			return func(ctx context.Context, server csi.ControllerServer) (func(), error) {
@@ -305,13 +312,15 @@ func (c *claim) snapshot(s step, name string) {
 		c.run(create)
 	}
 	if ready && s.Action == restore {
-		c.copy(s, name, &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Snapshot{Snapshot: &csi.VolumeContentSource_SnapshotSource{SnapshotId: id}}})
+		c.copy(s, name, &csi.VolumeContentSource{
+			Type: &csi.VolumeContentSource_Snapshot{Snapshot: &csi.VolumeContentSource_SnapshotSource{SnapshotId: id}},
+		})
 	}
 	if id == "" {
 		return
 	}
 	c.change(func() { c.readySnapshot = "" })
-	c.run(errand{name: "DeleteSnapshot", sidecar: snapshotter, call: func() rpc {
+	c.run(task{name: "DeleteSnapshot", sidecar: snapshotter, call: func() rpc {
 		return func(ctx context.Context, server csi.ControllerServer) (func(), error) {
 			_, err := server.DeleteSnapshot(ctx, &csi.DeleteSnapshotRequest{SnapshotId: id})
 			return func() { c.gone = append(c.gone, id) }, err

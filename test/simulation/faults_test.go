@@ -51,7 +51,9 @@ var faults = []fault{
 	{"stock-out", isDiskInsert, always(emulator.Fault{FailOperation: emulator.ErrStockOut})},
 	{"slow", isWrite, func(d time.Duration) emulator.Fault { return emulator.Fault{Slow: d} }},
 	{"overtaken", isWrite, func(d time.Duration) emulator.Fault { return emulator.Fault{Stall: d} }},
-	{"overtaken unseen", isWrite, func(d time.Duration) emulator.Fault { return emulator.Fault{Stall: d, LoseReply: true} }},
+	{"overtaken unseen", isWrite, func(d time.Duration) emulator.Fault {
+		return emulator.Fault{Stall: d, LoseReply: true}
+	}},
 	{"lingering", isWrite, func(d time.Duration) emulator.Fault { return emulator.Fault{Linger: d} }},
 	{"late request", anyCall, func(d time.Duration) emulator.Fault { return emulator.Fault{Delay: d / 3} }},
 	{"stale answer", anyCall, func(d time.Duration) emulator.Fault { return emulator.Fault{ReplyDelay: d / 3} }},
@@ -104,6 +106,7 @@ func (w *world) intercept(call emulator.Call) (chosen emulator.Fault) {
 
 func (w *world) pickFault(call emulator.Call) (string, emulator.Fault) {
 	if w.Large && isGlobalFilter(call) {
+		w.seen["filter budget"]++
 		return "FAULT large project", emulator.Fault{Refuse: emulator.ErrFilterBudget}
 	}
 	// Reads are many, so they fail less often.
@@ -111,6 +114,9 @@ func (w *world) pickFault(call emulator.Call) (string, emulator.Fault) {
 		return "", emulator.Fault{}
 	}
 	name := w.Faults[w.random.IntN(len(w.Faults))]
+	if isCopy(call) && w.random.IntN(2) == 0 {
+		name = "ready late" // so few requests can meet it that it needs better odds
+	}
 	f := faults[slices.IndexFunc(faults, func(f fault) bool { return f.name == name })]
 	if !f.applies(call) {
 		return "", emulator.Fault{}

@@ -1,86 +1,118 @@
 package simulation
 
 import (
-	"encoding/json"
-	"flag"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"regexp"
-	"strconv"
-	"strings"
 	"testing"
+
+	"github.com/platter-csi/platter/test/simulation/mutation"
 )
 
-var mutationSeeds = flag.Int("mutate", 0, "remove each safety rule in turn, and give the simulation this many seeds to notice")
+const inClient, inSweep = "cloud/gce/", "driver/controller/sweep/"
 
-// rule is a safety rule, and the edit of a file in pkg/cloud/gce that removes it.
-type rule struct{ name, file, text, without string }
-
-var rules = []rule{
-	{"a create looks for an earlier disk first", "create.go", "if len(found) > 0 {", "if len(found) < 0 {"},
-	{"a create looks for a rival insert", "create.go", "failure == nil && !contested &&", "failure == nil && (contested || true) &&"},
-	{"a retry looks for a rival insert", "create.go", "cloud.StatusReady && !contested {", "cloud.StatusReady && (contested || true) {"},
-	{"a create waits for other inserts", "find.go", `op.GetOperationType() == "insert"`, "false"},
-	{"a twin is deleted", "create.go", "if err := c.discardDisk(ctx, disk); err != nil {", "if err := error(nil); err != nil {"},
-	{"twins are ranked by age", "create.go", "slices.SortFunc(found, keepFirst)", "slices.Reverse(found)"},
-	{"a failed insert is final only if no disk came of it", "create.go", "if disk, err = c.soleDisk(ctx, req); notFound(err) {",
-		"if failure != nil { return disk, failure }\nif disk, err = c.soleDisk(ctx, req); notFound(err) {"},
-	{"a restored disk is awaited", "create.go", " && disk.Source.Blank() {", " {"},
-	{"a failed disk is not handed out", "create.go", "case kept == nil && disk.Status == cloud.StatusReady:", "case kept == nil:"},
-	{"a disk under the former name is found", "create.go", "disk.ID.Name != r.Name && disk.ID.Name != r.FormerName,", "disk.ID.Name != r.Name,"},
-	{"another volume's namesake is foreign", "create.go", "return theirs.VolumeName == ours.VolumeName", "return true"},
-	{"an untagged namesake is foreign", "create.go", "return theirs.CreatedBy == ours.CreatedBy", "return true"},
-	{"an unreachable zone may hold the disk", "pages.go", "if matters {", "if matters && false {"},
-	{"lists are read to their end", "pages.go", `if token = p.next; token == "" {`, "if true {"},
-	{"an unknown outcome is never final", "errors.go", "if err == nil || !final(err) {", "if true {"},
-	{"a denial does not mean gone", "errors.go", "return cloud.KindOf(err) == cloud.NotFound }", "return cloud.KindOf(err) == cloud.NotFound || cloud.KindOf(err) == cloud.Denied }"},
-	{"a finished operation may have failed", "errors.go", "status := int(op.GetHttpErrorStatusCode())", "op = nil\nstatus := 0"},
-	{"a wait may return early", "operations.go", "if err != nil || done(latest) {", "if true {"},
-	{"a write is followed past its caller's deadline", "operations.go", "attempt(context.WithoutCancel(ctx), c, w.method", "attempt(ctx, c, w.method"},
-	{"a request ID is never reused", "requestid.go", "uuid.NewString()", "uuid.Max.String()"},
-	{"a publish waits for earlier operations", "attach.go", "_, settleErr := c.awaitRunning(ctx, scopeOfInstance(req.Instance), couldMove(req.Disk, req.Instance))", "var settleErr error"},
-	{"a publish checks that its attach ran alone", "attach.go", "err == nil && certain && failure == nil {", "(err == nil && certain || true) && failure == nil {"},
-	{"a change waits for earlier operations", "converge.go", "return c.awaitRunning(ctx, where, earlier)", "return false, nil"},
-	{"nothing to do needs a read after the list", "converge.go", "if waited || errors.Is(err, errNoChange) {", "if waited {"},
-	{"an attachment is known by its link", "../instance.go", "if a.Disk.Same(disk) {", "if a.DeviceName == disk.DeviceName() {"},
-	{"a failed disk is deleted by number", "create.go", "c.discardDisk(ctx, disk)", "c.DeleteDisk(ctx, disk.ID)"},
-	{"a refused snapshot may still be queued", "snapshots.go", "if notFound(err) && failure != nil {", "if notFound(err) && failure != nil {\nreturn snapshot, failure"},
-	{"a failed image is deleted", "snapshots.go", "== cloud.Failed && id.Kind == cloud.Images {", "== cloud.Failed && false {"},
-	{"a failed snapshot is not taken again", "snapshots.go", "== cloud.Failed && id.Kind == cloud.Images {", "== cloud.Failed {"},
-	{"a snapshot is answered once it is cut", "snapshots.go", "return s == cloud.StatusUploading ||", "return s == cloud.StatusCreating || s == cloud.StatusUploading ||"},
+func rule(name, file, text, without string) mutation.Rule {
+	return mutation.Rule{Name: name, File: file, Text: text, Without: without}
 }
 
-var caught = regexp.MustCompile(`violation at seed \d+: [^:]+`)
+var rules = []mutation.Rule{
+	// Creating a disk.
+	rule("a create looks for an earlier disk first", inClient+"create.go",
+		"c.readyDisk(ctx, found.items)", "c.readyDisk(ctx, nil)"),
+	rule("a create waits for earlier inserts", inClient+"find.go",
+		"c.awaitAll(ctx, where, listed, req.isInsert)", "c.awaitAll(ctx, where, listed[:0], req.isInsert)"),
+	rule("disks are listed again after an insert has ended", inClient+"find.go",
+		"if outdated {", "if outdated && false {"),
+	rule("a failed insert is final only if no disk came of it", inClient+"create.go",
+		"\tnameTaken := ", "if failure != nil { return cloud.Disk{}, failure }\nnameTaken := "),
+	rule("a restored disk is awaited", inClient+"create.go", " && spec.Source.Blank():", ":"),
+	rule("a failed disk is not handed out", inClient+"create.go", "case disk.Status == cloud.StatusReady:", "case true:"),
+	rule("a create never deletes a ready disk", inClient+"create.go",
+		"slices.SortFunc(disks, bestFirst)",
+		"slices.SortFunc(disks, bestFirst)\nif len(disks) > 1 { _ = c.DiscardDisk(ctx, disks[1]) }"),
+	rule("a failed disk is deleted by number", inClient+"create.go",
+		"c.DiscardDisk(ctx, disk)", "c.DeleteDisk(ctx, disk.ID)"),
+	rule("a disk under the former name is found", inClient+"create.go",
+		"disk.ID.Name != r.Name && disk.ID.Name != r.FormerName,", "disk.ID.Name != r.Name,"),
+	rule("another volume's namesake is foreign", inClient+"create.go",
+		"return theirs.VolumeName == ours.VolumeName", "return true"),
+	rule("an untagged namesake is foreign", inClient+"create.go",
+		"return theirs.CreatedBy == ours.CreatedBy", "return true"),
+	rule("a disk in a zone that is no longer offered is replaced", inClient+"find.go", " || req.givesUp(d)", ""),
+
+	// Lists, errors and operations.
+	rule("an unreachable zone may hold the disk", inClient+"resolve.go", "case incomplete != nil:", "case false:"),
+	rule("a scope's warning means unreachable", inClient+"diskcalls.go",
+		"append(unreachable, s.Key)", "append(unreachable)"),
+	rule("the list of unreachable scopes counts", inClient+"diskcalls.go",
+		"unreachable := reply.GetUnreachables()", "unreachable := reply.GetUnreachables()[:0]"),
+	rule("lists are read to their end", inClient+"pages.go", `if token = p.next; token == "" {`, "if true {"),
+	rule("an unknown outcome is never final", inClient+"errors.go", "if err == nil || !final(err) {", "if true {"),
+	rule("a denial does not mean gone", inClient+"errors.go",
+		"== cloud.NotFound }", "== cloud.NotFound || cloud.KindOf(err) == cloud.Denied }"),
+	rule("a finished operation may have failed", inClient+"errors.go",
+		"status := int(op.GetHttpErrorStatusCode())", "op = nil\nstatus := 0"),
+	rule("a polled operation may have failed", inClient+"operationcalls.go",
+		"proto.Merge(finished, result)", "finished.Status = result.Status"),
+	rule("a wait may return early", inClient+"operations.go", "if err != nil || done(latest) {", "if true {"),
+	rule("a write is followed past its caller's deadline", inClient+"operations.go",
+		"attempt(context.WithoutCancel(ctx), c, w.method", "attempt(ctx, c, w.method"),
+	rule("a request ID is never reused", inClient+"requestid.go", "uuid.NewString()", "uuid.Max.String()"),
+
+	// Operations that were left running.
+	rule("a new term lists the operations", "cloud/term.go",
+		"return context.WithValue(ctx, termKey{}, new(Term))\n}",
+		"return context.WithValue(ctx, termKey{}, &only)\n}\nvar only Term"),
+	rule("a write without an answer casts doubt", inClient+"operations.go",
+		"c.abandoned.Add(1)\n\t\treturn nil", "return nil"),
+	rule("an operation that was given up casts doubt", inClient+"operations.go", "if !where.global() {", "if false {"),
+	rule("a term remembers what was left running", inClient+"running.go",
+		"operations: unfinished(recent)}", "operations: nil}"),
+	rule("a publish waits for earlier operations", inClient+"attach.go",
+		"c.awaitAll(ctx, where, earlier,", "c.awaitAll(ctx, where, earlier[:0],"),
+	rule("a refused attach waits for earlier operations", inClient+"attach.go",
+		"c.awaitRunning(ctx, scopeOfInstance(req.Instance), couldMove(req.Disk, req.Instance))", "false, error(nil)"),
+	rule("a change waits for earlier operations", inClient+"converge.go",
+		"return c.awaitEarlier(ctx, where, earlier)", "return false, nil"),
+	rule("nothing to do needs a read after the list", inClient+"converge.go", "if waited || noChange {", "if waited {"),
+	rule("an attachment is known by its link", "cloud/instance.go",
+		"if a.Disk.Same(disk) {", "if a.DeviceName == disk.DeviceName() {"),
+
+	// Snapshots.
+	rule("a refused snapshot may still be queued", inClient+"snapshots.go",
+		"if notFound(err) && failure != nil {", "if notFound(err) && failure != nil {\nreturn snapshot, failure"),
+	rule("a failed image is deleted", inClient+"snapshots.go",
+		"== cloud.Failed && id.Kind == cloud.Images {", "== cloud.Failed && false {"),
+	rule("a failed snapshot is not taken again", inClient+"snapshots.go",
+		"== cloud.Failed && id.Kind == cloud.Images {", "== cloud.Failed {"),
+	rule("a snapshot is answered once it is cut", inClient+"snapshots.go",
+		"== cloud.StatusCreating && s.Instant)", "== cloud.StatusCreating)"),
+
+	// The sweep.
+	rule("a second disk is swept", inSweep+"decide.go", "return deleteDuplicate", "return report"),
+	rule("an abandoned disk is swept", inSweep+"decide.go", "return deleteIfAbandoned", "return report"),
+	rule("a failed snapshot is swept", inSweep+"sweep.go", "s.try(ctx, s.sweepSnapshots)", ""),
+	rule("a disk that a PV names stays", inSweep+"decide.go", "case len(naming) > 0:", "case false:"),
+	rule("a handle without a zone names the disk", inSweep+"decide.go", " || id.Location() == cloud.Unspecified", ""),
+	rule("PVs are read from the server", inSweep+"sweep.go",
+		"s.kubernetes.Volumes(ctx)", "s.kubernetes.CachedVolumes(), error(nil)"),
+	rule("a disk that was attached stays", inSweep+"decide.go", "case disk.EverAttached():", "case false:"),
+	rule("a copy without a PV stays", inSweep+"decide.go", " && isEmpty(disk):", ":"),
+	rule("a copy stays unless its PV's disk is good", inSweep+"decide.go", "if isEmpty(disk) {", "if true {"),
+	rule("a multi-zone disk stays", inSweep+"decide.go", "case disk.MultiZone():", "case false:"),
+	rule("a disk that CreateVolume did not make stays", inSweep+"decide.go",
+		`!hasVolume && disk.Tags.CreatedAs != ""`, "!hasVolume"),
+	rule("a disk without a known PVC stays", inSweep+"decide.go", ` && disk.Tags.ClaimName != ""`, ""),
+	rule("another cluster's disk stays", inSweep+"sweep.go", "tags.ClusterID == s.config.ClusterID && ", ""),
+	rule("another installation's disk stays", inSweep+"sweep.go", " && tags.CreatedBy == s.config.DriverName", ""),
+	rule("the disk of a pending PVC stays", inSweep+"sweep.go",
+		"if wanted || err != nil {", "if _ = wanted; err != nil {"),
+	rule("an abandoned disk gets a grace period", inSweep+"sweep.go", "time.Since(since) < gracePeriod", "false"),
+	rule("a retained disk is labelled", inSweep+"decide.go",
+		"case retained && needsMark(disk):", "case retained && false:"),
+	rule("a deleted PV still retains its disk", inSweep+"sweep.go",
+		"slices.Concat(s.deletedRetained, volumes)", "volumes"),
+	rule("a failed snapshot stays while its content exists", inSweep+"sweep.go",
+		"if err == nil && !inUse {\n\t\t\terr =", "if err == nil {\n\t\t\terr ="),
+}
 
 func TestTheSimulationNoticesEachMissingRule(t *testing.T) {
-	if *mutationSeeds == 0 {
-		t.Skip("builds the driver once for each rule; run it with -mutate=20000")
-	}
-	for _, r := range rules {
-		t.Run(r.name, func(t *testing.T) {
-			output, _ := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-count=1", "-timeout=0", "-overlay", r.overlay(t), ".",
-				"-run", "TestNoDiskIsLostOrLeaked", "-seeds", strconv.Itoa(*mutationSeeds)).CombinedOutput() // it is meant to fail
-			if verdict := caught.Find(output); verdict != nil {
-				t.Logf("%s", verdict)
-			} else {
-				t.Errorf("no violation was found:\n%s", output)
-			}
-		})
-	}
-}
-
-// overlay has the go command read an edited copy, so the driver needs no switch for this test.
-func (r rule) overlay(t *testing.T) string {
-	original := must(filepath.Abs(filepath.Join("../../pkg/cloud/gce", r.file)))
-	source := string(must(os.ReadFile(original)))
-	if n := strings.Count(source, r.text); n != 1 {
-		t.Fatalf("%s has %q %d times, not once; bring this rule up to date", r.file, r.text, n)
-	}
-	write := func(name string, content []byte) string {
-		file := filepath.Join(t.TempDir(), name)
-		return must(file, os.WriteFile(file, content, 0o600))
-	}
-	edited := write("edited.go", []byte(strings.Replace(source, r.text, r.without, 1)))
-	return write("overlay.json", must(json.Marshal(map[string]any{"Replace": map[string]string{original: edited}})))
+	mutation.Check(t, "TestNoDiskIsLostOrLeaked", "../../pkg", rules)
 }

@@ -206,7 +206,8 @@ func disruptions(requests int) *rapid.Generator[disruption] {
 // faultMixes often have few faults, which then meet each other, and always one of those that let work outlive its call.
 var faultMixes = rapid.Custom(func(t *rapid.T) []string {
 	some := rapid.Permutation(faultNames()).Draw(t, "faults")[:oneOf(t, "how many", 2, 5, len(faults), 0)]
-	return append(slices.Clone(some), oneOf(t, "favourite", "overtaken", "late request", "overtaken unseen", "left failed"))
+	return append(slices.Clone(some),
+		oneOf(t, "favourite", "overtaken", "late request", "overtaken unseen", "left failed"))
 })
 
 var scenarios = rapid.Custom(func(t *rapid.T) scenario {

@@ -42,7 +42,8 @@ func (w *world) startProcess() *process {
 	alive, cancel := context.WithCancel(w.ctx)
 	p := &process{alive: alive, cloud: w.cloud.Client().Transport}
 	client := must(gce.New(alive, gce.Config{
-		Project: w.cloud.Project(), Zone: zones[0], Endpoint: "http://emulator.invalid", HTTPClient: &http.Client{Transport: p},
+		Project: w.cloud.Project(), Zone: zones[0], Endpoint: "http://emulator.invalid",
+		HTTPClient: &http.Client{Transport: p},
 	}))
 	p.sweeper = sweep.New(client, w.kubernetes.connect(), sweep.Config{
 		ClusterID: clusterID, DriverName: cloud.DefaultDriverName, Interval: sweep.DefaultInterval,
@@ -144,8 +145,8 @@ func (w *world) leader(s sidecar) *term {
 // rpc is one CSI call. If it succeeds, it returns a function that checks and records the answer.
 type rpc func(context.Context, csi.ControllerServer) (accept func(), err error)
 
-// errand is a call that a sidecar repeats.
-type errand struct {
+// task is a call that a sidecar repeats.
+type task struct {
 	name    string
 	sidecar sidecar
 	// call builds the request anew for each try.
@@ -159,8 +160,8 @@ func final(code codes.Code) bool {
 	return !slices.Contains([]codes.Code{codes.Canceled, codes.DeadlineExceeded, codes.Unavailable, codes.Aborted}, code)
 }
 
-// run reports whether the errand succeeded. It backs off as the sidecars do, and a new leader starts afresh.
-func (c *claim) run(e errand) bool {
+// run reports whether the task succeeded. It backs off as the sidecars do, and a new leader starts afresh.
+func (c *claim) run(e task) bool {
 	pause := time.Second
 	for failures := 0; c.ctx.Err() == nil; {
 		t := c.leader(e.sidecar)
@@ -185,7 +186,7 @@ func (c *claim) run(e errand) bool {
 }
 
 // try returns OK, or a final code, only if every leader that made the call got that.
-func (c *claim) try(e errand, t *term) codes.Code {
+func (c *claim) try(e task, t *term) codes.Code {
 	c.mu.Lock()
 	connection, other := t.connection, c.controllers[1-t.controller]
 	c.mu.Unlock()

@@ -14,7 +14,8 @@ import (
 var (
 	firstSeed = flag.Int("first", 1, "the first seed")
 	seeds     = flag.Int("seeds", 300, "how many seeds to run")
-	keepGoing = flag.Bool("keep-going", false, "go on after a violation, and tell the story of only the first of each kind")
+	keepGoing = flag.Bool("keep-going", false,
+		"go on after a violation, and tell the story of only the first of each kind")
 )
 
 func TestNoDiskIsLostOrLeakedWhateverFails(t *testing.T) {
@@ -38,7 +39,8 @@ func TestNoDiskIsLostOrLeakedWhateverFails(t *testing.T) {
 			}
 		}
 		if ran := i + 1; ran%2500 == 0 || ran == *seeds {
-			t.Logf("%d seeds and %d requests in %v; violations: %v", ran, requests, time.Since(began).Round(time.Second), violations)
+			t.Logf("%d seeds and %d requests in %v; violations: %v", ran,
+				requests, time.Since(began).Round(time.Second), violations)
 		}
 	}
 	t.Logf("seen: %v", seen)

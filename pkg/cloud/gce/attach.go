@@ -96,12 +96,14 @@ func (c *Client) heldByNoOther(ctx context.Context, req AttachRequest) bool {
 
 func (r AttachRequest) checkMode(held cloud.Attachment) error {
 	if held.ReadOnly != r.ReadOnly {
-		return cloud.Errorf(cloud.Mismatch, "disk %s is already attached to %s with read-only %t; detach it to change that", r.Disk.Name, r.Instance.Name, held.ReadOnly)
+		return cloud.Errorf(cloud.Mismatch, "disk %s is already attached to %s with read-only %t; detach it to change that",
+			r.Disk.Name, r.Instance.Name, held.ReadOnly)
 	}
 	return nil
 }
 
-// explain tells a full machine from one that cannot take the type. The service gives one code for both, and its wording may change.
+// explain tells a full machine from one that cannot take the type. The service
+// gives one code for both, and its wording may change.
 func (c *Client) explain(ctx context.Context, req AttachRequest, instance cloud.Instance, failure error) error {
 	if causeOf(failure) != unsupported {
 		return fmt.Errorf("attach %s to %s: %w", req.Disk.Name, req.Instance.Name, failure)
@@ -110,12 +112,15 @@ func (c *Client) explain(ctx context.Context, req AttachRequest, instance cloud.
 	if err != nil {
 		return err
 	}
-	machine, kind := cloud.LookupMachine(instance.MachineType), cloud.DiskKind{Type: disk.Type, Regional: disk.ID.Regional()}
+	machine := cloud.LookupMachine(instance.MachineType)
+	kind := cloud.DiskKind{Type: disk.Type, Regional: disk.ID.Regional()}
 	if held := int64(len(instance.Attachments) - 1); !machine.Refuses(kind) && held >= machine.AttachLimit {
-		return cloud.Errorf(cloud.Exhausted, "%s (%s) already holds %d disks: %v", req.Instance.Name, instance.MachineType, held, failure)
+		return cloud.Errorf(cloud.Exhausted, "%s (%s) already holds %d disks: %v",
+			req.Instance.Name, instance.MachineType, held, failure)
 	}
 	return cloud.Errorf(cloud.Incompatible,
-		"%s (%s) cannot take the %s disk %s; run the pod on another machine type, or change the disk's type with kubectl platter move --to-class: %v",
+		"%s (%s) cannot take the %s disk %s; "+
+			"run the pod on another machine type, or change the disk's type with kubectl platter move --to-class: %v",
 		req.Instance.Name, instance.MachineType, kind, req.Disk.Name, failure)
 }
 
@@ -150,11 +155,11 @@ func (c *Client) Detach(ctx context.Context, disk cloud.DiskID, instance cloud.I
 	}
 	defer release()
 	get := func() (cloud.Instance, error) { return c.Instance(ctx, instance) }
-	err = converge(ctx, c, scopeOfInstance(instance), couldMove(disk, instance), get, func(vm cloud.Instance) (write, error) {
+	decide := func(vm cloud.Instance) (write, error) {
 		if attachment, ok := vm.Attachment(disk); ok {
 			return c.detachDisk(instance, attachment), nil
 		}
 		return write{}, errNoChange
-	})
-	return ignoreNotFound(err)
+	}
+	return ignoreNotFound(converge(ctx, c, scopeOfInstance(instance), couldMove(disk, instance), get, decide))
 }

@@ -48,7 +48,9 @@ func TestLateAttachCannotUndoADetach(t *testing.T) {
 func TestRetriesJoinTheRunningOperation(t *testing.T) {
 	emulated(t, func(_ *testing.T, r rig) {
 		disk := r.zonalDisk()
-		r.cloud.SetLatency(emulator.Latency{Read: 100 * time.Millisecond, Attach: time.Minute, Detach: time.Minute, Resize: time.Minute})
+		r.cloud.SetLatency(emulator.Latency{
+			Read: 100 * time.Millisecond, Attach: time.Minute, Detach: time.Minute, Resize: time.Minute,
+		})
 		for method, try := range map[string]func() error{
 			"instances.attachDisk": func() error {
 				_, err := r.Attach(r.within(10*time.Second), AttachRequest{Disk: disk.ID, Instance: r.vm})
@@ -61,7 +63,9 @@ func TestRetriesJoinTheRunningOperation(t *testing.T) {
 		} {
 			r.retryOnce(method, try)
 		}
-		r.retryOnce("instances.detachDisk", func() error { return r.restarted().Detach(r.within(10*time.Second), disk.ID, r.vm) })
+		r.retryOnce("instances.detachDisk", func() error {
+			return r.restarted().Detach(r.within(10*time.Second), disk.ID, r.vm)
+		})
 	})
 }
 
@@ -96,7 +100,8 @@ func TestDetachUsesTheDeviceNameThatTheInstanceHas(t *testing.T) {
 }
 
 func TestFailedReadIsNeverTakenForDetached(t *testing.T) {
-	for _, refusal := range []*emulator.Error{emulator.ErrForbidden, emulator.ErrBackend, {Status: 404, Reason: "fromAProxy"}} {
+	for _, refusal := range []*emulator.Error{emulator.ErrForbidden,
+		emulator.ErrBackend, {Status: 404, Reason: "fromAProxy"}} {
 		emulated(t, func(t *testing.T, r rig) {
 			r.cloud.FailNext("instances.get", 1000, emulator.Fault{Refuse: refusal})
 			if r.Detach(t.Context(), r.zonalDisk().ID, r.vm) == nil {
@@ -110,7 +115,9 @@ func TestAttachFailuresAreToldApart(t *testing.T) {
 	emulated(t, func(t *testing.T, r rig) {
 		attach := func(spec emulator.DiskSpec, vm cloud.InstanceID) error {
 			spec.Name = scratchName()
-			_, err := r.Attach(t.Context(), AttachRequest{Disk: must(cloud.ParseDiskID(must(r.cloud.AddDisk(spec))(t)))(t), Instance: vm})
+			_, err := r.Attach(t.Context(), AttachRequest{
+				Disk: must(cloud.ParseDiskID(must(r.cloud.AddDisk(spec))(t)))(t), Instance: vm,
+			})
 			return err
 		}
 		small := r.addInstance("small", "c4-standard-2")

@@ -58,7 +58,9 @@ func retry[T any](ctx context.Context, c *Client, try func() (T, error)) (T, err
 	return retryFor(ctx, c, patience, try)
 }
 
-func retryFor[T any](ctx context.Context, c *Client, patience map[cause]time.Duration, try func() (T, error)) (T, error) {
+func retryFor[T any](
+	ctx context.Context, c *Client, patience map[cause]time.Duration, try func() (T, error),
+) (T, error) {
 	var pause backoff
 	var last cause
 	var since time.Time

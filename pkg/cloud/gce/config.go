@@ -45,7 +45,8 @@ func LoadConfig(ctx context.Context, path string) (config Config, err error) {
 		config.Zone, err = metadata.ZoneWithContext(ctx)
 	}
 	if err != nil {
-		return config, fmt.Errorf("ask the metadata server for the project and zone (outside Compute Engine, set project-id and zone in a --cloud-config file): %w", err)
+		return config, fmt.Errorf("ask the metadata server for the project and zone (outside Compute Engine, "+
+			"set project-id and zone in a --cloud-config file): %w", err)
 	}
 	return config, nil
 }
@@ -91,7 +92,8 @@ func configOf(file *ini.File) (config Config, err error) {
 			case strings.HasPrefix(k, "project"), strings.HasPrefix(k, "zone "):
 				return config, fmt.Errorf("%.80q is not a setting; write project-id = PROJECT and zone = ZONE", k)
 			case k == "token-url" && value != "" && value != "nil":
-				return config, fmt.Errorf("token-url is %.80q; Platter does not support GKE's token service, so set it to nil and use Workload Identity or a key", value)
+				return config, fmt.Errorf("token-url is %.80q; Platter does not support GKE's token service, "+
+					"so set it to nil and use Workload Identity or a key", value)
 			}
 		}
 	}

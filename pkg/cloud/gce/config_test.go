@@ -46,13 +46,15 @@ func TestCloudConfigAsPeopleSaveIt(t *testing.T) {
 		strings.ReplaceAll(clean, "\n", "\r"),
 		"\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n"),
 		must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean))(t),
-		"; ours\n[ Global ]\n  Project-ID=\"mine\"  # billing\n\tZONE = Europe-West1-B ; near\ntoken-url = nil\nmultizone\nnode-tags = a\nnode-tags = b\n[other]\nzone = x\n",
+		"; ours\n[ Global ]\n  Project-ID=\"mine\"  # billing\n\tZONE = Europe-West1-B ; " +
+			"near\ntoken-url = nil\nmultizone\nnode-tags = a\nnode-tags = b\n[other]\nzone = x\n",
 	} {
 		if got, err := loadConfig(t, text); err != nil || got.Project != "mine" || got.Zone != "europe-west1-b" {
 			t.Errorf("%q: got %+v, %v", text, got, err)
 		}
 	}
-	if got, err := loadConfig(t, "[global]\nproject-id = mine\n"); err != nil || got.Project != "mine" || got.Zone != emulator.DefaultZone {
+	if got, err := loadConfig(t, "[global]\nproject-id = mine\n"); err != nil ||
+		got.Project != "mine" || got.Zone != emulator.DefaultZone {
 		t.Errorf("the zone should come from the metadata server: got %+v, %v", got, err)
 	}
 	for text, cause := range map[string]string{

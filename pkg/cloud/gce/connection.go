@@ -30,7 +30,8 @@ func newConnection(lifetime context.Context, config Config) (connection, error) 
 	if config.Endpoint != "" {
 		u, err := url.Parse(strings.TrimSpace(config.Endpoint))
 		if err != nil || u.Host == "" || (u.Scheme != "http" && u.Scheme != "https") {
-			return connection{}, cloud.Errorf(cloud.Invalid, "the Compute endpoint %q is not a URL such as https://compute.googleapis.com", config.Endpoint)
+			return connection{}, cloud.Errorf(cloud.Invalid,
+				"the Compute endpoint %q is not a URL such as https://compute.googleapis.com", config.Endpoint)
 		}
 		endpoint = u.Scheme + "://" + u.Host
 	}
@@ -55,7 +56,9 @@ func newConnection(lifetime context.Context, config Config) (connection, error) 
 }
 
 func authenticatedClient(ctx context.Context, interactive bool) (client *http.Client, universe string, err error) {
-	creds, err := credentials.DetectDefault(&credentials.DetectOptions{Scopes: []string{"https://www.googleapis.com/auth/compute"}})
+	creds, err := credentials.DetectDefault(&credentials.DetectOptions{
+		Scopes: []string{"https://www.googleapis.com/auth/compute"},
+	})
 	if err != nil {
 		return nil, "", err
 	}
@@ -66,7 +69,9 @@ func authenticatedClient(ctx context.Context, interactive bool) (client *http.Cl
 		return nil, "", err
 	}
 	universe = cmp.Or(os.Getenv("GOOGLE_CLOUD_UNIVERSE_DOMAIN"), detected, defaultUniverse)
-	client, err = httptransport.NewClient(&httptransport.Options{Credentials: creds, UniverseDomain: universe, DisableTelemetry: true})
+	client, err = httptransport.NewClient(&httptransport.Options{
+		Credentials: creds, UniverseDomain: universe, DisableTelemetry: true,
+	})
 	return client, universe, err
 }
 

@@ -19,14 +19,16 @@ func TestContractLifeOfADisk(t *testing.T) {
 		// EnsureDisk does not read a blank disk back, so what it assumes must be what a read gives.
 		got := must(r.Disk(ctx, made.ID))(t)
 		if got.Status != cloud.StatusReady || got.UID != made.UID || got.Tags != made.Tags || got.SizeGiB != made.SizeGiB ||
-			got.Type != spec.Type || !slices.Equal(slices.Sorted(slices.Values(got.Zones)), slices.Sorted(slices.Values(spec.Zones))) || got.EverAttached() {
+			got.Type != spec.Type || !slices.Equal(slices.Sorted(slices.Values(got.Zones)),
+			slices.Sorted(slices.Values(spec.Zones))) || got.EverAttached() {
 			t.Fatalf("made %+v, read %+v", made, got)
 		}
 		if again := must(r.EnsureDisk(ctx, request(made.ID.Name, specIn(r.otherZone()))))(t); again.UID != made.UID {
 			t.Fatalf("a retry in another zone gave %s", again.ID)
 		}
 		for range 2 {
-			if a := must(r.Attach(ctx, AttachRequest{Disk: made.ID, Instance: r.vm}))(t); a.DeviceName != made.ID.DeviceName() || !r.attached(made) {
+			if a := must(r.Attach(ctx, AttachRequest{Disk: made.ID, Instance: r.vm}))(t); a.DeviceName != made.ID.DeviceName() ||
+				!r.attached(made) {
 				t.Fatalf("attached as %+v", a)
 			}
 		}
@@ -41,7 +43,8 @@ func TestContractLifeOfADisk(t *testing.T) {
 			check(t, r.Detach(ctx, made.ID, r.vm))
 		}
 		got = must(r.Disk(ctx, made.ID))(t)
-		if got.SizeGiB != 12 || !maps.Equal(got.Labels, cloud.Labels{"team": "db", "tier": "gold"}) || len(got.Users) > 0 || !got.EverAttached() {
+		if got.SizeGiB != 12 || !maps.Equal(got.Labels, cloud.Labels{"team": "db", "tier": "gold"}) ||
+			len(got.Users) > 0 || !got.EverAttached() {
 			t.Fatalf("after its use the disk is %+v", got)
 		}
 		for range 2 {
@@ -84,7 +87,8 @@ func (r rig) snapshot(disk cloud.Disk, kind cloud.SnapshotKind) cloud.SnapshotID
 		}
 	})
 	for range 2 {
-		if got := must(r.EnsureSnapshot(t.Context(), id, cloud.SnapshotSpec{Disk: disk.ID}))(t); got.DiskUID != disk.UID || got.SizeGiB != disk.SizeGiB {
+		if got := must(r.EnsureSnapshot(t.Context(), id, cloud.SnapshotSpec{Disk: disk.ID}))(t); got.DiskUID != disk.UID ||
+			got.SizeGiB != disk.SizeGiB {
 			t.Fatalf("got %+v", got)
 		}
 	}
@@ -120,7 +124,9 @@ func TestContractMigratedHandlesAndLists(t *testing.T) {
 		everywhere, _, err := r.ProjectDisks(t.Context(), r.project)
 		check(t, err)
 		for _, disks := range [][]cloud.Disk{listed, everywhere} {
-			if !slices.ContainsFunc(disks, func(d cloud.Disk) bool { return d.ID == disk.ID && slices.Contains(d.Users, r.vm) }) {
+			if !slices.ContainsFunc(disks, func(d cloud.Disk) bool {
+				return d.ID == disk.ID && slices.Contains(d.Users, r.vm)
+			}) {
 				t.Errorf("%s and its instance are not among %+v", disk.ID, disks)
 			}
 		}
@@ -133,7 +139,9 @@ func TestContractMigratedHandlesAndLists(t *testing.T) {
 
 func TestContractHyperdiskGrowsWithItsFloor(t *testing.T) {
 	contract(t, func(t *testing.T, r rig) {
-		spec := cloud.DiskSpec{Zones: []string{r.vm.Zone}, Type: "hyperdisk-balanced", SizeGiB: 4, AccessMode: cloud.ReadWriteSingle}
+		spec := cloud.DiskSpec{
+			Zones: []string{r.vm.Zone}, Type: "hyperdisk-balanced", SizeGiB: 4, AccessMode: cloud.ReadWriteSingle,
+		}
 		grown := r.disk(spec)
 		must(r.ResizeDisk(t.Context(), grown.ID, 20))(t)
 		if got := must(r.Disk(t.Context(), grown.ID))(t); got.SizeGiB != 20 || got.IOPS != 3000 {

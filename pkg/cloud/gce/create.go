@@ -160,7 +160,9 @@ func (c *Client) create(ctx context.Context, req DiskRequest, spec cloud.DiskSpe
 }
 
 // insertedDisk reads what has come of an insert. A failure is final only if it has left no disk.
-func (c *Client) insertedDisk(ctx context.Context, req DiskRequest, id cloud.DiskID, failure error) (cloud.Disk, error) {
+func (c *Client) insertedDisk(
+	ctx context.Context, req DiskRequest, id cloud.DiskID, failure error,
+) (cloud.Disk, error) {
 	nameTaken := cloud.KindOf(failure) == cloud.Mismatch
 	if nameTaken {
 		// Another controller may be inserting it, and a disk does not show at once.

@@ -106,7 +106,8 @@ func TestOnlyOurOwnDisksAreAdopted(t *testing.T) {
 		{"bare", "someone's own", false, 0},
 		{"data", cloud.Tags{VolumeName: "data"}.Description(), true, 0},
 		{"data", "someone's own", false, cloud.Mismatch},
-		{"data", cloud.Tags{VolumeName: "data", CreatedBy: cloud.DefaultDriverName, ClusterID: "theirs"}.Description(), false, cloud.Mismatch},
+		{"data", cloud.Tags{VolumeName: "data", CreatedBy: cloud.DefaultDriverName, ClusterID: "theirs"}.Description(),
+			false, cloud.Mismatch},
 	} {
 		emulated(t, func(t *testing.T, r rig) {
 			existing := must(r.cloud.AddDisk(emulator.DiskSpec{Name: c.name, Description: c.description}))(t)
@@ -132,7 +133,9 @@ func TestMultiWriterGoesThroughTheBetaAPI(t *testing.T) {
 
 func TestWorkGoesOnWhenFiltersAreOverBudget(t *testing.T) {
 	emulated(t, func(t *testing.T, r rig) {
-		spent := &emulator.Error{Status: 403, Reason: "rateLimitExceeded", Message: "Quota exceeded for quota metric 'Filtered list cost overhead'"}
+		spent := &emulator.Error{
+			Status: 403, Reason: "rateLimitExceeded", Message: "Quota exceeded for quota metric 'Filtered list cost overhead'",
+		}
 		r.cloud.SetFaults(func(call emulator.Call) emulator.Fault {
 			if strings.HasSuffix(call.Method, "aggregatedList") {
 				return emulator.Fault{Refuse: spent}

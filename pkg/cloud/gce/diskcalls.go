@@ -21,7 +21,9 @@ func diskMethod(regional bool, verb string) string {
 func (c *Client) getDisk(ctx context.Context, id cloud.DiskID) (cloud.Disk, error) {
 	d, err := read(ctx, c, diskMethod(id.Regional(), "get"), func(ctx context.Context) (*computepb.Disk, error) {
 		if id.Regional() {
-			return c.api.regionDisks.Get(ctx, &computepb.GetRegionDiskRequest{Project: id.Project, Region: id.Region, Disk: id.Name}, noRetry)
+			return c.api.regionDisks.Get(ctx, &computepb.GetRegionDiskRequest{
+				Project: id.Project, Region: id.Region, Disk: id.Name,
+			}, noRetry)
 		}
 		return c.api.disks.Get(ctx, &computepb.GetDiskRequest{Project: id.Project, Zone: id.Zone, Disk: id.Name}, noRetry)
 	})
@@ -42,18 +44,26 @@ func (c *Client) insertDisk(id cloud.DiskID, spec cloud.DiskSpec) write {
 		case spec.MultiWriter:
 			return c.insertMultiWriter(ctx, id, d, *requestID)
 		case id.Regional():
-			return started(c.api.regionDisks.Insert(ctx, &computepb.InsertRegionDiskRequest{Project: id.Project, Region: id.Region, DiskResource: d, RequestId: requestID}))
+			return started(c.api.regionDisks.Insert(ctx, &computepb.InsertRegionDiskRequest{
+				Project: id.Project, Region: id.Region, DiskResource: d, RequestId: requestID,
+			}))
 		}
-		return started(c.api.disks.Insert(ctx, &computepb.InsertDiskRequest{Project: id.Project, Zone: id.Zone, DiskResource: d, RequestId: requestID}))
+		return started(c.api.disks.Insert(ctx, &computepb.InsertDiskRequest{
+			Project: id.Project, Zone: id.Zone, DiskResource: d, RequestId: requestID,
+		}))
 	})
 }
 
 func (c *Client) deleteDisk(id cloud.DiskID) write {
 	return diskWrite(id, "delete", func(ctx context.Context, requestID *string) (*computepb.Operation, error) {
 		if id.Regional() {
-			return started(c.api.regionDisks.Delete(ctx, &computepb.DeleteRegionDiskRequest{Project: id.Project, Region: id.Region, Disk: id.Name, RequestId: requestID}))
+			return started(c.api.regionDisks.Delete(ctx, &computepb.DeleteRegionDiskRequest{
+				Project: id.Project, Region: id.Region, Disk: id.Name, RequestId: requestID,
+			}))
 		}
-		return started(c.api.disks.Delete(ctx, &computepb.DeleteDiskRequest{Project: id.Project, Zone: id.Zone, Disk: id.Name, RequestId: requestID}))
+		return started(c.api.disks.Delete(ctx, &computepb.DeleteDiskRequest{
+			Project: id.Project, Zone: id.Zone, Disk: id.Name, RequestId: requestID,
+		}))
 	})
 }
 

@@ -77,7 +77,8 @@ func placeDisk(project, name string, zones []string) (cloud.DiskID, error) {
 	case len(zones) == 2 && len(slices.Compact(regions)) == 1:
 		return cloud.DiskID{Project: project, Region: regions[0], Name: name}, nil
 	}
-	return cloud.DiskID{}, cloud.Errorf(cloud.Invalid, "a disk lies in one zone, or in two of one region, not in %v", zones)
+	return cloud.DiskID{}, cloud.Errorf(cloud.Invalid,
+		"a disk lies in one zone, or in two of one region, not in %v", zones)
 }
 
 func diskResource(id cloud.DiskID, spec cloud.DiskSpec) *computepb.Disk {

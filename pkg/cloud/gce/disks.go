@@ -37,7 +37,7 @@ func (c *Client) DiscardDisk(ctx context.Context, disk cloud.Disk) error {
 }
 
 // remove deletes a resource. One that is busy, perhaps with an earlier try's delete, is awaited first.
-func (c *Client) remove(ctx context.Context, deletion write, where scope, busyWith func(*computepb.Operation) bool) error {
+func (c *Client) remove(ctx context.Context, deletion write, where scope, busyWith operationMatcher) error {
 	err := c.do(ctx, deletion)
 	if causeOf(err) == notReady {
 		if _, err = c.awaitRunning(ctx, where, busyWith); err == nil {
@@ -55,7 +55,9 @@ func ignoreNotFound(err error) error {
 }
 
 // changeDisk returns the disk as decide last saw it.
-func (c *Client) changeDisk(ctx context.Context, id cloud.DiskID, decide func(cloud.Disk) (write, error)) (disk cloud.Disk, err error) {
+func (c *Client) changeDisk(
+	ctx context.Context, id cloud.DiskID, decide func(cloud.Disk) (write, error),
+) (disk cloud.Disk, err error) {
 	if id, err = c.resolve(ctx, id); err != nil {
 		return disk, err
 	}
@@ -83,7 +85,8 @@ func (c *Client) ResizeDisk(ctx context.Context, id cloud.DiskID, sizeGiB int64)
 			raised = cloud.Performance{}
 			return write{}, errNoChange
 		case facts.Known && sizeGiB > facts.MaxGiB:
-			return write{}, cloud.Errorf(cloud.OutOfRange, "a %s disk holds at most %d GiB, not %d", disk.Type, facts.MaxGiB, sizeGiB)
+			return write{}, cloud.Errorf(cloud.OutOfRange,
+				"a %s disk holds at most %d GiB, not %d", disk.Type, facts.MaxGiB, sizeGiB)
 		case raised == cloud.Performance{}:
 			return c.resizeDisk(disk.ID, sizeGiB), nil
 		}
@@ -115,7 +118,8 @@ func performanceChange(p cloud.Performance) *computepb.Disk {
 func (c *Client) ModifyDisk(ctx context.Context, id cloud.DiskID, want cloud.Performance, labels cloud.Labels) error {
 	// With nothing to change, this still finds out whether the disk exists.
 	if want != (cloud.Performance{}) || len(labels) == 0 {
-		if _, err := c.changeDisk(ctx, id, func(disk cloud.Disk) (write, error) { return c.retune(disk, want) }); err != nil {
+		decide := func(disk cloud.Disk) (write, error) { return c.changeRates(disk, want) }
+		if _, err := c.changeDisk(ctx, id, decide); err != nil {
 			return err
 		}
 	}
@@ -138,8 +142,8 @@ func (c *Client) ModifyDisk(ctx context.Context, id cloud.DiskID, want cloud.Per
 	return err
 }
 
-// retune sends only what differs, because a Hyperdisk may be changed only once in hours.
-func (c *Client) retune(disk cloud.Disk, want cloud.Performance) (write, error) {
+// changeRates sends only what differs, because a Hyperdisk may be changed only once in hours.
+func (c *Client) changeRates(disk cloud.Disk, want cloud.Performance) (write, error) {
 	facts := cloud.LookupDiskType(disk.Type)
 	if want.IOPS != 0 && !facts.IOPS.Settable {
 		return write{}, cloud.Errorf(cloud.Invalid, "the IOPS of a %s disk cannot be set", disk.Type)

@@ -166,7 +166,8 @@ func asRetryable(err error) error {
 }
 
 func final(err error) bool {
-	return cloud.KindOf(err) != cloud.Transient && !errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded)
+	return cloud.KindOf(err) != cloud.Transient && !errors.Is(err, context.Canceled) &&
+		!errors.Is(err, context.DeadlineExceeded)
 }
 
 func notFound(err error) bool { return cloud.KindOf(err) == cloud.NotFound }

@@ -15,7 +15,7 @@ import (
 const (
 	// lookupTimeout bounds a list across zones, which a zone that hangs may hold up.
 	lookupTimeout = 5 * time.Second
-	// freeDiscards is how many resources a filter may pass over before it draws on the project's budget.
+	// freeDiscards is how many resources a filter may discard before it draws on the project's budget.
 	freeDiscards = 10_000
 	// How long look-ups ask each zone instead: in a project too large for filters, and after a list has failed.
 	largeProjectRest = 30 * time.Minute
@@ -130,10 +130,13 @@ func (c *Client) disksNamed(
 
 // listDisksNamed finds disks anywhere in a project. It waits out rate limits, but gives up
 // at the first other failure, since disksNamed has another way.
-func (c *Client) listDisksNamed(ctx context.Context, project string, endings []string) (projectList[cloud.Disk], error) {
+func (c *Client) listDisksNamed(
+	ctx context.Context, project string, endings []string,
+) (projectList[cloud.Disk], error) {
 	disks := c.projectDiskLister(project, endsWith("name", endings), "disks")
+	onlyRateLimits := map[cause]time.Duration{rateLimited: patience[rateLimited]}
 	return readPages(func(token string) (page[cloud.Disk], error) {
-		return retryFor(ctx, c, map[cause]time.Duration{rateLimited: patience[rateLimited]}, func() (page[cloud.Disk], error) {
+		return retryFor(ctx, c, onlyRateLimits, func() (page[cloud.Disk], error) {
 			return disks.tryWithin(ctx, c, lookupTimeout, maxPageSize, token)
 		})
 	})

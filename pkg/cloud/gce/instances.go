@@ -17,12 +17,16 @@ const (
 func (c *Client) Instance(ctx context.Context, id cloud.InstanceID) (cloud.Instance, error) {
 	ctx = withFields(ctx, "id,status,machineType,disks(source,deviceName,mode)")
 	vm, err := read(ctx, c, "instances.get", func(ctx context.Context) (*computepb.Instance, error) {
-		return c.api.instances.Get(ctx, &computepb.GetInstanceRequest{Project: id.Project, Zone: id.Zone, Instance: id.Name}, noRetry)
+		return c.api.instances.Get(ctx, &computepb.GetInstanceRequest{
+			Project: id.Project, Zone: id.Zone, Instance: id.Name,
+		}, noRetry)
 	})
 	if err != nil {
 		return cloud.Instance{}, err
 	}
-	instance := cloud.Instance{ID: id, UID: vm.GetId(), MachineType: lastPart(vm.GetMachineType()), Status: cloud.InstanceStatus(vm.GetStatus())}
+	instance := cloud.Instance{
+		ID: id, UID: vm.GetId(), MachineType: lastPart(vm.GetMachineType()), Status: cloud.InstanceStatus(vm.GetStatus()),
+	}
 	for _, d := range vm.GetDisks() {
 		instance.Attachments = append(instance.Attachments, cloud.Attachment{
 			Disk: diskOfLink(d.GetSource()), DeviceName: d.GetDeviceName(), ReadOnly: d.GetMode() == modeReadOnly,
@@ -32,31 +36,36 @@ func (c *Client) Instance(ctx context.Context, id cloud.InstanceID) (cloud.Insta
 }
 
 func (c *Client) attachDisk(req AttachRequest) write {
-	disk := &computepb.AttachedDisk{Source: new(req.Disk.String()), DeviceName: new(req.Disk.DeviceName()), Mode: new(modeReadWrite)}
+	disk := &computepb.AttachedDisk{
+		Source: new(req.Disk.String()), DeviceName: new(req.Disk.DeviceName()), Mode: new(modeReadWrite),
+	}
 	if req.ReadOnly {
 		disk.Mode = new(modeReadOnly)
 	}
-	return write{"instances.attachDisk", req.Disk.Name, func(ctx context.Context, requestID *string) (*computepb.Operation, error) {
+	send := func(ctx context.Context, requestID *string) (*computepb.Operation, error) {
 		return started(c.api.instances.AttachDisk(ctx, &computepb.AttachDiskInstanceRequest{
 			Project: req.Instance.Project, Zone: req.Instance.Zone, Instance: req.Instance.Name,
 			AttachedDiskResource: disk, ForceAttach: optional(req.Force), RequestId: requestID,
 		}))
-	}}
+	}
+	return write{"instances.attachDisk", req.Disk.Name, send}
 }
 
 func (c *Client) detachDisk(instance cloud.InstanceID, attachment cloud.Attachment) write {
-	return write{"instances.detachDisk", attachment.Disk.Name, func(ctx context.Context, requestID *string) (*computepb.Operation, error) {
+	send := func(ctx context.Context, requestID *string) (*computepb.Operation, error) {
 		return started(c.api.instances.DetachDisk(ctx, &computepb.DetachDiskInstanceRequest{
 			Project: instance.Project, Zone: instance.Zone, Instance: instance.Name,
 			DeviceName: attachment.DeviceName, RequestId: requestID,
 		}))
-	}}
+	}
+	return write{"instances.detachDisk", attachment.Disk.Name, send}
 }
 
 // couldMove matches the operations that may attach the disk to the instance, or detach it.
-func couldMove(disk cloud.DiskID, instance cloud.InstanceID) func(*computepb.Operation) bool {
+func couldMove(disk cloud.DiskID, instance cloud.InstanceID) operationMatcher {
 	return func(op *computepb.Operation) bool {
 		kind := op.GetOperationType()
-		return (kind == "attachDisk" || kind == "detachDisk") && targets(op, "instances", instance.Name) && mayConcern(op, disk.Name)
+		return (kind == "attachDisk" || kind == "detachDisk") &&
+			targets(op, "instances", instance.Name) && mayConcern(op, disk.Name)
 	}
 }

@@ -73,7 +73,9 @@ func (c *Client) startOfRegion(ctx context.Context) (cursor, error) {
 }
 
 // ProjectDisks returns every disk of a project, and the zones/Z and regions/R that did not answer.
-func (c *Client) ProjectDisks(ctx context.Context, project string) (disks []cloud.Disk, unreachable []string, err error) {
+func (c *Client) ProjectDisks(
+	ctx context.Context, project string,
+) (disks []cloud.Disk, unreachable []string, err error) {
 	if !cloud.ValidProject(project) {
 		return nil, nil, cloud.Errorf(cloud.Invalid, "%.80q is not a project ID", project)
 	}
@@ -83,7 +85,9 @@ func (c *Client) ProjectDisks(ctx context.Context, project string) (disks []clou
 
 // ListSnapshots returns a page of the snapshots and images of one disk, in that disk's project, or, with a
 // zero source, of any disk, in the home project. Only ID, Disk, SizeGiB, Status and Created are set.
-func (c *Client) ListSnapshots(ctx context.Context, source cloud.DiskID, limit int, token string) ([]cloud.Snapshot, string, error) {
+func (c *Client) ListSnapshots(
+	ctx context.Context, source cloud.DiskID, limit int, token string,
+) ([]cloud.Snapshot, string, error) {
 	kinds := cursor{string(cloud.Snapshots): "", string(cloud.Images): ""}
 	at, err := parseCursor(token, func(part string) bool { _, ok := kinds[part]; return ok })
 	if err != nil {
@@ -138,7 +142,9 @@ func (at cursor) token() string {
 }
 
 // advance reads on until it has limit items or, with no limit, some.
-func advance[T any](ctx context.Context, c *Client, at cursor, limit int, keep func(T) bool, listerOf func(part string) lister[T]) ([]T, string, error) {
+func advance[T any](
+	ctx context.Context, c *Client, at cursor, limit int, keep func(T) bool, listerOf func(part string) lister[T],
+) ([]T, string, error) {
 	limit = min(limit, maxListed)
 	var items []T
 	for len(at) > 0 && len(items) < max(limit, 1) {

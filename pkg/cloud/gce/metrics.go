@@ -16,7 +16,7 @@ type metrics struct {
 func newMetrics(registry prometheus.Registerer) metrics {
 	return metrics{requests: promauto.With(registry).NewHistogramVec(prometheus.HistogramOpts{
 		Name:    "platter_compute_request_seconds",
-		Help:    "Duration of Compute API requests, each retry apart. The outcome is ok, rate_limited, canceled or the kind of error, such as transient, denied or not_found.",
+		Help:    "Duration of each Compute API request. The outcome is ok, rate_limited, canceled or the kind of error.",
 		Buckets: []float64{.05, .1, .25, .5, 1, 2.5, 5, 15, 60, 150},
 	}, []string{"method", "outcome"})}
 }

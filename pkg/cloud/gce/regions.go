@@ -71,7 +71,9 @@ func (c *Client) regionZones(ctx context.Context) ([]*computepb.Zone, error) {
 }
 
 // FreeQuotaGiB returns how much more of a disk type the region's quota allows, if the API shows that quota.
-func (c *Client) FreeQuotaGiB(ctx context.Context, region, diskType string, regional bool) (gib int64, known bool, err error) {
+func (c *Client) FreeQuotaGiB(
+	ctx context.Context, region, diskType string, regional bool,
+) (gib int64, known bool, err error) {
 	metric := cloud.LookupDiskType(diskType).QuotaMetric
 	if metric == "" {
 		return 0, false, nil

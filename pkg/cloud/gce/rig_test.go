@@ -37,7 +37,9 @@ func contract(t *testing.T, test func(*testing.T, rig)) {
 	}
 	t.Parallel()
 	vm := must(cloud.ParseInstanceID(node))(t)
-	client := must(New(t.Context(), Config{Project: vm.Project, Zone: vm.Zone, Endpoint: os.Getenv("PLATTER_CONTRACT_ENDPOINT")}))(t)
+	client := must(New(t.Context(), Config{
+		Project: vm.Project, Zone: vm.Zone, Endpoint: os.Getenv("PLATTER_CONTRACT_ENDPOINT"),
+	}))(t)
 	t.Cleanup(client.Close)
 	test(t, rig{Client: client, t: t, vm: vm, term: cloud.WithTerm(t.Context())})
 }
@@ -45,7 +47,11 @@ func contract(t *testing.T, test func(*testing.T, rig)) {
 func emulated(t *testing.T, test func(*testing.T, rig)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		r := rig{t: t, cloud: emulator.New(emulator.Config{Latency: emulator.RealisticLatency(), Permissions: Permissions, OtherProjects: []string{otherProject}})}
+		r := rig{
+			t: t, cloud: emulator.New(emulator.Config{
+				Latency: emulator.RealisticLatency(), Permissions: Permissions, OtherProjects: []string{otherProject},
+			}),
+		}
 		t.Cleanup(r.cloud.Close)
 		r.vm = r.addInstance("vm", "")
 		test(t, r.restarted())
@@ -61,7 +67,8 @@ func (r rig) restarted() rig {
 }
 
 func (r rig) addInstance(name, machineType string) cloud.InstanceID {
-	return must(cloud.ParseInstanceID(must(r.cloud.AddInstance(emulator.InstanceSpec{Name: name, MachineType: machineType}))(r.t)))(r.t)
+	return must(cloud.ParseInstanceID(must(r.cloud.AddInstance(emulator.InstanceSpec{Name: name,
+		MachineType: machineType}))(r.t)))(r.t)
 }
 
 func must[T any](value T, err error) func(*testing.T) T {

@@ -68,7 +68,10 @@ type event struct {
 }
 
 func (r *rig) apiServer() *apiServer {
-	a := &apiServer{r: r, objects: map[string]object{}, changed: make(chan struct{}), refuse: map[string]int{}, requests: map[string]int{}}
+	a := &apiServer{
+		r: r, objects: map[string]object{}, changed: make(chan struct{}),
+		refuse: map[string]int{}, requests: map[string]int{},
+	}
 	a.put(namespaces, "kube-system", `{"metadata": {"uid": %q}}`, clusterID)
 	return a
 }
@@ -79,7 +82,9 @@ func (a *apiServer) connect() (*cluster.Cluster, error) {
 	server.SetKeepAlivesEnabled(false)
 	go func() { _ = server.Serve(listener) }()
 	a.r.Cleanup(func() { _ = server.Close() })
-	config := &rest.Config{Host: "http://kubernetes.test", Dial: func(ctx context.Context, _, _ string) (net.Conn, error) { return listener.DialContext(ctx) }}
+	config := &rest.Config{Host: "http://kubernetes.test", Dial: func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return listener.DialContext(ctx)
+	}}
 	config.Proxy = http.ProxyURL(nil)
 	return cluster.Connect(a.r.Context(), config, cloud.DefaultDriverName, slog.New(slog.DiscardHandler))
 }
@@ -170,7 +175,9 @@ func (a *apiServer) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 
 func refuse(w http.ResponseWriter, code int) {
 	w.WriteHeader(code)
-	_ = json.NewEncoder(w).Encode(object{"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code, "message": http.StatusText(code)})
+	_ = json.NewEncoder(w).Encode(object{
+		"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code, "message": http.StatusText(code),
+	})
 }
 
 func (a *apiServer) items(collection string) (items []object) {

@@ -44,7 +44,9 @@ func TestAnyCSINameGetsItsOwnDisk(t *testing.T) {
 	scenario(t, func(r *rig) {
 		r.restart(controller.Config{Defaults: provision.Defaults{ClusterName: "kubernetes"}})
 		long := strings.Repeat("x", 127)
-		names := []string{"data", "Data", "da ta", "1", "данные", `a" OR name eq ".*`, "../../instances/x", long + "a", long + "b"}
+		names := []string{
+			"data", "Data", "da ta", "1", "данные", `a" OR name eq ".*`, "../../instances/x", long + "a", long + "b",
+		}
 		for _, name := range names {
 			r.equal(r.create(name).GetVolumeId(), r.create(name).GetVolumeId())
 		}
@@ -63,14 +65,19 @@ func TestBadRequestsFailBeforeAnyCloudCall(t *testing.T) {
 	xfs := mount(writer)
 	xfs.GetMount().FsType = "xfs"
 	scenarios(t, map[string]bad{
-		"no name":                  {func(req *csi.CreateVolumeRequest) { req.Name = "" }, []string{"name"}},
-		"huge name":                {func(req *csi.CreateVolumeRequest) { req.Name = strings.Repeat("n", 254) }, []string{"253"}},
-		"no capability":            {using(), []string{"capabilities"}},
-		"unknown key":              {class("replication-typ", "none"), []string{`"replication-typ"`, `"replication-type"`}},
-		"illegal label":            {class("labels", "KubernetesCluster=gcppriv.k8s.local"), []string{"KubernetesCluster", "gcppriv.k8s.local", "no capitals, no dots"}},
-		"unfilled placeholder":     {class("labels", "claim=${pvc.name}"), []string{"--extra-create-metadata"}},
-		"class key in attributes":  {attributes(values{"provisioned-throughput": "250"}), []string{`key is "throughput"`}},
-		"negative throughput":      {class("type", "hyperdisk-balanced", "provisioned-throughput-on-create", "-5Mi"), []string{"negative"}},
+		"no name": {func(req *csi.CreateVolumeRequest) { req.Name = "" }, []string{"name"}},
+		"huge name": {func(req *csi.CreateVolumeRequest) {
+			req.Name = strings.Repeat("n", 254)
+		}, []string{"253"}},
+		"no capability": {using(), []string{"capabilities"}},
+		"unknown key":   {class("replication-typ", "none"), []string{`"replication-typ"`, `"replication-type"`}},
+		"illegal label": {class("labels", "KubernetesCluster=gcppriv.k8s.local"), []string{
+			"KubernetesCluster", "gcppriv.k8s.local", "no capitals, no dots",
+		}},
+		"unfilled placeholder":    {class("labels", "claim=${pvc.name}"), []string{"--extra-create-metadata"}},
+		"class key in attributes": {attributes(values{"provisioned-throughput": "250"}), []string{`key is "throughput"`}},
+		"negative throughput": {class("type", "hyperdisk-balanced", "provisioned-throughput-on-create", "-5Mi"),
+			[]string{"negative"}},
 		"rate that the type lacks": {attributes(values{"iops": "3000"}), []string{"pd-balanced", "IOPS"}},
 		"failover when zonal":      {class("availability-class", "regional-hard-failover"), []string{"replication-type"}},
 		"data cache":               {class("data-cache-size", "10Gi"), []string{"data cache"}},
@@ -131,7 +138,8 @@ func TestSizes(t *testing.T) {
 func TestAccessModesByDiskType(t *testing.T) {
 	const refused, single, many, readOnly = "refused", "READ_WRITE_SINGLE", "READ_WRITE_MANY", "READ_ONLY_MANY"
 	modes := []csi.VolumeCapability_AccessMode_Mode{
-		writer, csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER, csi.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER,
+		writer, csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER,
+		csi.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER,
 		manyReaders, manyWriters, oneReader,
 	}
 	for diskType, want := range map[string][]string{
@@ -146,7 +154,9 @@ func TestAccessModesByDiskType(t *testing.T) {
 			scenario(t, func(r *rig) {
 				snapshot := r.snapshot("source", r.create("source"))
 				for i, mode := range modes {
-					options := []option{class("type", diskType), sized(2048*gib, 0), offered("a b"), using(block(mode)), restoring(snapshot)}
+					options := []option{
+						class("type", diskType), sized(2048*gib, 0), offered("a b"), using(block(mode)), restoring(snapshot),
+					}
 					if want[i] == refused {
 						r.fails(r.tryCreate(mode.String(), options...), codes.InvalidArgument, diskType)
 						continue
@@ -169,20 +179,24 @@ func TestClassParametersReachTheDisk(t *testing.T) {
 			Labels:       must(params.ParseLabels("team=platform,env=prod"))(r),
 			ResourceTags: must(params.ParseResourceTags("123/env/prod,123/owner/platform"))(r),
 		}}})
-		options := []option{claim("data.web-0"), sized(100*gib, 0), attributes(values{"iops": "5k", "labels": "tier=gold"}), class(
-			"type", " Hyperdisk-Balanced ", "Provisioned-IOPS-On-Create", "3000", "provisioned-throughput-on-create", "250",
-			"labels", "team=db, claim=${pvc.namespace}-${pvc.name},", "resource-tags", "123/env/test",
-			"disk-encryption-kms-key", kmsKey, "enable-confidential-storage", "TRUE", "snapshot-schedules", "daily, weekly",
-			"fstype", "XFS", "inode-size", "1k", "access-mode", "whatever", "csiProvisionerSecretName", "s",
-		)}
+		options := []option{claim("data.web-0"), sized(100*gib, 0),
+			attributes(values{"iops": "5k", "labels": "tier=gold"}), class(
+				"type", " Hyperdisk-Balanced ", "Provisioned-IOPS-On-Create", "3000", "provisioned-throughput-on-create", "250",
+				"labels", "team=db, claim=${pvc.namespace}-${pvc.name},", "resource-tags", "123/env/test",
+				"disk-encryption-kms-key", kmsKey, "enable-confidential-storage", "TRUE", "snapshot-schedules", "daily, weekly",
+				"fstype", "XFS", "inode-size", "1k", "access-mode", "whatever", "csiProvisionerSecretName", "s",
+			)}
 		volume := r.create("data", options...)
 		disk := r.disk(volume)
 		r.equal([]int64{disk.IOPS, disk.Throughput}, []int64{5000, 250})
 		r.equal(disk.Labels, values{"team": "db", "env": "prod", "claim": "shop-data_web-0", "tier": "gold"})
-		r.equal(map[string]bool{disk.Tags[0]: true, disk.Tags[1]: true}, map[string]bool{"123/env/test": true, "123/owner/platform": true})
+		r.equal(map[string]bool{disk.Tags[0]: true, disk.Tags[1]: true}, map[string]bool{
+			"123/env/test": true, "123/owner/platform": true,
+		})
 		r.equal(strings.HasPrefix(disk.EncryptionKey.KMSKeyName, kmsKey), true)
 		r.equal(*disk.Confidential, true)
-		r.equal([]string{path.Base(disk.ResourcePolicies[0]), path.Base(disk.ResourcePolicies[1])}, []string{"daily", "weekly"})
+		r.equal([]string{path.Base(disk.ResourcePolicies[0]), path.Base(disk.ResourcePolicies[1])},
+			[]string{"daily", "weekly"})
 		r.equal(volume.GetVolumeContext(), values{"fstype": "xfs", "inode-size": "1024"})
 		r.equal(r.create("data", options...).GetVolumeId(), volume.GetVolumeId())
 		r.equal(r.create("raw", append(options, using(block(writer)))...).GetVolumeContext(), values{})
@@ -191,7 +205,8 @@ func TestClassParametersReachTheDisk(t *testing.T) {
 
 func TestRateBelowItsFloorIsRefused(t *testing.T) {
 	scenario(t, func(r *rig) {
-		err := r.tryCreate("data", sized(2048*gib, 0), class("type", "hyperdisk-extreme", "provisioned-iops-on-create", "3000"))
+		err := r.tryCreate("data", sized(2048*gib, 0),
+			class("type", "hyperdisk-extreme", "provisioned-iops-on-create", "3000"))
 		r.fails(err, codes.OutOfRange, "4096 IOPS")
 	})
 }
@@ -243,7 +258,8 @@ func TestDynamicTypeFollowsTheNode(t *testing.T) {
 		r.equal(volume.GetAccessibleTopology()[0].GetSegments(), want)
 		for _, other := range []string{"pd-ssd", "hyperdisk-balanced"} {
 			r.equal(r.create("data", parameters, onNodeTaking(other)).GetAccessibleTopology()[0].GetSegments(), want)
-			r.equal(path.Base(r.disk(r.create("on-"+other, parameters, onNodeTaking(other), cloning(volume.GetVolumeId()))).Type), c.want)
+			r.equal(path.Base(r.disk(r.create("on-"+other, parameters,
+				onNodeTaking(other), cloning(volume.GetVolumeId()))).Type), c.want)
 			r.wait(cloneInterval)
 		}
 	})
@@ -255,7 +271,8 @@ func TestRegionalGateStopsOnlyNewDisks(t *testing.T) {
 		r.equal(old.GetVolumeId(), "projects/sandbox/regions/us-central1/disks/old")
 		r.restart(controller.Config{Defaults: provision.Defaults{DisableRegional: true}})
 		r.fails(r.tryCreate("new", regional, offered("a b")), codes.InvalidArgument, "GCERegionalPersistentDisk")
-		r.fails(r.tryCreate("new", class("type", "hyperdisk-balanced-high-availability"), offered("a b")), codes.InvalidArgument, "GCERegionalPersistentDisk")
+		r.fails(r.tryCreate("new", class("type", "hyperdisk-balanced-high-availability"), offered("a b")),
+			codes.InvalidArgument, "GCERegionalPersistentDisk")
 		r.equal(r.create("old", regional, offered("a b")).GetVolumeId(), old.GetVolumeId())
 		node := r.node("n1", "b", "")
 		r.ok(r.publish(old, node))

@@ -96,7 +96,9 @@ func (r *rig) restartWith(client *gce.Client, config controller.Config) {
 	listener := bufconn.Listen(64 << 10)
 	go func() { _ = server.Serve(listener) }()
 	conn := must(grpc.NewClient("passthrough:///controller", grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) })))(r)
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+			return listener.DialContext(ctx)
+		})))(r)
 	r.ControllerClient, r.GroupControllerClient = csi.NewControllerClient(conn), csi.NewGroupControllerClient(conn)
 	r.stop = func() {
 		_ = conn.Close()
@@ -288,7 +290,8 @@ func (r *rig) node(name, letter, machineType string) string {
 
 func publishRequest(volume *csi.Volume, node string) *csi.ControllerPublishVolumeRequest {
 	return &csi.ControllerPublishVolumeRequest{
-		VolumeId: volume.GetVolumeId(), VolumeContext: volume.GetVolumeContext(), NodeId: node, VolumeCapability: mount(writer),
+		VolumeId: volume.GetVolumeId(), VolumeContext: volume.GetVolumeContext(),
+		NodeId: node, VolumeCapability: mount(writer),
 	}
 }
 
@@ -303,11 +306,14 @@ func (r *rig) publishAs(volume *csi.Volume, node string, capability *csi.VolumeC
 }
 
 func (r *rig) unpublish(volume *csi.Volume, node string) error {
-	return errorOf(r.ControllerUnpublishVolume(r.ctx(), &csi.ControllerUnpublishVolumeRequest{VolumeId: volume.GetVolumeId(), NodeId: node}))
+	return errorOf(r.ControllerUnpublishVolume(r.ctx(),
+		&csi.ControllerUnpublishVolumeRequest{VolumeId: volume.GetVolumeId(), NodeId: node}))
 }
 
 func (r *rig) trySnapshot(name, volumeID string, parameters values) (*csi.Snapshot, error) {
-	reply, err := r.CreateSnapshot(r.ctx(), &csi.CreateSnapshotRequest{Name: name, SourceVolumeId: volumeID, Parameters: parameters})
+	reply, err := r.CreateSnapshot(r.ctx(), &csi.CreateSnapshotRequest{
+		Name: name, SourceVolumeId: volumeID, Parameters: parameters,
+	})
 	return reply.GetSnapshot(), err
 }
 

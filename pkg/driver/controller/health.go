@@ -16,20 +16,22 @@ import (
 	"github.com/platter-csi/platter/pkg/cloud/gce"
 )
 
-// surveyInterval keeps the health gauge fresh for a few list calls.
-const surveyInterval = 2 * time.Minute
+// healthInterval keeps the health gauge fresh for a few list calls.
+const healthInterval = 2 * time.Minute
 
 type conditions = []*csi.VolumeHealth_VolumeHealthEntry
 
 func newHealthGauge(registry prometheus.Registerer) *prometheus.GaugeVec {
 	return promauto.With(registry).NewGaugeVec(prometheus.GaugeOpts{
 		Name: "platter_controller_volume_unhealthy",
-		Help: "1 for each bound volume whose disk is gone, failed or unavailable, or lacks an attachment that Kubernetes counts on.",
+		Help: "1 for each bound PV whose disk is gone, failed or unavailable, or lacks an expected attachment.",
 	}, []string{"volume_id", "reason"})
 }
 
 // ControllerGetVolumeHealth reports what is wrong with one volume. The spec makes a disk that is gone NotFound.
-func (s *Service) ControllerGetVolumeHealth(ctx context.Context, req *csi.ControllerGetVolumeHealthRequest) (*csi.ControllerGetVolumeHealthResponse, error) {
+func (s *Service) ControllerGetVolumeHealth(
+	ctx context.Context, req *csi.ControllerGetVolumeHealthRequest,
+) (*csi.ControllerGetVolumeHealthResponse, error) {
 	disk, err := s.readDisk(ctx, req.GetVolumeId())
 	if err != nil {
 		return nil, err
@@ -41,7 +43,9 @@ func (s *Service) ControllerGetVolumeHealth(ctx context.Context, req *csi.Contro
 }
 
 // ControllerListVolumeHealth lists the volumes that are not healthy. A page's token is its last volume's ID.
-func (s *Service) ControllerListVolumeHealth(ctx context.Context, req *csi.ControllerListVolumeHealthRequest) (*csi.ControllerListVolumeHealthResponse, error) {
+func (s *Service) ControllerListVolumeHealth(
+	ctx context.Context, req *csi.ControllerListVolumeHealthRequest,
+) (*csi.ControllerListVolumeHealthResponse, error) {
 	if req.GetMaxEntries() < 0 {
 		return nil, errNegativeLimit
 	}
@@ -49,7 +53,7 @@ func (s *Service) ControllerListVolumeHealth(ctx context.Context, req *csi.Contr
 	if _, err := cloud.ParseDiskID(after); after != "" && err != nil {
 		return nil, listError(gce.ErrBadToken)
 	}
-	unhealthy, err := s.survey(ctx)
+	unhealthy, err := s.findUnhealthy(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -67,16 +71,16 @@ func (s *Service) ControllerListVolumeHealth(ctx context.Context, req *csi.Contr
 }
 
 // WatchHealth keeps the health gauge current until ctx ends, since few clusters
-// run anything that makes the health calls. A survey that fails leaves the gauge as it was.
+// run anything that makes the health calls. A check that fails leaves the gauge as it was.
 func (s *Service) WatchHealth(ctx context.Context, log *slog.Logger) {
-	for ticks := time.Tick(surveyInterval); ; {
+	for ticks := time.Tick(healthInterval); ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticks:
 		}
-		bounded, cancel := context.WithTimeout(ctx, surveyInterval)
-		unhealthy, err := s.survey(bounded)
+		bounded, cancel := context.WithTimeout(ctx, healthInterval)
+		unhealthy, err := s.findUnhealthy(bounded)
 		cancel()
 		if err != nil {
 			log.WarnContext(ctx, "could not check the volumes' health", "error", err)
@@ -91,8 +95,8 @@ func (s *Service) WatchHealth(ctx context.Context, log *slog.Logger) {
 	}
 }
 
-// survey finds the unhealthy ones among the cluster's bound volumes or, without Kubernetes, the region's disks.
-func (s *Service) survey(ctx context.Context) (map[string]conditions, error) {
+// findUnhealthy checks the cluster's bound volumes or, without Kubernetes, the region's disks.
+func (s *Service) findUnhealthy(ctx context.Context) (map[string]conditions, error) {
 	kubernetes := s.config.Cluster
 	suspects := map[string]bool{}
 	if kubernetes != nil {
@@ -177,9 +181,11 @@ func (s *Service) expectedNodes(volumeID string) []string {
 func conditionsOf(disk cloud.Disk, expectedNodes []string) conditions {
 	switch disk.Status {
 	case cloud.StatusFailed:
-		return condition(csi.VolumeHealthErrorType_DATA_LOSS, "DiskFailed", "Compute Engine reports the disk as failed; restore a snapshot into a new claim")
+		return condition(csi.VolumeHealthErrorType_DATA_LOSS, "DiskFailed",
+			"Compute Engine reports the disk as failed; restore a snapshot into a new PVC")
 	case cloud.StatusUnavailable:
-		return condition(csi.VolumeHealthErrorType_INACCESSIBLE, "DiskUnavailable", "Compute Engine reports the disk as unavailable; check its zone's status")
+		return condition(csi.VolumeHealthErrorType_INACCESSIBLE, "DiskUnavailable",
+			"Compute Engine reports the disk as unavailable; check its zone's status")
 	}
 	holders := nodeIDs(disk)
 	missing := slices.DeleteFunc(expectedNodes, func(node string) bool { return slices.Contains(holders, node) })
@@ -188,7 +194,8 @@ func conditionsOf(disk cloud.Disk, expectedNodes []string) conditions {
 	}
 	// Not INACCESSIBLE, which on the controller would mean from every node.
 	return condition(csi.VolumeHealthErrorType_DEGRADED, "AttachmentMissing",
-		fmt.Sprintf("Kubernetes counts on the disk being attached to %v, and it is not; restart the pods that use it there", missing))
+		fmt.Sprintf("Kubernetes counts on the disk being attached to %v, and it is not; restart the pods that use it there",
+			missing))
 }
 
 func condition(status csi.VolumeHealthErrorType, reason, message string) conditions {

@@ -105,7 +105,9 @@ func listError(err error) error {
 }
 
 // ControllerGetVolume reports a disk's size, zones and nodes.
-func (s *Service) ControllerGetVolume(ctx context.Context, req *csi.ControllerGetVolumeRequest) (*csi.ControllerGetVolumeResponse, error) {
+func (s *Service) ControllerGetVolume(
+	ctx context.Context, req *csi.ControllerGetVolumeRequest,
+) (*csi.ControllerGetVolumeResponse, error) {
 	disk, err := s.readDisk(ctx, req.GetVolumeId())
 	if err != nil {
 		return nil, err
@@ -147,7 +149,9 @@ func nodeIDs(disk cloud.Disk) []string {
 }
 
 // ValidateVolumeCapabilities confirms the request, or says what the disk cannot do.
-func (s *Service) ValidateVolumeCapabilities(ctx context.Context, req *csi.ValidateVolumeCapabilitiesRequest) (*csi.ValidateVolumeCapabilitiesResponse, error) {
+func (s *Service) ValidateVolumeCapabilities(
+	ctx context.Context, req *csi.ValidateVolumeCapabilitiesRequest,
+) (*csi.ValidateVolumeCapabilitiesResponse, error) {
 	usage, unsupported := params.ParseUsage(req.GetVolumeCapabilities())
 	if len(req.GetVolumeCapabilities()) == 0 {
 		return nil, unsupported
@@ -169,7 +173,9 @@ func (s *Service) ValidateVolumeCapabilities(ctx context.Context, req *csi.Valid
 		unsupported = cmp.Or(unsupported, class.CheckDisk(disk))
 	}
 	if unsupported != nil {
-		return &csi.ValidateVolumeCapabilitiesResponse{Message: fmt.Sprintf("disk %s does not fit: %v", disk.ID.Name, unsupported)}, nil
+		return &csi.ValidateVolumeCapabilitiesResponse{
+			Message: fmt.Sprintf("disk %s does not fit: %v", disk.ID.Name, unsupported),
+		}, nil
 	}
 	return &csi.ValidateVolumeCapabilitiesResponse{Confirmed: &csi.ValidateVolumeCapabilitiesResponse_Confirmed{
 		VolumeContext:      req.GetVolumeContext(),

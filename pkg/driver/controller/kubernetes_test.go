@@ -35,7 +35,8 @@ func (a *apiServer) addNode(name, letter string) {
 }
 
 func (a *apiServer) register(node, uid, driverName, nodeID string) {
-	a.put(csiNodes, node, `{"metadata": {"ownerReferences": [{"kind": "Node", "uid": %q}]}, "spec": {"drivers": [{"name": %q, "nodeID": %q}]}}`, uid, driverName, nodeID)
+	a.put(csiNodes, node, `{"metadata": {"ownerReferences": [{"kind": "Node", "uid": %q}]}, "spec": {"drivers": `+
+		`[{"name": %q, "nodeID": %q}]}}`, uid, driverName, nodeID)
 }
 
 func TestPlacementInACluster(t *testing.T) {
@@ -80,7 +81,8 @@ func TestSelectedNodeOutsideTheClassIsNeverOverridden(t *testing.T) {
 func TestDynamicTypeFollowsTheSelectedNodesLabels(t *testing.T) {
 	scenario(t, func(r *rig) {
 		a := r.inCluster("a", controller.Config{})
-		a.put(nodes, "old", `{"metadata": {"labels": {"topology.gke.io/zone": %q, "disk-type.gke.io/pd-balanced": "true"}}}`, zone("b"))
+		a.put(nodes, "old", `{"metadata": {"labels": {"topology.gke.io/zone": %q, "disk-type.gke.io/pd-balanced": "true"}}}`,
+			zone("b"))
 		options := func(name, node string) []option {
 			a.put(claims, name, `{"metadata": {"annotations": {"volume.kubernetes.io/selected-node": %q}}}`, node)
 			return []option{claim(name), class("type", "dynamic"), offered("b a")}
@@ -109,9 +111,11 @@ func TestDiskTypeKeysHideNoZones(t *testing.T) {
 		"pinned to such a node": {"", "", class("use-allowed-disk-topology", "true"), "b"},
 	}, func(r *rig, c mixed) {
 		a := r.inCluster("a", controller.Config{})
-		a.put(nodes, "node-b", `{"metadata": {"labels": {"topology.gke.io/zone": %q, "disk-type.gke.io/pd-balanced": "true"}}}`, zone("b"))
+		a.put(nodes, "node-b", `{"metadata": {"labels": {"topology.gke.io/zone": %q, "disk-type.gke.io/pd-balanced": `+
+			`"true"}}}`, zone("b"))
 		a.put(classes, "fast", `{"allowedTopologies": [%s]}`, c.allowedTopologies)
-		a.put(claims, "data-web-1", `{"metadata": {"annotations": {"volume.kubernetes.io/selected-node": %q}}, "spec": {"storageClassName": "fast"}}`, c.selected)
+		a.put(claims, "data-web-1", `{"metadata": {"annotations": {"volume.kubernetes.io/selected-node": %q}}, "spec": `+
+			`{"storageClassName": "fast"}}`, c.selected)
 		options := []option{claim("data-web-1"), c.option, offered("b"), onNodeTaking("pd-balanced")}
 		r.equal(zonesOf(r.create("data", options...)), c.want)
 		a.delete(claims, "data-web-1")
@@ -163,13 +167,14 @@ func TestDisksCarryTheClusterAndAreNotTakenFromAnother(t *testing.T) {
 }
 
 func TestConnectNamesAMissingPermission(t *testing.T) {
-	scenarios(t, map[string]string{"kube-system": namespaces + "/kube-system", "nodes": nodes}, func(r *rig, refused string) {
-		a := r.apiServer()
-		a.refuse["GET "+refused] = http.StatusForbidden
-		if _, err := a.connect(); err == nil || !strings.Contains(err.Error(), refused[strings.LastIndex(refused, "/")+1:]) {
-			r.Errorf("got %v, want an error that names %s", err, refused)
-		}
-	})
+	scenarios(t, map[string]string{"kube-system": namespaces + "/kube-system", "nodes": nodes},
+		func(r *rig, refused string) {
+			a := r.apiServer()
+			a.refuse["GET "+refused] = http.StatusForbidden
+			if _, err := a.connect(); err == nil || !strings.Contains(err.Error(), refused[strings.LastIndex(refused, "/")+1:]) {
+				r.Errorf("got %v, want an error that names %s", err, refused)
+			}
+		})
 }
 
 func TestConnectOutlastsARestartingServer(t *testing.T) {
@@ -187,7 +192,8 @@ func TestStartupTaintGoesOnceTheDriverHasRegistered(t *testing.T) {
 		a := r.apiServer()
 		go must(a.connect())(r).RemoveStartupTaints(r.Context())
 		taint := func(keys ...string) {
-			a.put(nodes, "n1", `{"metadata": {"uid": "new"}, "spec": {"taints": [{"key": "%s"}]}}`, strings.Join(keys, `"}, {"key": "`))
+			a.put(nodes, "n1", `{"metadata": {"uid": "new"}, "spec": {"taints": [{"key": "%s"}]}}`,
+				strings.Join(keys, `"}, {"key": "`))
 		}
 		taints := func() (keys []string) {
 			r.wait(2 * time.Minute)
@@ -238,11 +244,14 @@ func TestHealthOfAClustersVolumes(t *testing.T) {
 		id := func(name string) string { return made[name].GetVolumeId() }
 		for name := range made {
 			phase := map[bool]string{true: "Released", false: "Bound"}[name == "released"]
-			a.put(volumes, name, `{"spec": {"csi": {"driver": %q, "volumeHandle": %q}}, "status": {"phase": %q}}`, cloud.DefaultDriverName, id(name), phase)
+			a.put(volumes, name, `{"spec": {"csi": {"driver": %q, "volumeHandle": %q}}, "status": {"phase": %q}}`,
+				cloud.DefaultDriverName, id(name), phase)
 		}
-		for name, metadata := range (values{"good": "", "detached": "", "leaving": `"deletionTimestamp": "2000-01-01T00:00:00Z"`}) {
+		for name, metadata := range (values{"good": "", "detached": "",
+			"leaving": `"deletionTimestamp": "2000-01-01T00:00:00Z"`}) {
 			r.ok(r.publish(made[name], node))
-			a.put(attachments, name, `{"metadata": {%s}, "spec": {"nodeName": "node-a", "source": {"persistentVolumeName": %q}}, "status": {"attached": true}}`, metadata, name)
+			a.put(attachments, name, `{"metadata": {%s}, "spec": {"nodeName": "node-a", "source": {"persistentVolumeName": `+
+				`%q}}, "status": {"attached": true}}`, metadata, name)
 		}
 		r.equal(gauge(), values{})
 
@@ -270,7 +279,8 @@ func TestHealthOfInTreeVolumes(t *testing.T) {
 	scenario(t, func(r *rig) {
 		a := r.inCluster("a", controller.Config{})
 		disks := map[string]string{}
-		for name, zones := range map[string][]string{"zonal": {zone("a")}, "regional": {zone("a"), zone("b")}, "unlabelled": nil} {
+		for name, zones := range map[string][]string{"zonal": {zone("a")},
+			"regional": {zone("a"), zone("b")}, "unlabelled": nil} {
 			spec := emulator.DiskSpec{Name: name}
 			if len(zones) > 1 {
 				spec.ReplicaZones = zones

@@ -12,7 +12,9 @@ import (
 )
 
 // ControllerPublishVolume attaches the disk.
-func (s *Service) ControllerPublishVolume(ctx context.Context, req *csi.ControllerPublishVolumeRequest) (*csi.ControllerPublishVolumeResponse, error) {
+func (s *Service) ControllerPublishVolume(
+	ctx context.Context, req *csi.ControllerPublishVolumeRequest,
+) (*csi.ControllerPublishVolumeResponse, error) {
 	attach, err := parseAttach(req)
 	if err != nil {
 		return nil, err
@@ -57,7 +59,8 @@ func parseAttach(req *csi.ControllerPublishVolumeRequest) (attach gce.AttachRequ
 		return attach, cloud.Errorf(cloud.NotFound, "%v", err)
 	}
 	if volume.ForceAttach && !attach.Disk.Regional() {
-		return attach, driver.Invalid("only a regional disk can be attached by force; remove force-attach from the attributes of %s", attach.Disk.Name)
+		return attach, driver.Invalid("only a regional disk can be attached by force; "+
+			"remove force-attach from the attributes of %s", attach.Disk.Name)
 	}
 	attach.ReadOnly = req.GetReadonly() || access.ReadOnly()
 	// Force would take a shared disk from nodes that are meant to keep it.
@@ -68,7 +71,9 @@ func parseAttach(req *csi.ControllerPublishVolumeRequest) (attach gce.AttachRequ
 }
 
 // ControllerUnpublishVolume succeeds once the disk is off the node or, if no node is named, off all.
-func (s *Service) ControllerUnpublishVolume(ctx context.Context, req *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
+func (s *Service) ControllerUnpublishVolume(
+	ctx context.Context, req *csi.ControllerUnpublishVolumeRequest,
+) (*csi.ControllerUnpublishVolumeResponse, error) {
 	id, err := driver.ParseVolumeID(req.GetVolumeId())
 	var nodes []cloud.InstanceID
 	if err == nil {

@@ -39,7 +39,8 @@ func TestPublishNamesADeviceThatSomeoneElseChose(t *testing.T) {
 		// The in-tree plugin attached regional disks under their bare names.
 		volume, node := r.create("data", regional, offered("a b")), r.node("n1", "a", "")
 		r.ok(r.cloud.AttachDisk(volume.GetVolumeId(), node, "data"))
-		r.equal(must(r.ControllerPublishVolume(r.ctx(), publishRequest(volume, node)))(r).GetPublishContext(), values{driver.DeviceNameKey: "data"})
+		r.equal(must(r.ControllerPublishVolume(r.ctx(), publishRequest(volume, node)))(r).GetPublishContext(),
+			values{driver.DeviceNameKey: "data"})
 		r.ok(r.unpublish(r.create("namesake"), node))
 		r.ok(r.unpublish(&csi.Volume{VolumeId: "projects/sandbox/zones/us-central1-a/disks/data"}, node))
 		r.equal(r.holders(volume), []string{"n1"})
@@ -55,13 +56,16 @@ func TestPublishFailuresHaveTheirOwnCodes(t *testing.T) {
 			r.seed(emulator.DiskSpec{Name: fmt.Sprint("filler-", i), AttachedTo: small})
 		}
 		r.fails(r.publish(volume, small), codes.ResourceExhausted)
-		r.fails(r.publish(volume, r.node("c4", "a", "c4-standard-16")), codes.FailedPrecondition, "pd-balanced", "c4-standard-16", "another machine type")
+		r.fails(r.publish(volume, r.node("c4", "a", "c4-standard-16")), codes.FailedPrecondition,
+			"pd-balanced", "c4-standard-16", "another machine type")
 		r.fails(r.publish(volume, "projects/sandbox/zones/us-central1-a/instances/gone"), codes.NotFound)
 		r.fails(r.publish(volume, "not a node"), codes.NotFound)
 		r.fails(r.publish(volume, ""), codes.InvalidArgument)
 		r.fails(r.publish(&csi.Volume{VolumeId: volume.GetVolumeId() + "-gone"}, holder), codes.NotFound)
-		r.fails(r.publish(&csi.Volume{VolumeId: volume.GetVolumeId(), VolumeContext: values{"data-cache-size": "10"}}, holder), codes.InvalidArgument, "data cache")
-		r.fails(r.publish(&csi.Volume{VolumeId: volume.GetVolumeId(), VolumeContext: values{"force-attach": "true"}}, holder), codes.InvalidArgument, "regional")
+		r.fails(r.publish(&csi.Volume{VolumeId: volume.GetVolumeId(), VolumeContext: values{"data-cache-size": "10"}},
+			holder), codes.InvalidArgument, "data cache")
+		r.fails(r.publish(&csi.Volume{VolumeId: volume.GetVolumeId(), VolumeContext: values{"force-attach": "true"}}, holder),
+			codes.InvalidArgument, "regional")
 		r.ok(r.publish(volume, holder))
 		r.fails(r.publish(volume, r.node("second", "a", "")), codes.FailedPrecondition, "holder")
 	})
@@ -140,26 +144,28 @@ func TestOldAttachmentsClearWithoutHandEdits(t *testing.T) {
 }
 
 func TestRefusalIsNeverReadAsGone(t *testing.T) {
-	scenarios(t, map[string]*emulator.Error{"403": emulator.ErrForbidden, "503": emulator.ErrBackend}, func(r *rig, refusal *emulator.Error) {
-		volume, node := r.create("data"), r.node("n1", "a", "")
-		r.ok(r.publish(volume, node))
-		snapshot := r.snapshot("backup", volume)
-		r.cloud.SetFaults(func(emulator.Call) emulator.Fault { return emulator.Fault{Refuse: refusal} })
-		for call, err := range map[string]error{
-			"unpublish":          r.unpublish(volume, node),
-			"unpublish from all": r.unpublish(volume, ""),
-			"delete":             r.remove(volume.GetVolumeId()),
-			"delete migrated":    r.remove("projects/UNSPECIFIED/zones/UNSPECIFIED/disks/data"),
-			"delete snapshot":    r.removeSnapshot(snapshot),
-			"list one snapshot":  errorOf(r.ListSnapshots(r.ctx(), &csi.ListSnapshotsRequest{SnapshotId: snapshot})),
-			"health":             errorOf(r.ControllerGetVolumeHealth(r.ctx(), &csi.ControllerGetVolumeHealthRequest{VolumeId: volume.GetVolumeId()})),
-			"capacity":           errorOf(r.GetCapacity(r.ctx(), &csi.GetCapacityRequest{})),
-		} {
-			if code := driver.StatusOf(err).Code(); code == codes.OK || code == codes.NotFound {
-				r.Errorf("%s answered %s", call, code)
+	scenarios(t, map[string]*emulator.Error{"403": emulator.ErrForbidden, "503": emulator.ErrBackend},
+		func(r *rig, refusal *emulator.Error) {
+			volume, node := r.create("data"), r.node("n1", "a", "")
+			r.ok(r.publish(volume, node))
+			snapshot := r.snapshot("backup", volume)
+			r.cloud.SetFaults(func(emulator.Call) emulator.Fault { return emulator.Fault{Refuse: refusal} })
+			for call, err := range map[string]error{
+				"unpublish":          r.unpublish(volume, node),
+				"unpublish from all": r.unpublish(volume, ""),
+				"delete":             r.remove(volume.GetVolumeId()),
+				"delete migrated":    r.remove("projects/UNSPECIFIED/zones/UNSPECIFIED/disks/data"),
+				"delete snapshot":    r.removeSnapshot(snapshot),
+				"list one snapshot":  errorOf(r.ListSnapshots(r.ctx(), &csi.ListSnapshotsRequest{SnapshotId: snapshot})),
+				"health": errorOf(r.ControllerGetVolumeHealth(r.ctx(),
+					&csi.ControllerGetVolumeHealthRequest{VolumeId: volume.GetVolumeId()})),
+				"capacity": errorOf(r.GetCapacity(r.ctx(), &csi.GetCapacityRequest{})),
+			} {
+				if code := driver.StatusOf(err).Code(); code == codes.OK || code == codes.NotFound {
+					r.Errorf("%s answered %s", call, code)
+				}
 			}
-		}
-	})
+		})
 }
 
 func TestBurstOnOneNodeStarvesNobody(t *testing.T) {
@@ -172,7 +178,8 @@ func TestBurstOnOneNodeStarvesNobody(t *testing.T) {
 			burst.Go(func() error { return r.publish(volume, busy) })
 		}
 		r.wait(time.Second)
-		r.ok(errorOf(r.ControllerPublishVolume(r.within(10*time.Second), publishRequest(r.seed(emulator.DiskSpec{Name: "other"}), quiet))))
+		r.ok(errorOf(r.ControllerPublishVolume(r.within(10*time.Second),
+			publishRequest(r.seed(emulator.DiskSpec{Name: "other"}), quiet))))
 		r.ok(r.unpublish(leaving, busy))
 		if len(r.attachments(busy)) == 40 {
 			r.Error("the detach waited for the whole burst")
@@ -183,24 +190,25 @@ func TestBurstOnOneNodeStarvesNobody(t *testing.T) {
 }
 
 func TestHardFailoverNeedsNothingFromTheDeadZone(t *testing.T) {
-	scenarios(t, map[string]string{"asked for": "Regional-Hard-Failover", "not asked for": "none"}, func(r *rig, availability string) {
-		volume := r.create("data", regional, class("availability-class", availability), offered("a b"))
-		dead, alive := r.node("n1", "a", ""), r.node("n2", "b", "")
-		r.ok(r.publish(volume, dead))
-		r.cloud.SetLocation(zone("a"), emulator.Hanging)
-		var hung errgroup.Group
-		hung.Go(func() error { return r.unpublish(volume, dead) })
-		r.wait(time.Second)
-		err := errorOf(r.ControllerPublishVolume(r.within(10*time.Second), publishRequest(volume, alive)))
-		if availability == "none" {
-			r.fails(err, codes.FailedPrecondition, "n1")
-		} else {
-			r.ok(err)
-			r.equal(volume.GetVolumeContext(), values{"force-attach": "true"})
-			r.equal(r.attachments(alive), values{"data_regional": "READ_WRITE"})
-		}
-		r.undecided(hung.Wait())
-	})
+	scenarios(t, map[string]string{"asked for": "Regional-Hard-Failover", "not asked for": "none"},
+		func(r *rig, availability string) {
+			volume := r.create("data", regional, class("availability-class", availability), offered("a b"))
+			dead, alive := r.node("n1", "a", ""), r.node("n2", "b", "")
+			r.ok(r.publish(volume, dead))
+			r.cloud.SetLocation(zone("a"), emulator.Hanging)
+			var hung errgroup.Group
+			hung.Go(func() error { return r.unpublish(volume, dead) })
+			r.wait(time.Second)
+			err := errorOf(r.ControllerPublishVolume(r.within(10*time.Second), publishRequest(volume, alive)))
+			if availability == "none" {
+				r.fails(err, codes.FailedPrecondition, "n1")
+			} else {
+				r.ok(err)
+				r.equal(volume.GetVolumeContext(), values{"force-attach": "true"})
+				r.equal(r.attachments(alive), values{"data_regional": "READ_WRITE"})
+			}
+			r.undecided(hung.Wait())
+		})
 }
 
 func TestSharedDisksServeSeveralNodes(t *testing.T) {
@@ -215,7 +223,9 @@ func TestSharedDisksServeSeveralNodes(t *testing.T) {
 		"hyperdisk writers": {"hyperdisk-balanced", "c3-standard-8", "READ_WRITE", block(manyWriters)},
 		"never by force":    {"hyperdisk-balanced-high-availability", "c3-standard-8", "READ_WRITE", block(manyWriters)},
 	}, func(r *rig, c shared) {
-		options := []option{class("type", c.diskType), using(c.capability), offered("a b"), restoring(r.snapshot("backup", r.create("source")))}
+		options := []option{
+			class("type", c.diskType), using(c.capability), offered("a b"), restoring(r.snapshot("backup", r.create("source"))),
+		}
 		device := "data"
 		if c.diskType == "hyperdisk-balanced-high-availability" {
 			options, device = append(options, class("availability-class", "regional-hard-failover")), "data_regional"
@@ -261,7 +271,8 @@ func TestMigratedHandlesWorkInEveryCall(t *testing.T) {
 		actual, node := r.seed(c.disk), r.node("n1", "b", "")
 		id := "projects/UNSPECIFIED/" + c.handle + "/disks/old"
 		volume := &csi.Volume{VolumeId: id}
-		r.equal(must(r.ControllerGetVolume(r.ctx(), &csi.ControllerGetVolumeRequest{VolumeId: id}))(r).GetVolume().GetVolumeId(), id)
+		r.equal(must(r.ControllerGetVolume(r.ctx(),
+			&csi.ControllerGetVolumeRequest{VolumeId: id}))(r).GetVolume().GetVolumeId(), id)
 		if r.calls() > 2 {
 			r.Errorf("one read made the calls %v", r.cloud.Calls())
 		}

@@ -65,7 +65,8 @@ func TestDiskBegunByTheIncumbentIsFinished(t *testing.T) {
 		r.restart(controller.Config{Defaults: provision.Defaults{ClusterName: "kubernetes"}})
 		begun := r.seed(emulator.DiskSpec{
 			Name: pvName, Zone: zone("b"),
-			Description: `{"kubernetes.io/created-for/pv/name":"` + pvName + `","storage.gke.io/created-by":"pd.csi.storage.gke.io"}`,
+			Description: `{"kubernetes.io/created-for/pv/name":"` + pvName + `",` +
+				`"storage.gke.io/created-by":"pd.csi.storage.gke.io"}`,
 		})
 		r.equal(r.create(pvName, offered("a b")).GetVolumeId(), begun.GetVolumeId())
 		r.equal(len(r.cloud.Disks()), 1)

@@ -37,7 +37,9 @@ func (s *Service) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequest
 }
 
 // ControllerExpandVolume grows the disk, attached or not.
-func (s *Service) ControllerExpandVolume(ctx context.Context, req *csi.ControllerExpandVolumeRequest) (*csi.ControllerExpandVolumeResponse, error) {
+func (s *Service) ControllerExpandVolume(
+	ctx context.Context, req *csi.ControllerExpandVolumeRequest,
+) (*csi.ControllerExpandVolumeResponse, error) {
 	size := sizeOf(req.GetCapacityRange())
 	if size == (params.Size{}) {
 		return nil, driver.Invalid("the capacity range is missing")
@@ -70,7 +72,9 @@ func (s *Service) ControllerExpandVolume(ctx context.Context, req *csi.Controlle
 }
 
 // ControllerModifyVolume applies a VolumeAttributesClass.
-func (s *Service) ControllerModifyVolume(ctx context.Context, req *csi.ControllerModifyVolumeRequest) (*csi.ControllerModifyVolumeResponse, error) {
+func (s *Service) ControllerModifyVolume(
+	ctx context.Context, req *csi.ControllerModifyVolumeRequest,
+) (*csi.ControllerModifyVolumeResponse, error) {
 	id, err := driver.ParseVolumeID(req.GetVolumeId())
 	if err != nil {
 		return nil, err

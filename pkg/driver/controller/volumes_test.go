@@ -18,7 +18,8 @@ func (r *rig) expand(id string, required, limit int64) (*csi.ControllerExpandVol
 }
 
 func (r *rig) modify(id string, mutable values) error {
-	return errorOf(r.ControllerModifyVolume(r.ctx(), &csi.ControllerModifyVolumeRequest{VolumeId: id, MutableParameters: mutable}))
+	return errorOf(r.ControllerModifyVolume(r.ctx(),
+		&csi.ControllerModifyVolumeRequest{VolumeId: id, MutableParameters: mutable}))
 }
 
 // validate returns the objection, or "" if the volume is confirmed.
@@ -77,7 +78,9 @@ func TestExpandRaisesAHyperdiskToItsFloorInOneChange(t *testing.T) {
 	scenario(t, func(r *rig) {
 		volume := r.create("data", class("type", "hyperdisk-balanced"), sized(4*gib, 0))
 		r.cloud.FailNext("disks.update", 1, emulator.Fault{Slow: 20 * time.Second})
-		grow := &csi.ControllerExpandVolumeRequest{VolumeId: volume.GetVolumeId(), CapacityRange: &csi.CapacityRange{RequiredBytes: 100 * gib}}
+		grow := &csi.ControllerExpandVolumeRequest{
+			VolumeId: volume.GetVolumeId(), CapacityRange: &csi.CapacityRange{RequiredBytes: 100 * gib},
+		}
 		r.undecided(errorOf(r.ControllerExpandVolume(r.within(10*time.Second), grow)))
 		r.ok(errorOf(r.ControllerExpandVolume(r.ctx(), grow)))
 		r.equal([]int64{r.disk(volume).SizeGiB, r.disk(volume).IOPS}, []int64{100, 3000})
@@ -86,18 +89,20 @@ func TestExpandRaisesAHyperdiskToItsFloorInOneChange(t *testing.T) {
 }
 
 func TestModify(t *testing.T) {
-	scenarios(t, map[string]string{"zonal": "hyperdisk-balanced", "regional": "hyperdisk-balanced-high-availability"}, func(r *rig, diskType string) {
-		volume := r.create("data", claim("orders"), class("type", diskType, "labels", "team=db,tier=silver"), sized(100*gib, 0), offered("a b"))
-		id := volume.GetVolumeId()
-		for range 2 {
-			r.ok(r.modify(id, values{"IOPS": "6k", "throughput": "300MiB/s", "labels": "tier=gold,claim=${pvc.name}"}))
-		}
-		disk := r.disk(volume)
-		r.equal([]int64{disk.IOPS, disk.Throughput}, []int64{6000, 300})
-		r.equal(disk.Labels, values{"team": "db", "tier": "gold", "claim": "orders"})
-		r.ok(r.modify(id, values{"labels": "claim=${pvc.name}", "csi.storage.k8s.io/pvc/name": "renamed"}))
-		r.equal(r.disk(volume).Labels["claim"], "renamed")
-	})
+	scenarios(t, map[string]string{"zonal": "hyperdisk-balanced", "regional": "hyperdisk-balanced-high-availability"},
+		func(r *rig, diskType string) {
+			volume := r.create("data", claim("orders"), class("type", diskType, "labels", "team=db,tier=silver"),
+				sized(100*gib, 0), offered("a b"))
+			id := volume.GetVolumeId()
+			for range 2 {
+				r.ok(r.modify(id, values{"IOPS": "6k", "throughput": "300MiB/s", "labels": "tier=gold,claim=${pvc.name}"}))
+			}
+			disk := r.disk(volume)
+			r.equal([]int64{disk.IOPS, disk.Throughput}, []int64{6000, 300})
+			r.equal(disk.Labels, values{"team": "db", "tier": "gold", "claim": "orders"})
+			r.ok(r.modify(id, values{"labels": "claim=${pvc.name}", "csi.storage.k8s.io/pvc/name": "renamed"}))
+			r.equal(r.disk(volume).Labels["claim"], "renamed")
+		})
 }
 
 func TestModifyRefusals(t *testing.T) {
@@ -120,8 +125,10 @@ func TestValidateComparesWithTheDisk(t *testing.T) {
 		hyperdisk := r.create("hyperdisk", class("type", "hyperdisk-balanced")).GetVolumeId()
 		r.equal(r.validate(plain, values{"type": "pd-balanced"}, mount(manyReaders)), "")
 		r.equal(r.validate(shared, nil, block(manyWriters)), "")
-		r.equal(r.validate(plain, values{"type": "pd-ssd"}, mount(writer)), "disk plain does not fit: its type is pd-balanced, not pd-ssd")
-		r.equal(r.validate(hyperdisk, nil, block(manyWriters)), "disk hyperdisk does not fit: its access mode is READ_WRITE_SINGLE, not READ_WRITE_MANY")
+		r.equal(r.validate(plain, values{"type": "pd-ssd"}, mount(writer)),
+			"disk plain does not fit: its type is pd-balanced, not pd-ssd")
+		r.equal(r.validate(hyperdisk, nil, block(manyWriters)),
+			"disk hyperdisk does not fit: its access mode is READ_WRITE_SINGLE, not READ_WRITE_MANY")
 		if r.validate(plain, nil, block(manyWriters)) == "" || r.validate(shared, nil, mount(manyWriters)) == "" {
 			r.Error("unsafe sharing was confirmed")
 		}
@@ -179,7 +186,10 @@ func TestCapacityIsWhatTheQuotaLeaves(t *testing.T) {
 				Parameters: request("", class(pairs...)).GetParameters(), AccessibleTopology: terms(letter)[0],
 				VolumeCapabilities: []*csi.VolumeCapability{capability},
 			}))(r)
-			return []int64{reply.GetAvailableCapacity() / gib, reply.GetMinimumVolumeSize().GetValue() / gib, reply.GetMaximumVolumeSize().GetValue() / gib}
+			return []int64{
+				reply.GetAvailableCapacity() / gib, reply.GetMinimumVolumeSize().GetValue() / gib,
+				reply.GetMaximumVolumeSize().GetValue() / gib,
+			}
 		}
 		none := []int64{0, 0, 0}
 		r.equal(capacity("a", anyMode, "csi.storage.k8s.io/fstype", "xfs"), []int64{100, 1, 100})
@@ -224,14 +234,17 @@ func (r *rig) unhealthy() values {
 
 func TestHealthWithoutKubernetes(t *testing.T) {
 	scenario(t, func(r *rig) {
-		good, failed, away := r.create("good").GetVolumeId(), r.create("failed").GetVolumeId(), r.create("away", regional, offered("a b")).GetVolumeId()
+		good, failed := r.create("good").GetVolumeId(), r.create("failed").GetVolumeId()
+		away := r.create("away", regional, offered("a b")).GetVolumeId()
 		r.ok(r.cloud.SetDiskStatus(failed, "FAILED"))
 		r.ok(r.cloud.SetDiskStatus(away, "UNAVAILABLE"))
 		r.equal(r.health(good), []string{})
 		r.equal(r.health(failed), []string{"DATA_LOSS DiskFailed"})
 		r.equal(r.health(away), []string{"INACCESSIBLE DiskUnavailable"})
 		r.equal(r.unhealthy(), values{failed: "DiskFailed", away: "DiskUnavailable"})
-		r.fails(errorOf(r.ControllerGetVolumeHealth(r.ctx(), &csi.ControllerGetVolumeHealthRequest{VolumeId: good + "-gone"})), codes.NotFound)
-		r.fails(errorOf(r.ControllerListVolumeHealth(r.ctx(), &csi.ControllerListVolumeHealthRequest{StartingToken: "stale"})), codes.Aborted)
+		r.fails(errorOf(r.ControllerGetVolumeHealth(r.ctx(),
+			&csi.ControllerGetVolumeHealthRequest{VolumeId: good + "-gone"})), codes.NotFound)
+		r.fails(errorOf(r.ControllerListVolumeHealth(r.ctx(),
+			&csi.ControllerListVolumeHealthRequest{StartingToken: "stale"})), codes.Aborted)
 	})
 }

@@ -18,11 +18,11 @@ const (
 	createdCopy  = "copy"
 )
 
-// verdict is what the sweep does with one of this cluster's disks.
-type verdict int
+// action is what the sweep does with one of this cluster's disks.
+type action int
 
 const (
-	keep verdict = iota
+	keep action = iota
 	// markRetained gives the disk RetainedLabel.
 	markRetained
 	// report is for a disk that no PV names, but that may hold data or may be wanted.
@@ -63,7 +63,7 @@ func mayName(handle string, disk cloud.DiskID) bool {
 		(id.Location() == disk.Location() || id.Location() == cloud.Unspecified || id.MultiZone())
 }
 
-func (in inventory) decide(disk cloud.Disk) verdict {
+func (in inventory) decide(disk cloud.Disk) action {
 	naming := slices.DeleteFunc(slices.Clone(in.byDisk[disk.ID.Name]), func(volume cluster.Volume) bool {
 		return !mayName(volume.Handle, disk.ID)
 	})
