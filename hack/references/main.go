@@ -25,6 +25,8 @@ type page struct {
 }
 
 var pages = []page{
+	{"docs/reference/commands.md", pluginCommands},
+	{"docs/reference/crds.md", crdTables},
 	{"docs/chart.md", valuesTable},
 	{"docs/flags.md", helpTexts},
 	{"docs/install.md", roleCommand("platter", gce.Permissions)},

@@ -8,12 +8,10 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/exec"
 	"os/signal"
-	"path/filepath"
+	"strings"
 	"syscall"
 
-	"github.com/platter-csi/platter/internal/sandbox/faults"
 	"github.com/platter-csi/platter/test/e2e/cluster"
 )
 
@@ -34,12 +32,7 @@ The emulated Compute API is at %s, and the logs are in %s.
 `
 
 func main() {
-	options := cluster.Options{
-		Recovery: true,
-		Plugin:   true,
-		Values:   []string{"storageClasses.standard.parameters.type=pd-balanced"},
-	}
-	cluster.Run(options, func(c *cluster.Cluster) int {
+	cluster.Run(cluster.ForPeople(), func(c *cluster.Cluster) int {
 		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
 		if err := announce(c, os.Args[1]); err != nil {
@@ -52,25 +45,10 @@ func main() {
 }
 
 func announce(c *cluster.Cluster, environmentFile string) error {
-	// A wrapper comes first on the PATH, so that the plugin asks the emulator without being told to.
-	state := filepath.Dir(c.Kubeconfig)
-	plugin, err := exec.LookPath("kubectl-platter")
+	environment, err := c.ShellEnvironment()
 	if err != nil {
 		return err
 	}
-	// It serves until the program ends.
-	if _, err := c.Faults.Serve(state); err != nil {
-		return err
-	}
-	wrapper := fmt.Appendf(nil, "#!/bin/sh\nexec '%s' --compute-endpoint=%s \"$@\"\n", plugin, c.CloudURL)
-	environment := fmt.Appendf(nil, "PATH=%s:%s\n", state, os.Getenv("PATH"))
-	environment = fmt.Appendf(environment, "%s=%s\n", faults.SocketVariable, faults.Socket(state))
-	for _, name := range []string{"KUBECONFIG", "KUBECACHEDIR", "GCE_METADATA_HOST"} {
-		environment = fmt.Appendf(environment, "%s=%s\n", name, os.Getenv(name))
-	}
 	fmt.Printf(greeting, cluster.WorkloadImage, c.CloudURL, c.LogDir())
-	if err := os.WriteFile(filepath.Join(state, "kubectl-platter"), wrapper, 0o755); err != nil {
-		return err
-	}
-	return os.WriteFile(environmentFile, environment, 0o600)
+	return os.WriteFile(environmentFile, []byte(strings.Join(environment, "\n")+"\n"), 0o600)
 }
