@@ -90,10 +90,9 @@ rules:
     resources: [persistentvolumes]
     verbs: [get, list, watch, create, patch, delete]
   # The provisioner updates a claim to have its pod scheduled again, and to protect a clone's source.
-  # The driver patches one whose selected node is outside its class's allowed-zones.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
-    verbs: [get, list, watch, update, patch]
+    verbs: [get, list, watch, update]
   - apiGroups: [""]
     resources: [persistentvolumeclaims/status]
     verbs: [patch]

@@ -7,15 +7,10 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/protobuf/types/known/wrapperspb"
-
-	"github.com/platter-csi/platter/pkg/cloud"
 )
 
-// Keys that volumes and nodes carry in their topology.
-const (
-	ZoneKey           = "topology.gke.io/zone"
-	DiskTypeKeyPrefix = cloud.DiskTypeLabelPrefix
-)
+// ZoneKey is the topology key of volumes and nodes.
+const ZoneKey = "topology.gke.io/zone"
 
 type identity struct {
 	csi.UnimplementedIdentityServer

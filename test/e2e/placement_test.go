@@ -97,6 +97,18 @@ func TestDelayedBindingKeepsToAllowedZones(t *testing.T) {
 	}
 }
 
+// Here the scheduler surely selects a node before the class has the terms that rule it out.
+func TestPodWhoseNodeWasSelectedTooEarlyRuns(t *testing.T) {
+	s := parallel(t)
+	claim := s.claim("data", "1Gi")
+	claim.Annotations = map[string]string{"volume.kubernetes.io/selected-node": cluster.NodeA2}
+	s.Create(claim, s.class(parameters{"allowed-zones": cluster.ZoneB}))
+	pod := cluster.Pod("pod", "data")
+	pod.Spec.Affinity = preferZone(cluster.ZoneA)
+	s.run(pod)
+	check(t, "the pod's node", pod.Spec.NodeName, cluster.NodeB1)
+}
+
 func preferZone(zone string) *corev1.Affinity {
 	inZone := corev1.NodeSelectorRequirement{
 		Key: corev1.LabelTopologyZone, Operator: corev1.NodeSelectorOpIn, Values: []string{zone},

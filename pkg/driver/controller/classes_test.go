@@ -82,38 +82,34 @@ func TestAllowedZonesAreCopiedOnceThePatchIsPermitted(t *testing.T) {
 	})
 }
 
-func TestNodeThatWasSelectedBeforeTheCopyIsChosenAgain(t *testing.T) {
+func TestZoneOfAnAlreadySelectedNodeIsListedUntilTheProvisionerLetsItGo(t *testing.T) {
 	scenario(t, func(r *rig) {
-		api, _ := r.fillingClasses()
-		api.addNode("node-a", "a")
-		api.addNode("node-b", "b")
+		api, terms := r.fillingClasses()
+		for _, letter := range []string{"a", "b", "c"} {
+			api.addNode("node-"+letter, letter)
+		}
 		selecting := func(name, class, node, volume string) {
-			api.put(claims, name, `{"metadata": {"namespace": "shop", "annotations": {%q: %q}},
+			api.put(claims, name, `{"metadata": {"annotations": {%q: %q}},
 				"spec": {"storageClassName": %q, "volumeName": %q}}`, selectedNode, node, class, volume)
 		}
-		selected := func(name string) (node any) {
-			api.locked(func() { node = api.objects[claims+"/"+name]["metadata"].(object)["annotations"].(object)[selectedNode] })
-			return node
-		}
 		for i := range 150 { // more than a page
-			selecting(fmt.Sprint("bound-", i), "db", "node-a", "pv")
+			selecting(fmt.Sprint("bound-", i), "db", "node-c", "pv")
 		}
-		selecting("early", "db", "node-a", "")
-		selecting("allowed", "db", "node-b", "")
-		selecting("other", "any", "node-a", "")
-		api.put(classes, "any", `{"provisioner": %q}`, cloud.DefaultDriverName)
+		selecting("other", "any", "node-c", "")
 		api.put(classes, "db", `{"provisioner": %q, "parameters": {"zone": %q}}`, cloud.DefaultDriverName, zone("b"))
-		time.Sleep(2 * time.Second)
-		r.equal(selected("early"), nil)
+		r.equal(terms(), allowing(zone("b")))
 
 		selecting("lagging", "db", "node-a", "")
-		api.locked(func() { api.refuse["GET "+claims] = http.StatusServiceUnavailable })
+		time.Sleep(time.Second)
+		r.equal(terms(), allowing(zone("a"), zone("b")))
 		time.Sleep(time.Hour)
-		api.locked(func() { clear(api.refuse) })
-		time.Sleep(2 * time.Minute)
-		r.equal(selected("lagging"), nil)
-		r.equal([]any{selected("bound-0"), selected("allowed"), selected("other")}, []any{"node-a", "node-b", "node-a"})
+		r.equal(terms(), allowing(zone("a"), zone("b")))
 
+		selecting("lagging", "db", "", "")
+		time.Sleep(time.Minute)
+		r.equal(terms(), allowing(zone("b")))
+
+		time.Sleep(5 * time.Minute)
 		api.locked(func() { clear(api.requests) })
 		time.Sleep(time.Hour)
 		api.locked(func() { r.equal(api.requests["GET "+claims], 0) })

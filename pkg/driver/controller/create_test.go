@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/platter-csi/platter/internal/provision"
+	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/driver"
 	"github.com/platter-csi/platter/pkg/driver/controller"
 	"github.com/platter-csi/platter/pkg/driver/controller/params"
@@ -232,8 +233,8 @@ func TestStoragePoolOfTheChosenZoneIsUsed(t *testing.T) {
 func onNodeTaking(diskTypes ...string) option {
 	return func(req *csi.CreateVolumeRequest) {
 		for _, diskType := range diskTypes {
-			req.AccessibilityRequirements.Preferred[0].Segments[driver.DiskTypeKeyPrefix+diskType] = "true"
-			req.AccessibilityRequirements.Requisite[0].Segments[driver.DiskTypeKeyPrefix+diskType] = "true"
+			req.AccessibilityRequirements.Preferred[0].Segments[cloud.DiskTypeLabelPrefix+diskType] = "true"
+			req.AccessibilityRequirements.Requisite[0].Segments[cloud.DiskTypeLabelPrefix+diskType] = "true"
 		}
 	}
 }
@@ -254,7 +255,7 @@ func TestDynamicTypeFollowsTheNode(t *testing.T) {
 		volume := r.create("data", parameters, onNodeTaking(c.node...))
 		r.equal(path.Base(r.disk(volume).Type), c.want)
 		r.equal(r.disk(volume).IOPS == 4000, c.want == "hyperdisk-balanced")
-		want := values{driver.ZoneKey: zone("a"), driver.DiskTypeKeyPrefix + c.want: "true"}
+		want := values{driver.ZoneKey: zone("a"), cloud.DiskTypeLabelPrefix + c.want: "true"}
 		r.equal(volume.GetAccessibleTopology()[0].GetSegments(), want)
 		for _, other := range []string{"pd-ssd", "hyperdisk-balanced"} {
 			r.equal(r.create("data", parameters, onNodeTaking(other)).GetAccessibleTopology()[0].GetSegments(), want)

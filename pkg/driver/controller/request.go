@@ -76,7 +76,7 @@ func (s *Service) parseTopology(r *createRequest, topology *csi.TopologyRequirem
 
 func namesDiskType(term *csi.Topology) bool {
 	for key := range term.GetSegments() {
-		if strings.HasPrefix(key, driver.DiskTypeKeyPrefix) {
+		if strings.HasPrefix(key, cloud.DiskTypeLabelPrefix) {
 			return true
 		}
 	}

@@ -4,7 +4,9 @@ import (
 	"context"
 	"encoding/json"
 	"reflect"
+	"slices"
 	"strings"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -63,37 +65,65 @@ func (c *Cluster) AllowsAnyTopology(ctx context.Context, name string) (bool, err
 // until ctx ends. The scheduler reads only that field, and would otherwise keep choosing a node in another zone.
 // Terms that a user wrote stay as they are. Replicas may all do this at once.
 func (c *Cluster) FillAllowedTopologies(ctx context.Context) {
-	filled := make(chan struct{}, 1)
-	go c.rescheduleAfterFills(ctx, filled)
-	sync := func(ctx context.Context, name string) error {
-		ctx, cancel := context.WithTimeout(ctx, patchTimeout)
-		defer cancel()
-		class, err := c.readClass(ctx, name)
-		if err != nil || class.Provisioner != c.driverName {
-			return err
+	// pauses holds, for each class that has just been written, how long to wait before it is checked again.
+	pauses := map[string]time.Duration{}
+	sync := func(ctx context.Context, name string) (again time.Duration, err error) {
+		written, widened, err := c.fillClass(ctx, name)
+		switch {
+		case err != nil:
+			return 0, err
+		case written:
+			pauses[name] = firstRecheck
+		case widened:
+			pauses[name] = min(max(2*pauses[name], firstRecheck), lastRecheck)
+		case pauses[name] > 0 && pauses[name] < lastRecheck:
+			pauses[name] *= 2
+		default:
+			delete(pauses, name)
 		}
-		// A patch brings the class here again, and so does a restart.
-		if class.filled() {
-			select {
-			case filled <- struct{}{}:
-			default:
-			}
-		}
-		return c.fillClass(ctx, class)
+		return pauses[name], nil
 	}
 	c.reconcile(ctx, "could not copy a StorageClass's zones into its allowedTopologies", sync, c.classes)
 }
 
-func (c *Cluster) fillClass(ctx context.Context, class storageClass) error {
+// A class is checked again after each write, since the scheduler may not have seen the write yet.
+const firstRecheck, lastRecheck = time.Second, 32 * time.Second
+
+// fillClass also reports whether the terms are, for now, wider than the class's parameters.
+//
+// The scheduler may select a node in another zone just before the terms are written. The provisioner then fails
+// without calling the driver, for good: it remembers that node even if the scheduler selects another. So the zone
+// is listed for as long as a PVC has such a node. The driver refuses the PVC, and the provisioner lets the node go.
+func (c *Cluster) fillClass(ctx context.Context, name string) (written, widened bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, fillTimeout)
+	defer cancel()
+	class, err := c.readClass(ctx, name)
+	writtenByUser := len(class.AllowedTopologies) > 0 && !class.filled()
+	if err != nil || class.Provisioner != c.driverName || writtenByUser {
+		return false, false, err
+	}
 	parsed, err := params.ParseClass(class.Parameters)
 	if err != nil {
-		return nil // CreateVolume reports it on the PVC
+		return false, false, nil // CreateVolume reports it on the PVC
 	}
-	zones := strings.Join(parsed.AllowedZones, ",")
-	writtenByUser := len(class.AllowedTopologies) > 0 && !class.filled()
-	if writtenByUser || reflect.DeepEqual(class.AllowedTopologies, termsOf(zones)) {
-		return nil
+	zones := parsed.AllowedZones
+	if len(zones) > 0 {
+		selected, err := c.selectedZones(ctx, name)
+		if err != nil {
+			return false, false, err
+		}
+		zones = slices.Compact(slices.Sorted(slices.Values(slices.Concat(zones, selected))))
 	}
+	widened = len(zones) > len(parsed.AllowedZones)
+	if reflect.DeepEqual(class.AllowedTopologies, termsOf(strings.Join(zones, ","))) {
+		return false, widened, nil
+	}
+	return true, widened, c.writeZones(ctx, class, strings.Join(zones, ","))
+}
+
+const fillTimeout = 2 * time.Minute
+
+func (c *Cluster) writeZones(ctx context.Context, class storageClass, zones string) error {
 	var annotation *string // null removes it
 	if zones != "" {
 		annotation = &zones

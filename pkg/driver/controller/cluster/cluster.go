@@ -161,7 +161,7 @@ func topologyLabels(labels map[string]string) map[string]string {
 	}
 	kept := map[string]string{driver.ZoneKey: zone}
 	for key, value := range labels {
-		if key == cloud.MachineTypeLabel || strings.HasPrefix(key, driver.DiskTypeKeyPrefix) {
+		if key == cloud.MachineTypeLabel || strings.HasPrefix(key, cloud.DiskTypeLabelPrefix) {
 			kept[key] = value
 		}
 	}

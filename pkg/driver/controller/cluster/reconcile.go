@@ -10,13 +10,12 @@ import (
 	"k8s.io/client-go/util/workqueue"
 )
 
-const patchTimeout = 30 * time.Second
+// syncFunc brings one object up to date. It is called again after the time that it returns, unless that is zero.
+type syncFunc func(ctx context.Context, name string) (again time.Duration, err error)
 
 // reconcile calls sync with the name of each object that an informer adds or changes, until ctx ends.
 // It repeats a call that fails, and logs the warning.
-func (c *Cluster) reconcile(
-	ctx context.Context, warning string, sync func(context.Context, string) error, informers ...cache.SharedIndexInformer,
-) {
+func (c *Cluster) reconcile(ctx context.Context, warning string, sync syncFunc, informers ...cache.SharedInformer) {
 	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[string](100*time.Millisecond, time.Minute)
 	queue := workqueue.NewTypedRateLimitingQueue(backoff)
 	context.AfterFunc(ctx, queue.ShutDown)
@@ -26,7 +25,10 @@ func (c *Cluster) reconcile(
 		_, _ = informer.AddEventHandler(handler) // fails only once ctx has ended
 	}
 	for name, stopped := queue.Get(); !stopped; name, stopped = queue.Get() {
-		err := sync(ctx, name)
+		again, err := sync(ctx, name)
+		if again > 0 {
+			queue.AddAfter(name, again)
+		}
 		if err == nil || apierrors.IsNotFound(err) {
 			queue.Forget(name)
 		} else {

@@ -5,15 +5,19 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
 
+const patchTimeout = 30 * time.Second
+
 // RemoveStartupTaints takes the taint DRIVER/not-ready off each node once the
 // driver has registered there, until ctx ends. Replicas may all do so at once.
 func (c *Cluster) RemoveStartupTaints(ctx context.Context) {
-	c.reconcile(ctx, "could not remove the start-up taint", c.removeTaint, c.nodes, c.csiNodes)
+	sync := func(ctx context.Context, name string) (time.Duration, error) { return 0, c.removeTaint(ctx, name) }
+	c.reconcile(ctx, "could not remove the start-up taint", sync, c.nodes, c.csiNodes)
 }
 
 type patchStep struct {

@@ -164,7 +164,7 @@ func (c Class) Topology(disk cloud.DiskSpec) []*csi.Topology {
 	for _, zone := range disk.Zones {
 		segments := map[string]string{driver.ZoneKey: zone}
 		if c.DiskTypeTopology {
-			segments[driver.DiskTypeKeyPrefix+disk.Type] = "true"
+			segments[cloud.DiskTypeLabelPrefix+disk.Type] = "true"
 		}
 		terms = append(terms, &csi.Topology{Segments: segments})
 	}
