@@ -9,7 +9,6 @@ package backup
 
 import (
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -130,8 +129,8 @@ type Backup struct {
 	Ready bool
 	// Problem is the latest error of a backup that is not ready.
 	Problem string
-	// broken is true if Problem is not the snapshotter's, and so will not pass.
-	broken bool
+	// Refused is true if the problem will last until someone acts.
+	Refused bool
 
 	// Object is the VolumeGroupSnapshot or VolumeSnapshot. It is nil if it is gone, or was not read.
 	Object client.Object
@@ -159,13 +158,6 @@ func (r Record) ClaimNames() []string {
 	}
 	return names
 }
-
-// refusal matches the gRPC codes with which the driver says that trying again will not help.
-var refusal = regexp.MustCompile(
-	`code = (InvalidArgument|FailedPrecondition|PermissionDenied|NotFound|AlreadyExists|Internal|Unimplemented) `)
-
-// Refused reports whether the backup's problem will last until someone acts.
-func (b Backup) Refused() bool { return b.broken || refusal.MatchString(b.Problem) }
 
 // StalledAdvice is for a backup that is neither cut nor has a problem, long after it was asked for.
 const StalledAdvice = "check that the snapshot controller and the driver's snapshotter run, " +

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	groupv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumegroupsnapshot/v1"
@@ -33,10 +35,19 @@ func (b *Backup) setProgress(p progress, object client.Object) {
 	if !b.Ready && p.err != nil {
 		b.Problem = ptr.Deref(p.err.Message, "")
 	}
+	if m := driverError.FindStringSubmatch(b.Problem); m != nil {
+		b.Problem, b.Refused = strings.ReplaceAll(m[2], `\"`, `"`), !slices.Contains(passingCodes, m[1])
+	}
 }
 
+// driverError finds the driver's own words at the end of the snapshotter's, which list every volume's handle first.
+var driverError = regexp.MustCompile(`rpc error: code = (\w+) desc = (.*?)"?$`)
+
+// passingCodes are the gRPC codes after which trying again can help.
+var passingCodes = []string{"Canceled", "DeadlineExceeded", "Unavailable", "ResourceExhausted", "Aborted", "Unknown"}
+
 func (b *Backup) setProblem(format string, args ...any) {
-	b.Ready, b.broken, b.Problem = false, true, fmt.Sprintf(format, args...)
+	b.Ready, b.Refused, b.Problem = false, true, fmt.Sprintf(format, args...)
 }
 
 // snapshotStatus returns the progress of a snapshot object, and the content that it is bound to, with only a name.

@@ -76,7 +76,7 @@ func (c *snapshotCommand) run(ctx context.Context, args []string) error {
 	}
 	failed := false
 	for _, b := range backups {
-		failed = failed || b.Refused()
+		failed = failed || b.Refused
 	}
 	if failed {
 		c.say("Kubernetes goes on trying. To stop that: kubectl platter snapshots delete %s -n %s",
@@ -176,7 +176,7 @@ func (c *snapshotCommand) follow(ctx context.Context, backups []backup.Backup) (
 				said[b.UID] = text
 			}
 			begun = begun || b.Cut || b.Problem != ""
-			if !b.Ready && !b.Refused() && (c.wait || !b.Cut) {
+			if !b.Ready && !b.Refused && (c.wait || !b.Cut) {
 				waiting++
 			}
 		}

@@ -166,6 +166,13 @@ func (e *Emulator) SetLatency(latency Latency) {
 	e.config.Latency = latency
 }
 
+// SetUnthrottled changes Config.Unthrottled.
+func (e *Emulator) SetUnthrottled(unthrottled bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.config.Unthrottled = unthrottled
+}
+
 func (e *Emulator) newID() uint64 {
 	e.lastID++
 	return e.lastID

@@ -37,8 +37,13 @@ type class struct {
 // The machine types take few disks, which shortens the spec that fills a node.
 var classes = []class{
 	// XFS, because growing a mounted ext4 needs CAP_SYS_RESOURCE, which root lacks in many containers.
-	{"a filesystem on a persistent disk", "mount", "e2-medium", map[string]string{"type": "pd-balanced", "fstype": "xfs"}, map[string]string{"labels": "tier=gold"}},
-	{"a raw Hyperdisk", "block", "c4-standard-2", map[string]string{"type": "hyperdisk-balanced"}, map[string]string{"throughput": "200"}},
+	{
+		"a filesystem on a persistent disk", "mount", "e2-medium",
+		map[string]string{"type": "pd-balanced", "fstype": "xfs"}, map[string]string{"labels": "tier=gold"},
+	}, {
+		"a raw Hyperdisk", "block", "c4-standard-2",
+		map[string]string{"type": "hyperdisk-balanced"}, map[string]string{"throughput": "200"},
+	},
 }
 
 // mountingSpecs matches the specs that stage a volume.
@@ -93,7 +98,8 @@ func (c class) start(t *testing.T) *sanity.TestConfig {
 	config, dir := sanity.NewTestConfig(), t.TempDir()
 	config.ControllerAddress, config.Address = controller.Endpoint, node.Endpoint
 	config.TargetPath, config.StagingPath = filepath.Join(dir, "target"), filepath.Join(dir, "staging")
-	config.TestVolumeAccessType, config.TestVolumeParameters, config.TestVolumeMutableParameters = c.accessType, c.parameters, c.mutable
+	config.TestVolumeAccessType = c.accessType
+	config.TestVolumeParameters, config.TestVolumeMutableParameters = c.parameters, c.mutable
 	config.TestNodeVolumeAttachLimit = true
 	return &config
 }

@@ -77,8 +77,8 @@ func (r *rig) deleteGroup(id string, members []string) error {
 func (r *rig) leftInCloud(snapshots, instant, groups, policies int) {
 	r.Helper()
 	c := r.cloud
-	r.equal([]int{len(c.Snapshots()), len(c.InstantSnapshots()), len(c.InstantSnapshotGroups()), len(c.ResourcePolicies())},
-		[]int{snapshots, instant, groups, policies})
+	left := []int{len(c.Snapshots()), len(c.InstantSnapshots()), len(c.InstantSnapshotGroups()), len(c.ResourcePolicies())}
+	r.equal(left, []int{snapshots, instant, groups, policies})
 }
 
 // byHand calls the Compute API as a user might, and gives the operation time to end.
@@ -121,8 +121,8 @@ func TestLifeOfAGroupSnapshot(t *testing.T) {
 		r.restart(controller.Config{})
 		group := r.readyGroup("g", disks[1], disks[0])
 		id, members := group.GetGroupSnapshotId(), memberIDs(group)
-		r.equal([]any{id, members, group.GetCreationTime().AsTime()},
-			[]any{"projects/sandbox/zones/us-central1-a/instantSnapshotGroups/g", memberIDs(first), first.GetCreationTime().AsTime()})
+		r.equal(id, "projects/sandbox/zones/us-central1-a/instantSnapshotGroups/g")
+		r.equal([]any{members, group.GetCreationTime().AsTime()}, []any{memberIDs(first), first.GetCreationTime().AsTime()})
 		r.equal(members, []string{"projects/sandbox/global/snapshots/g-0", "projects/sandbox/global/snapshots/g-1"})
 		member := must(r.GetSnapshot(r.ctx(), &csi.GetSnapshotRequest{SnapshotId: members[0]}))(r).GetSnapshot()
 		r.equal([]any{member.GetGroupSnapshotId(), member.GetSourceVolumeId(), member.GetCreationTime().AsTime()},

@@ -60,7 +60,8 @@ func TestSnapshotAnswersAtTheCutAndIsReadyLater(t *testing.T) {
 			r.ok(r.removeSnapshot(snapshot.GetSnapshotId()))
 		}
 		r.equal(len(r.cloud.Snapshots()), 0)
-		r.fails(errorOf(r.GetSnapshot(r.ctx(), &csi.GetSnapshotRequest{SnapshotId: snapshot.GetSnapshotId()})), codes.NotFound)
+		_, err := r.GetSnapshot(r.ctx(), &csi.GetSnapshotRequest{SnapshotId: snapshot.GetSnapshotId()})
+		r.fails(err, codes.NotFound)
 	})
 }
 
@@ -68,7 +69,9 @@ func TestSnapshotThatOutlivesItsDeadlineIsTakenOnce(t *testing.T) {
 	scenario(t, func(r *rig) {
 		volume := r.create("data")
 		r.cloud.FailNext("snapshots.insert", 1, emulator.Fault{Slow: time.Minute})
-		r.undecided(errorOf(r.CreateSnapshot(r.within(10*time.Second), &csi.CreateSnapshotRequest{Name: "backup", SourceVolumeId: volume.GetVolumeId()})))
+		r.undecided(errorOf(r.CreateSnapshot(r.within(10*time.Second), &csi.CreateSnapshotRequest{
+			Name: "backup", SourceVolumeId: volume.GetVolumeId(),
+		})))
 		r.restart(controller.Config{})
 		r.snapshot("backup", volume)
 		r.equal(r.cloud.Calls()["snapshots.insert"], 1)
@@ -78,7 +81,8 @@ func TestSnapshotThatOutlivesItsDeadlineIsTakenOnce(t *testing.T) {
 func TestSnapshotClassParametersReachTheCloud(t *testing.T) {
 	scenarios(t, map[string]string{"snapshots": "", "images": "golden"}, func(r *rig, family string) {
 		r.restart(controller.Config{Defaults: provision.Defaults{Extras: params.Extras{
-			Labels: params.LabelTemplates{"only": "disks"}, ResourceTags: []cloud.ResourceTag{{Parent: "123", Key: "env", Value: "prod"}},
+			Labels:       params.LabelTemplates{"only": "disks"},
+			ResourceTags: []cloud.ResourceTag{{Parent: "123", Key: "env", Value: "prod"}},
 		}}})
 		parameters := values{
 			"Storage-Locations": " US-Central1 ", "image-family": "golden", "labels": "of=${volumesnapshot.name}",
@@ -95,18 +99,22 @@ func TestSnapshotClassParametersReachTheCloud(t *testing.T) {
 		r.equal([]any{made.Path(), made.Family, made.StorageLocations, made.Labels, made.Tags},
 			[]any{id, family, []string{region}, values{"of": "nightly"}, []string{"123/env/prod"}})
 		r.equal(cloud.ParseTags(made.Description), cloud.Tags{
-			SnapshotName: "nightly", SnapshotNamespace: "shop", SnapshotContentName: "content", CreatedBy: cloud.DefaultDriverName,
+			SnapshotName: "nightly", SnapshotNamespace: "shop", SnapshotContentName: "content",
+			CreatedBy: cloud.DefaultDriverName,
 		})
 	})
 }
 
 func TestSnapshotRefusals(t *testing.T) {
 	scenario(t, func(r *rig) {
-		const zonal, replicated = "projects/sandbox/zones/us-central1-a/disks/gone", "projects/sandbox/regions/us-central1/disks/data"
+		const zonal = "projects/sandbox/zones/us-central1-a/disks/gone"
+		const replicated = "projects/sandbox/regions/us-central1/disks/data"
 		r.fails(errorOf(r.trySnapshot("", zonal, nil)), codes.InvalidArgument, "name")
 		r.fails(errorOf(r.trySnapshot("s", "", nil)), codes.InvalidArgument, "volume ID")
-		r.fails(errorOf(r.trySnapshot("s", zonal, values{"storage-location": "us"})), codes.InvalidArgument, `"storage-locations"`)
-		r.fails(errorOf(r.trySnapshot("s", zonal, values{"storage-locations": "us,eu"})), codes.InvalidArgument, "one location")
+		r.fails(errorOf(r.trySnapshot("s", zonal, values{"storage-location": "us"})),
+			codes.InvalidArgument, `"storage-locations"`)
+		r.fails(errorOf(r.trySnapshot("s", zonal, values{"storage-locations": "us,eu"})),
+			codes.InvalidArgument, "one location")
 		r.fails(errorOf(r.trySnapshot("s", replicated, asImage)), codes.InvalidArgument, "regional")
 		r.fails(r.removeSnapshot(""), codes.InvalidArgument)
 		r.ok(r.removeSnapshot("malformed"))
@@ -147,11 +155,13 @@ func TestListSnapshots(t *testing.T) {
 		other := r.snapshot("other", namesake)
 		for _, pageSize := range []int32{0, 1, 4} {
 			r.equal(r.listSnapshots(&csi.ListSnapshotsRequest{MaxEntries: pageSize}), append(ofFirst, other))
-			r.equal(r.listSnapshots(&csi.ListSnapshotsRequest{MaxEntries: pageSize, SourceVolumeId: first.GetVolumeId()}), ofFirst)
+			bySource := &csi.ListSnapshotsRequest{MaxEntries: pageSize, SourceVolumeId: first.GetVolumeId()}
+			r.equal(r.listSnapshots(bySource), ofFirst)
 		}
 		r.equal(r.listSnapshots(&csi.ListSnapshotsRequest{SnapshotId: other}), []string{other})
 		for _, nothing := range []*csi.ListSnapshotsRequest{
-			{SnapshotId: other, SourceVolumeId: first.GetVolumeId()}, {SnapshotId: other + "-gone"}, {SnapshotId: "malformed"}, {SourceVolumeId: `x" OR "`},
+			{SnapshotId: other, SourceVolumeId: first.GetVolumeId()}, {SnapshotId: other + "-gone"},
+			{SnapshotId: "malformed"}, {SourceVolumeId: `x" OR "`},
 		} {
 			r.equal(r.listSnapshots(nothing), []string{})
 		}

@@ -1,5 +1,5 @@
 // Package groups simulates group and instant snapshots: a real controller on a faulty cloud, killed at random, while
-// databases write to their disks. Each run follows from its seed. docs/simulation.md says how to run more.
+// databases write to their disks. docs/simulation.md says how to run more seeds.
 package groups
 
 import (
@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -25,14 +26,40 @@ import (
 )
 
 var (
-	seeds     = flag.Uint64("seeds", 40, "how many seeds to run")
-	firstSeed = flag.Uint64("seed", 1, "the first seed")
+	seeds     = flag.Uint64("seeds", 25, "how many seeds to run")
+	firstSeed = flag.Uint64("first", 1, "the first seed")
 )
 
 func TestBackupsSurviveCrashesAndFaults(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) { run(newWorld(t, seed)) })
+		})
+	}
+}
+
+// Random crashes can miss a narrow step, so this one has the controller die at each request of a backup's life in turn.
+func TestBackupSurvivesACrashAtEveryRequest(t *testing.T) {
+	for crashed, fatal := true, int32(1); crashed && !t.Failed(); fatal++ {
+		synctest.Test(t, func(t *testing.T) {
+			w := newWorld(t, 0)
+			var requests atomic.Int32
+			w.cloud.SetFaults(func(emulator.Call) emulator.Fault {
+				if requests.Add(1) == fatal {
+					time.AfterFunc(time.Millisecond, w.crash)
+				}
+				return emulator.Fault{}
+			})
+			r := w.addReplica("db", 2)
+			b := &backup{world: w, name: "backup", disks: r.disks}
+			b.take()
+			r.stop()
+			w.check(len(w.cloud.ResourcePolicies()) == 0, "a crash at request %d left a policy", fatal)
+			b.verify()
+			b.delete()
+			w.checkCloudIsEmpty()
+			w.check(len(w.cloud.InstantSnapshots()) == 0, "a crash at request %d left an instant snapshot", fatal)
+			crashed = requests.Load() >= fatal
 		})
 	}
 }
@@ -77,6 +104,10 @@ func run(w *world) {
 	}
 	w.misbehave(time.Minute)
 	work.Wait()
+	w.checkCloudIsEmpty()
+}
+
+func (w *world) checkCloudIsEmpty() {
 	time.Sleep(lateRequests)
 	w.check(len(w.cloud.Snapshots())+len(w.cloud.InstantSnapshotGroups())+len(w.cloud.ResourcePolicies()) == 0,
 		"left behind: %+v %+v %+v", w.cloud.Snapshots(), w.cloud.InstantSnapshotGroups(), w.cloud.ResourcePolicies())
@@ -172,7 +203,9 @@ func (b *backup) create(ctx context.Context, c controllerService) (string, []*cs
 		})
 		return "", []*csi.Snapshot{reply.GetSnapshot()}, reply.GetSnapshot().GetReadyToUse(), err
 	}
-	reply, err := c.CreateVolumeGroupSnapshot(ctx, &csi.CreateVolumeGroupSnapshotRequest{Name: b.name, SourceVolumeIds: b.disks})
+	reply, err := c.CreateVolumeGroupSnapshot(ctx, &csi.CreateVolumeGroupSnapshotRequest{
+		Name: b.name, SourceVolumeIds: b.disks,
+	})
 	group := reply.GetGroupSnapshot()
 	return group.GetGroupSnapshotId(), group.GetSnapshots(), group.GetReadyToUse(), err
 }
@@ -205,7 +238,9 @@ func (b *backup) delete() {
 		if b.single {
 			_, err = c.DeleteSnapshot(ctx, &csi.DeleteSnapshotRequest{SnapshotId: ids[0]})
 		} else {
-			_, err = c.DeleteVolumeGroupSnapshot(ctx, &csi.DeleteVolumeGroupSnapshotRequest{GroupSnapshotId: b.groupID, SnapshotIds: ids})
+			_, err = c.DeleteVolumeGroupSnapshot(ctx, &csi.DeleteVolumeGroupSnapshotRequest{
+				GroupSnapshotId: b.groupID, SnapshotIds: ids,
+			})
 		}
 		return err == nil, err
 	})

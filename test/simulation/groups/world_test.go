@@ -142,11 +142,14 @@ func (w *world) repeat(call func(context.Context, controllerService) (done bool,
 func (w *world) restore(id cloud.SnapshotID) string {
 	spec := cloud.DiskSpec{Zones: []string{"us-central1-b"}, Type: "pd-balanced", SizeGiB: 10}
 	spec.Source.Snapshot = id
-	disk, err := w.current().client.EnsureDisk(w.t.Context(), gce.DiskRequest{
-		Name: id.Name, Plan: func(context.Context) (cloud.DiskSpec, error) { return spec, nil },
+	request := gce.DiskRequest{Name: id.Name, Plan: func(context.Context) (cloud.DiskSpec, error) { return spec, nil }}
+	var disk cloud.Disk
+	w.repeat(func(ctx context.Context, _ controllerService) (_ bool, err error) {
+		disk, err = w.current().client.EnsureDisk(ctx, request)
+		return err == nil, err
 	})
-	if err != nil {
-		w.t.Fatalf("restore %s: %v", id, err)
+	if w.t.Failed() {
+		w.t.FailNow()
 	}
 	return must(w.cloud.DiskFile(disk.ID.String()))
 }
