@@ -27,7 +27,7 @@ func addFlags(flags *flag.FlagSet) *options {
 	flags.Func("sweep-interval",
 		"The `time` between two searches for disks that were left behind and hold nothing; 0 turns the sweep off. "+
 			"(default "+sweep.DefaultInterval.String()+")", o.setSweepInterval)
-	o.config.Defaults.AddFlags(flags)
+	o.config.AddFlags(flags)
 	return o
 }
 

@@ -108,13 +108,15 @@ func (c *claim) setPVC(exists bool) {
 // goes on for it until it gets a final answer, and then deletes the volume if there is one.
 func (c *claim) provision() bool {
 	var deleted bool
-	var selected int
+	var selected, tries int
 	c.setPVC(true)
 	made := c.run(task{
 		name: "CreateVolume", sidecar: provisioner,
 		call: func() rpc {
-			if !c.Pinned || c.Drifts {
+			if tries++; !c.Pinned {
 				selected = c.dice.IntN(len(zones))
+			} else if c.Drifts && tries == 2 {
+				selected = (selected + 1) % len(zones)
 			}
 			return c.createVolume(slices.Concat(zones[selected:], zones[:selected]))
 		},

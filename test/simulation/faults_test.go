@@ -48,6 +48,8 @@ var faults = []fault{
 	{"other channel", isWrite, always(emulator.Fault{OtherChannel: true})},
 	{"failed operation", isWrite, always(emulator.Fault{FailOperation: emulator.ErrBackend})},
 	{"left failed", isInsert, always(emulator.Fault{LeaveFailed: true})},
+	{"stock-out that leaves its disk", isDiskInsert,
+		always(emulator.Fault{FailOperation: emulator.ErrStockOut, LeaveFailed: true})},
 	{"stock-out", isDiskInsert, always(emulator.Fault{FailOperation: emulator.ErrStockOut})},
 	{"slow", isWrite, func(d time.Duration) emulator.Fault { return emulator.Fault{Slow: d} }},
 	{"overtaken", isWrite, func(d time.Duration) emulator.Fault { return emulator.Fault{Stall: d} }},

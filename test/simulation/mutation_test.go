@@ -72,6 +72,7 @@ var rules = []mutation.Rule{
 	rule("a change waits for earlier operations", inClient+"converge.go",
 		"return c.awaitEarlier(ctx, where, earlier)", "return false, nil"),
 	rule("nothing to do needs a read after the list", inClient+"converge.go", "if waited || noChange {", "if waited {"),
+	rule("labels are read back", inClient+"disks.go", "if err != nil || !wrote {", "if err != nil || !wrote || true {"),
 	rule("an attachment is known by its link", "cloud/instance.go",
 		"if a.Disk.Same(disk) {", "if a.DeviceName == disk.DeviceName() {"),
 

@@ -37,7 +37,7 @@ type claimPlan struct {
 	Regional bool
 	// Pinned claims follow the scheduler: they accept one zone, and another after ResourceExhausted.
 	Pinned bool
-	// A pinned claim that Drifts is offered another zone at each try, as when zones lose their nodes.
+	// A pinned claim that Drifts is offered another zone after its first try, as when a zone loses its nodes.
 	Drifts bool
 	// Migrated volumes are known by a handle without a zone.
 	Migrated  bool

@@ -173,7 +173,11 @@ func (c *claim) addNeighbour() {
 		must(id, c.cloud.SetDiskStatus(id, "FAILED"))
 	case namesake:
 		ours.VolumeName = "another"
-		c.addForeign(emulator.DiskSpec{Name: name, Zone: emptyZone, Description: ours.Description()}, nil, "")
+		zone := emptyZone
+		if c.Regional {
+			zone = zones[0] // a create looks there, and yet does not need the name
+		}
+		c.addForeign(emulator.DiskSpec{Name: name, Zone: zone, Description: ours.Description()}, nil, "")
 	case bareNamesake:
 		c.addForeign(emulator.DiskSpec{Name: c.name, Zone: zones[0], Description: "Do not delete"}, nil, "")
 	case squatter:

@@ -277,3 +277,19 @@ func TestBurstOutlastsARateQuota(t *testing.T) {
 		r.wantDisks(0)
 	})
 }
+
+func TestSlowLabelWriteOfAnotherControllerCannotUndoALaterOne(t *testing.T) {
+	emulated(t, func(t *testing.T, r rig) {
+		disk := r.zonalDisk()
+		r.cloud.FailNext("disks.setLabels", 1, emulator.Fault{Stall: time.Minute})
+		slow := async(func() (struct{}, error) {
+			return struct{}{}, r.restarted().ModifyDisk(t.Context(), disk.ID, cloud.Performance{}, cloud.Labels{"a": "1"})
+		})
+		time.Sleep(time.Second)
+		check(t, r.ModifyDisk(r.term, disk.ID, cloud.Performance{}, cloud.Labels{"b": "2"}))
+		must(slow())(t)
+		if labels := must(r.Disk(r.term, disk.ID))(t).Labels; len(labels) != 2 {
+			t.Errorf("the labels are %v", labels)
+		}
+	})
+}

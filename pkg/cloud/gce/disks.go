@@ -126,20 +126,40 @@ func (c *Client) ModifyDisk(ctx context.Context, id cloud.DiskID, want cloud.Per
 	if len(labels) == 0 {
 		return nil
 	}
-	_, err := c.changeDisk(ctx, id, func(disk cloud.Disk) (write, error) {
+	err := c.addLabels(ctx, id, labels)
+	if err != nil && want != (cloud.Performance{}) {
+		// The rates have changed, and a final error would say that nothing has.
+		return asRetryable(err)
+	}
+	return err
+}
+
+// addLabels ends only once a read has shown the labels with nothing else running. The resizer and
+// the sweep both write labels, and a write replaces all of them, so a slow one can undo a later one.
+func (c *Client) addLabels(ctx context.Context, id cloud.DiskID, labels cloud.Labels) error {
+	var wrote bool
+	decide := func(disk cloud.Disk) (write, error) {
 		merged := cloud.Labels{}
 		maps.Copy(merged, disk.Labels)
 		maps.Copy(merged, labels)
 		if maps.Equal(merged, disk.Labels) {
 			return write{}, errNoChange
 		}
+		wrote = true
 		return c.setDiskLabels(disk.ID, merged, disk.LabelFingerprint), nil
-	})
-	if err != nil && want != (cloud.Performance{}) {
-		// The rates have changed, and a final error would say that nothing has.
-		return asRetryable(err)
 	}
-	return err
+	const rounds = 3
+	for round := range rounds {
+		wrote = false
+		_, err := c.changeDisk(ctx, id, decide)
+		if round > 0 {
+			err = asRetryable(err) // the labels have been written
+		}
+		if err != nil || !wrote {
+			return err
+		}
+	}
+	return cloud.Errorf(cloud.Transient, "something else keeps changing the labels of disk %s", id.Name)
 }
 
 // changeRates sends only what differs, because a Hyperdisk may be changed only once in hours.

@@ -49,11 +49,11 @@ func (a *apiServer) addVolume(name, handle, policy string) {
 		cloud.DefaultDriverName, handle, policy)
 }
 
-// disksNamed returns the letters of the zones that have a disk of the name.
-func (r *rig) disksNamed(name string) string {
+// zonesWithDisk returns the letters of the zones that have a disk named pvc-1.
+func (r *rig) zonesWithDisk() string {
 	var letters []string
 	for _, disk := range r.cloud.Disks() {
-		if disk.Name == name {
+		if disk.Name == "pvc-1" {
 			letters = append(letters, strings.TrimPrefix(path.Base(disk.Zone), region+"-"))
 		}
 	}
@@ -67,7 +67,7 @@ func (r *rig) twoDisks(options ...option) *csi.Volume {
 	r.cloud.SetLocation(zone("b"), emulator.Hanging)
 	second := r.create("pvc-1", append(options, claim("data"), offered("a b"))...)
 	r.cloud.SetLocation(zone("b"), emulator.Up)
-	r.equal(r.disksNamed("pvc-1"), "a b")
+	r.equal(r.zonesWithDisk(), "a b")
 	return second
 }
 
@@ -80,11 +80,11 @@ func TestSweepLeavesAClaimOnlyTheDiskOfItsPV(t *testing.T) {
 		}
 		second := r.twoDisks(options...)
 		r.wait(severalSweeps)
-		r.equal(r.disksNamed("pvc-1"), "a b") // either may yet be the one
+		r.equal(r.zonesWithDisk(), "a b") // either may yet be the one
 
 		a.addVolume("pvc-1", second.GetVolumeId(), "Delete")
 		r.wait(severalSweeps)
-		r.equal(r.disksNamed("pvc-1"), "a")
+		r.equal(r.zonesWithDisk(), "a")
 	})
 }
 
@@ -92,7 +92,7 @@ func TestSweepComesSoonAfterAnOutage(t *testing.T) {
 	scenario(t, func(r *rig) {
 		r.sweeping("a b").addVolume("pvc-1", r.twoDisks().GetVolumeId(), "Delete")
 		r.wait(40 * time.Second)
-		r.equal(r.disksNamed("pvc-1"), "a")
+		r.equal(r.zonesWithDisk(), "a")
 	})
 }
 
@@ -103,7 +103,7 @@ func TestDiskInAZoneThatLostItsNodesIsReplacedAndSwept(t *testing.T) {
 		r.restartSweeping(a)
 		a.addVolume("pvc-1", r.create("pvc-1", claim("data"), offered("a")).GetVolumeId(), "Delete")
 		r.wait(severalSweeps)
-		r.equal(r.disksNamed("pvc-1"), "a")
+		r.equal(r.zonesWithDisk(), "a")
 	})
 }
 
@@ -132,7 +132,7 @@ func TestSweepSparesASecondDiskThatMayBeWanted(t *testing.T) {
 		arrange(r, a, used)
 		a.addVolume("pvc-1", used, "Delete")
 		r.wait(severalSweeps)
-		r.equal(r.disksNamed("pvc-1"), "a b")
+		r.equal(r.zonesWithDisk(), "a b")
 	})
 }
 
@@ -144,9 +144,9 @@ func TestSweepDeletesTheEmptyDiskOfADeletedClaimAfterAnHour(t *testing.T) {
 		// A StatefulSet's next PVC has the same name, and another PV.
 		a.put(claims, "data", `{"spec": {"volumeName": "pvc-2"}}`)
 		r.wait(59 * time.Minute)
-		r.equal(r.disksNamed("pvc-1"), "a")
+		r.equal(r.zonesWithDisk(), "a")
 		r.wait(15 * time.Minute)
-		r.equal(r.disksNamed("pvc-1"), "")
+		r.equal(r.zonesWithDisk(), "")
 	})
 }
 
@@ -196,7 +196,7 @@ func TestSweepSparesADiskWithoutAPVThatIsNotProvablyAbandoned(t *testing.T) {
 		arrange(r, a)
 		a.delete(claims, "data")
 		r.wait(severalSweeps)
-		r.equal(r.disksNamed("pvc-1"), "a")
+		r.equal(r.zonesWithDisk(), "a")
 	})
 }
 
