@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -47,7 +48,24 @@ func Update(ctx context.Context, c client.Client, key client.ObjectKey, changes 
 	if err := c.Create(ctx, newBackup(wanted, live.GetUID())); err != nil {
 		return fmt.Errorf("save StatefulSet %s: %w", key.Name, err)
 	}
-	return Resume(ctx, c, key)
+	if err := Resume(ctx, c, key); err != nil {
+		return err
+	}
+	return checkApplied(ctx, c, key, changes)
+}
+
+// checkApplied fails if something else created the StatefulSet while it was gone, with the old templates.
+func checkApplied(ctx context.Context, c client.Client, key client.ObjectKey, changes []Change) error {
+	live, err := getSet(ctx, c, key)
+	if err != nil {
+		return err
+	}
+	wanted, err := successor(live, changes)
+	if err == nil && !equality.Semantic.DeepEqual(wanted.Object["spec"], live.Object["spec"]) {
+		return fmt.Errorf("something else created StatefulSet %s again, with other volumeClaimTemplates; "+
+			"make the change in what manages it", key.Name)
+	}
+	return err
 }
 
 // Resume completes an Update that was cut short. It does nothing if there is none.

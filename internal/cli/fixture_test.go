@@ -109,7 +109,9 @@ func (d *desk) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		items, next = items[:limit], strconv.Itoa(from+limit)
 	}
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(map[string]any{"apiVersion": kind[0], "kind": kind[1] + "List", "metadata": map[string]string{"continue": next}, "items": items})
+	_ = json.NewEncoder(w).Encode(map[string]any{
+		"apiVersion": kind[0], "kind": kind[1] + "List", "metadata": map[string]string{"continue": next}, "items": items,
+	})
 }
 
 func (d *desk) add(resource, format string, args ...any) {
@@ -120,7 +122,8 @@ func (d *desk) add(resource, format string, args ...any) {
 }
 
 func (d *desk) addNode(name, zone string) {
-	d.add("nodes", `{metadata: {name: %[1]s, labels: {topology.gke.io/zone: %[2]s}}, spec: {providerID: "gce://sandbox/%[2]s/%[1]s"},
+	d.add("nodes", `{metadata: {name: %[1]s, labels: {topology.gke.io/zone: %[2]s}},
+  spec: {providerID: "gce://sandbox/%[2]s/%[1]s"},
   status: {allocatable: {pods: 110}, conditions: [{type: Ready, status: "True"}]}}`, name, zone)
 }
 
@@ -129,11 +132,15 @@ func (d *desk) addReplica(name, node, zone string) {
 	tags := cloud.Tags{VolumeName: "pvc-" + name, ClusterID: "ours"}
 	id, err := d.cloud.AddDisk(emulator.DiskSpec{Name: "pvc-" + name, Zone: zone, Description: tags.Description()})
 	d.must(err)
-	d.add("persistentvolumes", `{metadata: {name: pvc-%[1]s}, status: {phase: Bound}, spec: {storageClassName: balanced, capacity: {storage: 10Gi},
+	d.add("persistentvolumes", `{metadata: {name: pvc-%[1]s}, status: {phase: Bound},
+  spec: {storageClassName: balanced, capacity: {storage: 10Gi},
   claimRef: {namespace: shop, name: data-%[1]s, uid: %[1]s}, csi: {driver: pd.csi.storage.gke.io, volumeHandle: %[2]s},
-  nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: topology.gke.io/zone, operator: In, values: [%[3]s]}]}]}}}}`, name, id, zone)
-	d.add("persistentvolumeclaims", `{metadata: {namespace: shop, name: data-%[1]s, uid: %[1]s}, spec: {volumeName: pvc-%[1]s}, status: {phase: Bound}}`, name)
-	d.add("pods", `{metadata: {namespace: shop, name: %[1]s, ownerReferences: [{kind: StatefulSet, uid: db, controller: true}]},
+  nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [
+    {key: topology.gke.io/zone, operator: In, values: [%[3]s]}]}]}}}}`, name, id, zone)
+	d.add("persistentvolumeclaims", `{metadata: {namespace: shop, name: data-%[1]s, uid: %[1]s},
+  spec: {volumeName: pvc-%[1]s}, status: {phase: Bound}}`, name)
+	d.add("pods", `{metadata: {namespace: shop, name: %[1]s,
+  ownerReferences: [{kind: StatefulSet, uid: db, controller: true}]},
   status: {phase: Pending, conditions: [{type: PodReadyToStartContainers, status: "True"}]},
   spec: {nodeName: %[2]q, volumes: [{name: data, persistentVolumeClaim: {claimName: data-%[1]s}}]}}`, name, node)
 }
@@ -145,7 +152,9 @@ func (d *desk) run(args ...string) (string, int) {
 
 func (d *desk) runAs(program string, args ...string) (string, int) {
 	var out bytes.Buffer
-	code := cli.Run(d.t.Context(), append([]string{program}, args...), genericiooptions.IOStreams{In: &bytes.Buffer{}, Out: &out, ErrOut: &out})
+	code := cli.Run(d.t.Context(), append([]string{program}, args...), genericiooptions.IOStreams{
+		In: &bytes.Buffer{}, Out: &out, ErrOut: &out,
+	})
 	return out.String(), code
 }
 

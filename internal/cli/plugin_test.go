@@ -30,7 +30,8 @@ func shop(t *testing.T) *desk {
 
 func TestOutputAndExitCodes(t *testing.T) {
 	d := shop(t)
-	d.expect("doctor", 1, "PROBLEM pod/db-1 -n shop (NoNodeFits)", "safe: disk pvc-db-1 exists in us-central1-c", "1 storage problem in namespace shop.")
+	d.expect("doctor", 1, "PROBLEM pod/db-1 -n shop (NoNodeFits)",
+		"safe: disk pvc-db-1 exists in us-central1-c", "1 storage problem in namespace shop.")
 	d.expect("doctor -n kube-system", 0, "No storage problems in namespace kube-system.")
 	d.expect("doctor -n kube-system -A", 1, "in all namespaces")
 	d.expect("doctor pod/db-0", 0, "No storage problems for pod/db-0 -n shop.")
@@ -53,7 +54,10 @@ func TestOutputAndExitCodes(t *testing.T) {
 
 func TestMachineFormatsAgreeAndHaveNoNulls(t *testing.T) {
 	d := shop(t)
-	for _, line := range []string{"doctor", "doctor -n kube-system", "drain-check --node b1", "drain-check --zone " + zoneA, "disks", "disks -n kube-system"} {
+	for _, line := range []string{
+		"doctor", "doctor -n kube-system", "drain-check --node b1", "drain-check --zone " + zoneA,
+		"disks", "disks -n kube-system",
+	} {
 		asJSON, _ := d.run(strings.Fields(line + " -o json")...)
 		asYAML, _ := d.run(strings.Fields(line + " -o YAML")...)
 		converted, err := yaml.JSONToYAML([]byte(asJSON))
@@ -66,7 +70,10 @@ func TestMachineFormatsAgreeAndHaveNoNulls(t *testing.T) {
 func TestNamesAsPeopleTypeThem(t *testing.T) {
 	d := shop(t)
 	for _, spellings := range [][][]string{
-		{{"doctor", "pvc/data-db-1"}, {"doctor", "PersistentVolumeClaims/data-db-1"}, {"doctor", "pvc", "data-db-1"}, {"doctor", " pvc/Data-DB-1\r"}},
+		{
+			{"doctor", "pvc/data-db-1"}, {"doctor", "PersistentVolumeClaims/data-db-1"},
+			{"doctor", "pvc", "data-db-1"}, {"doctor", " pvc/Data-DB-1\r"},
+		},
 		{{"drain-check", "--node", "a1"}, {"drain-check", "--node", "node/A1 "}},
 		{{"drain-check", "--zone", zoneA}, {"drain-check", "--zone", " US-Central1-A"}},
 	} {
@@ -148,7 +155,9 @@ func TestUnreadableMovesAreUnchecked(t *testing.T) {
 
 func TestTagsCannotSteerTheTerminal(t *testing.T) {
 	d := shop(t)
-	_, err := d.cloud.AddDisk(emulator.DiskSpec{Name: "odd", Description: cloud.Tags{ClaimName: "two\nlines\x1b[31m"}.Description()})
+	_, err := d.cloud.AddDisk(emulator.DiskSpec{
+		Name: "odd", Description: cloud.Tags{ClaimName: "two\nlines\x1b[31m"}.Description(),
+	})
 	d.must(err)
 	if out := d.expect("disks -A", 0, "two lines"); strings.Contains(out, "\x1b") {
 		t.Errorf("the output has an escape sequence: %q", out)
@@ -165,7 +174,8 @@ func TestCompletion(t *testing.T) {
 		"drain-check --node a":  "a1\na2\n",
 		"drain-check --zone us": zoneA + "\n" + zoneB + "\n",
 	} {
-		if out, _ := d.runAs("/usr/local/bin/kubectl_complete-platter", strings.Fields(line)...); !strings.HasPrefix(out, want) {
+		out, _ := d.runAs("/usr/local/bin/kubectl_complete-platter", strings.Fields(line)...)
+		if !strings.HasPrefix(out, want) {
 			t.Errorf("%q completes to %q, want %q", line, out, want)
 		}
 	}
@@ -197,7 +207,8 @@ func TestRequestsGrowOnlyWithPages(t *testing.T) {
 	for _, line := range lines {
 		// Pods, claims and volumes have more than a page, and claims and volumes a short one first.
 		if kube, cloud := requests(d, line); kube != small[line]+3*(kubePages-1)+2 || cloud != cloudPages {
-			t.Errorf("%s made %d requests to Kubernetes, after %d on a small cluster, and %d to the cloud", line, kube, small[line], cloud)
+			t.Errorf("%s made %d requests to Kubernetes, after %d on a small cluster, and %d to the cloud",
+				line, kube, small[line], cloud)
 		}
 	}
 }
@@ -207,7 +218,8 @@ func TestProjectOfAVolumeOnALaterPageIsRead(t *testing.T) {
 	for i := range 2000 {
 		d.add("persistentvolumes", `metadata: {name: nfs-%d}`, i)
 	}
-	d.add("persistentvolumes", `{metadata: {name: far}, spec: {csi: {driver: pd.csi.storage.gke.io, volumeHandle: projects/elsewhere/zones/%s/disks/far}}}`, zoneA)
+	d.add("persistentvolumes", `{metadata: {name: far},
+  spec: {csi: {driver: pd.csi.storage.gke.io, volumeHandle: projects/elsewhere/zones/%s/disks/far}}}`, zoneA)
 	d.expect("disks -A", 3, "Not checked: the disks of project elsewhere")
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -34,8 +33,10 @@ type resizeCommand struct {
 
 // resizeResult is the plan and, after a run, its outcome.
 type resizeResult struct {
-	PVCs      []resizedPVC     `json:"pvcs"`
+	PVCs      []*resizedPVC    `json:"pvcs"`
 	Templates []templateUpdate `json:"statefulSets"`
+
+	state *state.State
 }
 
 type resizedPVC struct {
@@ -99,7 +100,7 @@ func (c *resizeCommand) run(ctx context.Context, args []string) error {
 		return err
 	}
 	if c.wait && len(plan.PVCs) > 0 {
-		err = c.follow(ctx, targets[0].Namespace, plan.PVCs)
+		err = c.follow(ctx, plan)
 	}
 	if err == nil {
 		err = c.applyTemplates(ctx, plan.Templates)
@@ -119,7 +120,7 @@ func (c *resizeCommand) plan(ctx context.Context, targets []kube.Ref) (*resizeRe
 	if err != nil {
 		return nil, err
 	}
-	plan := &resizeResult{PVCs: []resizedPVC{}, Templates: []templateUpdate{}}
+	plan := &resizeResult{PVCs: []*resizedPVC{}, Templates: []templateUpdate{}, state: s}
 	if c.updateTemplate {
 		if s, err = c.withSavedSets(ctx, s, targets); err != nil {
 			return nil, err
@@ -142,7 +143,7 @@ func (c *resizeCommand) plan(ctx context.Context, targets []kube.Ref) (*resizeRe
 	return plan, err
 }
 
-func (c *resizeCommand) planPVCs(s *state.State, targets []kube.Ref) (planned []resizedPVC, err error) {
+func (c *resizeCommand) planPVCs(s *state.State, targets []kube.Ref) (planned []*resizedPVC, err error) {
 	size, err := resize.ParseSize(c.to)
 	if err != nil {
 		return nil, fmt.Errorf("--to: %w", err)
@@ -159,7 +160,7 @@ func (c *resizeCommand) planPVCs(s *state.State, targets []kube.Ref) (planned []
 			}
 			if !seen[pvc.Name] {
 				seen[pvc.Name] = true
-				planned = append(planned, resizedPVC{Name: pvc.Name, From: pvc.Status.Capacity.Storage(), To: &size, pvc: pvc})
+				planned = append(planned, &resizedPVC{Name: pvc.Name, From: pvc.Status.Capacity.Storage(), To: &size, pvc: pvc})
 			}
 		}
 	}
@@ -183,7 +184,7 @@ func (plan *resizeResult) describe(p *page) {
 	p.templateUpdates(plan.Templates)
 }
 
-func (c *resizeCommand) request(ctx context.Context, pvcs []resizedPVC, options ...client.PatchOption) error {
+func (c *resizeCommand) request(ctx context.Context, pvcs []*resizedPVC, options ...client.PatchOption) error {
 	cluster, err := c.client()
 	if err != nil {
 		return err
@@ -201,33 +202,32 @@ func (c *resizeCommand) request(ctx context.Context, pvcs []resizedPVC, options 
 }
 
 // follow prints each change of status, until every PVC has grown as far as it can now or has been refused for good.
-func (c *resizeCommand) follow(ctx context.Context, namespace string, pvcs []resizedPVC) error {
+func (c *resizeCommand) follow(ctx context.Context, plan *resizeResult) error {
 	began, hinted, refused := time.Now(), false, false
-	changed := began
+	changed, pending := began, plan.PVCs
 	err := wait.PollUntilContextCancel(ctx, resizePollInterval, true, func(ctx context.Context) (bool, error) {
-		s, err := c.loadObjects(ctx, state.Claims|state.Pods, namespace)
-		if err != nil {
-			return false, err
-		}
-		done := true
-		for i := range pvcs {
-			pvc := s.Claim(namespace, pvcs[i].Name)
-			if pvc == nil {
-				return false, fmt.Errorf("PVC %s has been deleted", pvcs[i].Name)
+		var still []*resizedPVC
+		for _, r := range pending {
+			pvc := &corev1.PersistentVolumeClaim{}
+			if err := c.kubeClient.Get(ctx, client.ObjectKeyFromObject(r.pvc), pvc); err != nil {
+				return false, err
 			}
-			status := resize.StatusOf(s, pvc)
-			if line := describeResize(status); line != pvcs[i].Status {
-				pvcs[i].Status, changed = line, time.Now()
+			status := resize.StatusOf(plan.state, pvc)
+			if line := describeResize(status); line != r.Status {
+				r.Status, changed = line, time.Now()
 				c.say("%7s  %s: %s", time.Since(began).Round(time.Second), pvc.Name, printers.EscapeTerminal(line))
 			}
 			refused = refused || status.Infeasible
-			done = done && (status.Infeasible || slices.Contains([]resize.Step{resize.Done, resize.AwaitingPod}, status.Step))
+			if !status.Infeasible && status.Step != resize.Done && status.Step != resize.AwaitingPod {
+				still = append(still, r)
+			}
 		}
+		pending = still
 		if !hinted && time.Since(changed) > resizeHintAfter {
 			hinted = true
-			c.say("This takes long. kubectl platter doctor -n %s says why.", namespace)
+			c.say("This takes long. kubectl platter doctor -n %s says why.", plan.PVCs[0].pvc.Namespace)
 		}
-		return done, nil
+		return len(pending) == 0, nil
 	})
 	if err != nil {
 		return fmt.Errorf("stopped following the resize, which goes on; run the command again to see it through: %w", err)

@@ -144,6 +144,22 @@ func TestTemplateOfAnOwnedStatefulSetIsOnlyPrinted(t *testing.T) {
 	})
 }
 
+func TestStatefulSetThatSomethingElseCreatesAgainIsNoSuccess(t *testing.T) {
+	withResizable(t, func(c resizable) {
+		p := c.NewProcess()
+		p.AfterWrite = func() error {
+			if c.set() == nil {
+				c.Create(fakecluster.StatefulSet("db", "disks", 2, "data", "wal"))
+			}
+			return nil
+		}
+		line := strings.Fields("resize statefulset/db --claim data --to 20Gi --update-template --yes")
+		if _, out, code := c.runIn(c.t.Context(), p, line...); code != 2 || !strings.Contains(out, "something else") {
+			c.t.Errorf("it exited with %d:\n%s", code, out)
+		}
+	})
+}
+
 func TestTemplateUpdateSurvivesACrash(t *testing.T) {
 	const line = "resize statefulset/db --claim data --to 20Gi --update-template --yes"
 	sawSetGone := false

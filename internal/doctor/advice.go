@@ -33,6 +33,7 @@ const (
 	ListCloudSnapshots Action = "ListCloudSnapshots"
 	CheckDrain         Action = "CheckDrain"
 	PlanMove           Action = "PlanMove"
+	PlanEvacuation     Action = "PlanEvacuation"
 )
 
 // Commands that change something.
@@ -70,6 +71,7 @@ var commands = map[Action]string{
 	ListCloudSnapshots: "gcloud compute snapshots list --project %s --filter 'sourceDisk~%s$'",
 	CheckDrain:         "kubectl platter drain-check -n %s",
 	PlanMove:           "kubectl platter move %s %s --dry-run",
+	PlanEvacuation:     "kubectl platter evacuate --zone %s -n %s --from-backup --dry-run",
 
 	Delete:            "kubectl delete %s",
 	RetainPV:          `kubectl patch %s -p '{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}'`,

@@ -24,7 +24,7 @@ func (d *doctor) heldDisk(claim *pvc) *Finding {
 		func() *Finding { return d.heldWithoutAttachment(claim, volume) },
 	)
 	if f != nil {
-		f.Data = d.dataOf(volume)
+		d.adviseOnDeadZone(f.withData(d.dataOf(volume)), volume)
 	}
 	return f
 }

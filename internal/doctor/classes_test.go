@@ -65,10 +65,14 @@ var classCases = []findingCase{
 		w.Class("old", map[string]string{"replication-type": "both"}).Provisioner = "kubernetes.io/gce-pd"
 	}, doctor.BadParameters, doctor.Unaffected, "replication-type"},
 	{"bad attributes class", func(w *world) {
-		w.AttributesClasses = []state.DriverClass{{Name: "turbo", Driver: cloud.DefaultDriverName, Parameters: map[string]string{"iops": "many"}}}
+		w.AttributesClasses = []state.DriverClass{
+			{Name: "turbo", Driver: cloud.DefaultDriverName, Parameters: map[string]string{"iops": "many"}},
+		}
 	}, doctor.BadParameters, doctor.Unaffected, "volumeattributesclass/turbo"},
 	{"bad snapshot class", func(w *world) {
-		w.SnapshotClasses = []state.DriverClass{{Name: "daily", Driver: cloud.DefaultDriverName, Parameters: map[string]string{"snapshot-type": "tape"}}}
+		w.SnapshotClasses = []state.DriverClass{
+			{Name: "daily", Driver: cloud.DefaultDriverName, Parameters: map[string]string{"snapshot-type": "tape"}},
+		}
 	}, doctor.BadParameters, doctor.Unaffected, "volumesnapshotclass/daily"},
 	{"mistyped disk type", func(w *world) {
 		w.Class("a", map[string]string{"type": "pd-sdd"})
@@ -82,7 +86,9 @@ var classCases = []findingCase{
 	}, doctor.ZonesHidden, doctor.Unaffected, `"values":["us-central1-a"]`},
 	{"zones that it can", func(w *world) {
 		w.Class("a", map[string]string{"zone": zoneA}).AllowedTopologies = []corev1.TopologySelectorTerm{
-			{MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: statetest.ZoneKey, Values: []string{zoneA}}}},
+			{
+				MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: statetest.ZoneKey, Values: []string{zoneA}}},
+			},
 		}
 	}, "", "", ""},
 	{"immediate binding", func(w *world) {
@@ -91,7 +97,8 @@ var classCases = []findingCase{
 	{"zones that capacity tracking shows", func(w *world) {
 		w.Class("a", map[string]string{"zone": zoneA})
 		w.CSIDrivers = []storagev1.CSIDriver{{
-			ObjectMeta: metav1.ObjectMeta{Name: cloud.DefaultDriverName}, Spec: storagev1.CSIDriverSpec{StorageCapacity: new(true)},
+			ObjectMeta: metav1.ObjectMeta{Name: cloud.DefaultDriverName},
+			Spec:       storagev1.CSIDriverSpec{StorageCapacity: new(true)},
 		}}
 	}, "", "", ""},
 	{"mistyped keep-after-delete", func(w *world) {
@@ -106,6 +113,11 @@ var classCases = []findingCase{
 		claim.CreationTimestamp = justNow
 		w.warn(claim, "ProvisioningFailed", "quota SSD_TOTAL_GB exceeded")
 	}, doctor.NotProvisioned, doctor.Unaffected, "SSD_TOTAL_GB exceeded."},
+	{"restore is under way", func(w *world) {
+		w.SentBack("1")
+		w.Strays = append(w.Strays, statetest.DiskFor("data", zoneA))
+		w.Strays[0].Status = cloud.StatusRestoring
+	}, doctor.NotProvisioned, doctor.Unaffected, "being restored"},
 	{"class has a mount option that Platter refuses", func(w *world) {
 		w.ClassList[0].MountOptions = []string{"loop"}
 	}, doctor.DiffersUnderPlatter, doctor.Unaffected, "loop"},

@@ -56,12 +56,14 @@ var (
 	snapshotChecks = checks[snapshotv1.VolumeSnapshot]{(*doctor).stuckSnapshot}
 	groupChecks    = checks[groupv1.VolumeGroupSnapshot]{(*doctor).stuckGroupSnapshot}
 	contentChecks  = checks[snapshotv1.VolumeSnapshotContent]{(*doctor).stuckContent}
+	scheduleChecks = checks[v1alpha1.SnapshotSchedule]{(*doctor).missedBackup}
 	moveChecks     = checks[v1alpha1.VolumeMove]{(*doctor).moveStatus}
 )
 
 // Kinds is what Diagnose needs beyond what the scheduler weighs.
 const Kinds = state.AttributesClasses | state.SnapshotClasses | state.Snapshots | state.SnapshotContents |
-	state.GroupSnapshots | state.CSIDrivers | state.WarningEvents | state.Leases | state.TemplateBackups
+	state.GroupSnapshots | state.Schedules |
+	state.CSIDrivers | state.WarningEvents | state.Leases | state.TemplateBackups
 
 // stuckAfter is how long a step, such as provisioning or attaching, may take without an error before it is stuck.
 const stuckAfter = 2 * time.Minute
@@ -97,7 +99,7 @@ func Diagnose(s *state.State, in *Scope, measured usage.Report) []Finding {
 		attachmentChecks.run(d, in.attachments), setChecks.run(d, in.sets), backupChecks.run(d, in.backups),
 		classChecks.run(d, in.classes), d.badDriverClasses(in), d.missingDrivers(in),
 		snapshotChecks.run(d, in.snapshots), contentChecks.run(d, in.contents), groupChecks.run(d, in.groups),
-		moveChecks.run(d, in.moves), d.nodesUnderPlatter(in),
+		scheduleChecks.run(d, in.schedules), moveChecks.run(d, in.moves), d.nodesUnderPlatter(in),
 	)
 	findings = append(findings, d.unexplained(in, findings)...)
 	rank := func(f Finding) int { return slices.Index([]Severity{Problem, Warning, Note}, f.Severity) }
@@ -171,6 +173,7 @@ const (
 	kindContent    kube.Kind = "volumesnapshotcontent"
 	kindGroup      kube.Kind = "volumegroupsnapshot"
 	kindNode       kube.Kind = "node"
+	kindSchedule   kube.Kind = "snapshotschedule"
 	kindMove       kube.Kind = "volumemove"
 )
 

@@ -80,6 +80,7 @@ const (
 	TemplateUpdateUnfinished Code = "TemplateUpdateUnfinished"
 	SnapshotFailed           Code = "SnapshotFailed"
 	SnapshotStuck            Code = "SnapshotStuck"
+	BackupMissed             Code = "BackupMissed"
 	BeingMoved               Code = "BeingMoved"
 	MoveStuck                Code = "MoveStuck"
 	MoveFailed               Code = "MoveFailed"

@@ -46,7 +46,8 @@ var nodeCases = []findingCase{
 	}, doctor.HeldByStranger, doctor.Safe, ""},
 	{"detach fails", func(w *world) {
 		a := w.Attaching(longAgo)
-		a.Spec.NodeName, a.DeletionTimestamp, a.Status = "b1", &justNow, storagev1.VolumeAttachmentStatus{Attached: true, DetachError: &storagev1.VolumeError{}}
+		a.Spec.NodeName, a.DeletionTimestamp = "b1", &justNow
+		a.Status = storagev1.VolumeAttachmentStatus{Attached: true, DetachError: &storagev1.VolumeError{}}
 	}, doctor.AttachStuck, doctor.Safe, "detached from b1"},
 
 	{"mount under way", func(w *world) { w.Mounting(justNow) }, "", "", ""},
@@ -68,7 +69,8 @@ var nodeCases = []findingCase{
 	}, "", "", ""},
 	{"claim for one pod", func(w *world) {
 		w.Rival("a1")
-		w.PodList[0].Spec.NodeName, w.Stored[0].Claim.Spec.AccessModes = "", []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOncePod}
+		w.PodList[0].Spec.NodeName = ""
+		w.Stored[0].Claim.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOncePod}
 	}, doctor.HeldByOtherPod, doctor.Safe, "Only one pod"},
 
 	{"mount is refused", func(w *world) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/platter-csi/platter/internal/kube"
 	"github.com/platter-csi/platter/internal/scheduling"
+	"github.com/platter-csi/platter/pkg/cloud"
 )
 
 // unboundPVC says why a Pending PVC has no PV.
@@ -43,6 +44,12 @@ func (d *doctor) unboundPVC(claim *pvc) *Finding {
 
 func (d *doctor) notProvisioned(claim *pvc, class *storagev1.StorageClass) *Finding {
 	ref, provisioner := pvcRef(claim), kube.DriverOf(class)
+	// The provisioner reports each of its calls that times out, also while a long restore goes well.
+	disks, _ := d.DisksMadeFor(kube.ProvisionedName(claim))
+	if len(disks) == 1 && disks[0].Status == cloud.StatusRestoring {
+		return warning(NotProvisioned, ref, "Its disk %s is still being restored.", disks[0].ID.Name).
+			advise("Wait. A large disk can take hours.", Describe, ref)
+	}
 	if failure := d.lastWarning(claim, "ProvisioningFailed"); failure != "" {
 		return problem(NotProvisioned, ref, "%s could not provision a volume: %s", provisioner, failure).
 			advise("Fix what the error names. The provisioner keeps trying.", Describe, ref)
@@ -55,7 +62,7 @@ func (d *doctor) notProvisioned(claim *pvc, class *storagev1.StorageClass) *Find
 			advise("Create a PV of that StorageClass that suits the PVC and its pod.", Describe, ref)
 	}
 	return problem(NotProvisioned, ref, "The PVC is ready for a PV, but %s has neither made one nor reported an error.",
-		provisioner).advise("A restore can take long. Otherwise, see whether the provisioner runs.", Describe, ref)
+		provisioner).advise("See whether the provisioner runs.", Describe, ref)
 }
 
 // podWaitsFor reports whether a pod could run if only this WaitForFirstConsumer PVC had a PV.

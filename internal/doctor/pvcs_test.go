@@ -108,12 +108,14 @@ var dataCases = []findingCase{
 	}, doctor.ClaimMissing, doctor.Safe, `"uid":null`},
 	{"terminating PVC whose PV is retained", func(w *world) {
 		_, v := w.Replica("db-0", "a1", zoneA)
-		v.Claim.DeletionTimestamp, v.Volume.Spec.PersistentVolumeReclaimPolicy = &longAgo, corev1.PersistentVolumeReclaimRetain
+		v.Claim.DeletionTimestamp = &longAgo
+		v.Volume.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
 	}, doctor.ClaimTerminating, doctor.Safe, "adopt pvc/data-db-0 -n shop"},
 
 	{"StatefulSet replaced a PVC by an empty one", func(w *world) {
 		w.replaced()
-	}, doctor.ClaimReplaced, doctor.Safe, "adopt pvc/data-db-0 -n shop --disk projects/sandbox/zones/us-central1-a/disks/kubernetes-dynamic-pvc-old"},
+	}, doctor.ClaimReplaced, doctor.Safe,
+		"adopt pvc/data-db-0 -n shop --disk projects/sandbox/zones/us-central1-a/disks/kubernetes-dynamic-pvc-old"},
 	{"the old PV is about to expire", func(w *world) {
 		w.replaced().Volume.Annotations[v1alpha1.DeleteAfterAnnotation] = "2027-01-08T00:00:00Z"
 	}, doctor.ClaimReplaced, doctor.AtRisk, "deleted after 2027-01-08"},
@@ -149,7 +151,8 @@ var dataCases = []findingCase{
 	}, doctor.DiskUnavailable, doctor.Unverified, "FAILED"},
 	{"another PV would delete the disk", func(w *world) {
 		mine, other := w.Claim("data", zoneA), w.Claim("other", zoneA)
-		mine.Volume.Spec.PersistentVolumeReclaimPolicy, other.Volume.Spec.CSI = corev1.PersistentVolumeReclaimRetain, mine.Volume.Spec.CSI
+		mine.Volume.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+		other.Volume.Spec.CSI = mine.Volume.Spec.CSI
 	}, doctor.DiskHasTwoVolumes, doctor.AtRisk, "patch pv/pvc-other"},
 	{"driver reports bad health", func(w *world) {
 		pod, v := w.Replica("db-0", "a1", zoneA)

@@ -13,6 +13,7 @@ import (
 	"github.com/platter-csi/platter/internal/kube"
 	"github.com/platter-csi/platter/internal/scheduling"
 	"github.com/platter-csi/platter/internal/slice"
+	"github.com/platter-csi/platter/internal/state"
 	"github.com/platter-csi/platter/pkg/driver"
 )
 
@@ -99,8 +100,23 @@ func (d *doctor) adviseNodeOrMove(f *Finding, v *scheduling.VolumeInfo, zones []
 	if !v.IsDisk || v.PVC == nil {
 		return f
 	}
+	if d.adviseOnDeadZone(f, v.PV) {
+		return f
+	}
 	return d.adviseMove(f, "Add a node that fits in "+strings.Join(v.Zones, " or ")+", or move the disk.",
 		toZones(v.PVC, zones))
+}
+
+// adviseOnDeadZone reports whether the PV's only zone gives no answer, so that its disk can be neither used nor copied.
+func (d *doctor) adviseOnDeadZone(f *Finding, volume *pv) bool {
+	zones := kube.VolumeZones(volume)
+	silent := func(listing state.Listing) bool { return slices.Contains(listing.Unreachable, "zones/"+zones[0]) }
+	if len(zones) != 1 || !slices.ContainsFunc(d.Cloud.Listings, silent) {
+		return false
+	}
+	f.advise("Compute Engine does not answer in "+zones[0]+". Wait for the zone, or go on from the last backups "+
+		"in another and give up what was written since. This shows that plan.", PlanEvacuation, zones[0], f.Object.Namespace)
+	return true
 }
 
 // unreachableIdlePVC warns of a PVC whose next pod would find no node.

@@ -77,7 +77,8 @@ var placeCases = []findingCase{
 	}, doctor.DiskTypeRefused, doctor.Safe, "--to-class fast"},
 	{"class replaced by one of another type", func(w *world) {
 		w.WaitingFor(zoneA)
-		w.Offline, w.ClassList[0].CreationTimestamp, w.Node("a1").Labels[corev1.LabelInstanceTypeStable] = true, metav1.NewTime(now), "c4-standard-4"
+		w.Offline, w.ClassList[0].CreationTimestamp = true, metav1.NewTime(now)
+		w.Node("a1").Labels[corev1.LabelInstanceTypeStable] = "c4-standard-4"
 	}, "", "", ""},
 	{"scheduled into the wrong zone", func(w *world) {
 		w.WaitingFor(zoneA).Volume.Spec.NodeAffinity = nil
@@ -114,6 +115,11 @@ var placeCases = []findingCase{
 		w.WaitingFor(zoneC)
 		w.Leases = nil
 	}, doctor.NoNodeFits, doctor.Safe, "--dry-run"},
+	{"node is down with its whole zone", func(w *world) {
+		_, v := w.Replica("db-0", "a1", zoneA)
+		w.Attach(v, "a1")
+		w.Node("a1").Status.Conditions[0].Status, w.Unreachable = corev1.ConditionUnknown, []string{"zones/" + zoneA}
+	}, doctor.HeldByDeadNode, doctor.Unverified, "evacuate --zone us-central1-a -n shop --from-backup --dry-run"},
 	{"idle PVC, and the first zone is cordoned", func(w *world) {
 		w.Claim("data", zoneC)
 		w.Node("a1").Spec.Unschedulable = true

@@ -9,6 +9,8 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
@@ -34,6 +36,7 @@ type Scope struct {
 	snapshots   []*snapshotv1.VolumeSnapshot
 	contents    []*snapshotv1.VolumeSnapshotContent
 	groups      []*groupv1.VolumeGroupSnapshot
+	schedules   []*v1alpha1.SnapshotSchedule
 	moves       []*v1alpha1.VolumeMove
 }
 
@@ -79,6 +82,9 @@ func NewScope(s *state.State, namespace string, targets []kube.Ref) (*Scope, err
 		return has(kindGroup, group.Namespace, group.Name) ||
 			slices.ContainsFunc(b.ClaimNames(), func(name string) bool { return has(kube.KindClaim, group.Namespace, name) })
 	})
+	in.schedules = pick(s.Schedules, func(schedule *v1alpha1.SnapshotSchedule) bool {
+		return has(kindSchedule, schedule.Namespace, schedule.Name) || in.hasPVCOf(schedule)
+	})
 	in.moves = pick(s.Moves, func(move *v1alpha1.VolumeMove) bool {
 		return slices.ContainsFunc(claimsOfMove(move), func(name string) bool {
 			return has(kube.KindClaim, move.Namespace, name)
@@ -86,6 +92,13 @@ func NewScope(s *state.State, namespace string, targets []kube.Ref) (*Scope, err
 	})
 	in.addDependencies(s)
 	return in, nil
+}
+
+func (in *Scope) hasPVCOf(schedule *v1alpha1.SnapshotSchedule) bool {
+	selector, err := metav1.LabelSelectorAsSelector(&schedule.Spec.Selector)
+	return err == nil && slices.ContainsFunc(in.pvcs, func(claim *pvc) bool {
+		return claim.Namespace == schedule.Namespace && selector.Matches(labels.Set(claim.Labels))
+	})
 }
 
 func (in *Scope) addDependencies(s *state.State) {

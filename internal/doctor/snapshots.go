@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/utils/ptr"
 
+	"github.com/platter-csi/platter/api/v1alpha1"
 	"github.com/platter-csi/platter/internal/kube"
 	"github.com/platter-csi/platter/internal/slice"
 	"github.com/platter-csi/platter/internal/state"
@@ -105,6 +106,15 @@ func (d *doctor) stuckContent(content *snapshotv1.VolumeSnapshotContent) *Findin
 		return d.differences(ref, takeover.SnapshotHandle(handle))
 	}
 	return nil
+}
+
+func (d *doctor) missedBackup(schedule *v1alpha1.SnapshotSchedule) *Finding {
+	why, ref := schedule.Problem(d.Now), kube.RefTo(kindSchedule, schedule)
+	if why == "" {
+		return nil
+	}
+	return problem(BackupMissed, ref, "The schedule is not keeping its backups current: %s", sentence(why)).
+		advise("Fix what that names. Meanwhile, kubectl platter snapshot takes a backup by hand.", Describe, ref)
 }
 
 // notDeleted reports, under ref, an object that has been terminating for too long.

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/platter-csi/platter/api/v1alpha1"
 	"github.com/platter-csi/platter/internal/doctor"
 	"github.com/platter-csi/platter/pkg/cloud"
 )
@@ -77,6 +78,14 @@ var snapshotCases = []findingCase{
 		_, content := w.snapshot()
 		content.Spec.Source.SnapshotHandle = new("nightly")
 	}, doctor.DiffersUnderPlatter, doctor.Unaffected, "nightly"},
+	{"schedule has missed a backup", func(w *world) {
+		w.Schedules = []v1alpha1.SnapshotSchedule{{ObjectMeta: meta("nightly")}}
+	}, doctor.BackupMissed, doctor.Unaffected, "describe snapshotschedule/nightly -n shop"},
+	{"schedule is suspended", func(w *world) {
+		w.Schedules = []v1alpha1.SnapshotSchedule{
+			{ObjectMeta: meta("nightly"), Spec: v1alpha1.SnapshotScheduleSpec{Suspend: true}},
+		}
+	}, "", "", ""},
 	{"group snapshot has failed", func(w *world) {
 		w.GroupSnapshots = []groupv1.VolumeGroupSnapshot{
 			{ObjectMeta: meta("nightly"), Status: &groupv1.VolumeGroupSnapshotStatus{Error: failure}},

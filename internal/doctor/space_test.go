@@ -110,7 +110,9 @@ var spaceCases = []findingCase{
 	}, "", "", ""},
 
 	{"resize was just asked for", func(w *world) {
-		w.sized("20Gi").ManagedFields = []metav1.ManagedFieldsEntry{{Time: &justNow, FieldsV1: metav1.NewFieldsV1(`{"f:spec":{}}`)}}
+		w.sized("20Gi").ManagedFields = []metav1.ManagedFieldsEntry{
+			{Time: &justNow, FieldsV1: metav1.NewFieldsV1(`{"f:spec":{}}`)},
+		}
 	}, "", "", ""},
 	{"no resizer", func(w *world) { w.sized("20Gi") }, doctor.ResizeStuck, doctor.Safe, "No resizer"},
 	{"disk is growing", func(w *world) {
@@ -160,7 +162,8 @@ var spaceCases = []findingCase{
 
 	{"template has the old size and class", func(w *world) {
 		w.template("1Gi", "old")
-	}, doctor.TemplateDiffers, doctor.Unaffected, "storage 1Gi, and its PVCs have 10Gi; volumeClaimTemplate data has storageClassName old"},
+	}, doctor.TemplateDiffers, doctor.Unaffected,
+		"storage 1Gi, and its PVCs have 10Gi; volumeClaimTemplate data has storageClassName old"},
 	{"template agrees", func(w *world) { w.template("10Gi", "balanced") }, "", "", ""},
 	{"template differs, and an operator owns it", func(w *world) {
 		w.template("1Gi", "balanced").OwnerReferences = []metav1.OwnerReference{{Kind: "Postgres", Name: "db"}}

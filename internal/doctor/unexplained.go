@@ -26,7 +26,7 @@ func (d *doctor) unexplained(in *Scope, findings []Finding) []Finding {
 	explained, mentioned := sets.Set[kube.Ref]{}, sets.Set[kube.Ref]{}
 	for _, f := range findings {
 		mentioned.Insert(f.Object)
-		if f.Severity != Warning {
+		if f.Severity != Warning || f.Code == NotProvisioned {
 			explained.Insert(f.Object)
 		}
 	}

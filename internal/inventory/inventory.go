@@ -18,7 +18,7 @@ import (
 	"github.com/platter-csi/platter/pkg/cloud"
 )
 
-// LeakGrace is how old a disk without a volume must be to count as leaked. It
+// LeakGrace is how old a disk without a PV must be to count as leaked. It
 // covers a slow create, a provisioner's retries and clocks that differ.
 const LeakGrace = time.Hour
 
@@ -27,19 +27,19 @@ type Use string
 
 // The uses of a disk.
 const (
-	// InUse disks have a pod, or a volume and a machine that holds them.
+	// InUse disks have a pod, or a PV and a machine that holds them.
 	InUse Use = "in-use"
-	// Idle disks have no pod, but a claim, volume or move that wants them.
+	// Idle disks have no pod, but a PVC, PV or move that wants them.
 	Idle Use = "idle"
-	// Released disks have a volume whose claim was deleted.
+	// Released disks have a PV whose PVC was deleted.
 	Released Use = "released"
 	// Leaked disks carry this cluster's ID, and nothing refers to them.
 	Leaked Use = "leaked"
 	// OtherCluster disks carry another cluster's ID.
 	OtherCluster Use = "other-cluster"
-	// OwnerUnknown disks have no volume here, and nothing that proves whose they are.
+	// OwnerUnknown disks have no PV here, and nothing that proves whose they are.
 	OwnerUnknown Use = "owner-unknown"
-	// Missing is for a volume whose disk the cloud confirms is gone.
+	// Missing is for a PV whose disk the cloud confirms is gone.
 	Missing Use = "missing"
 )
 
@@ -53,10 +53,10 @@ type Entry struct {
 	Type    string    `json:"type,omitempty"`
 	Zones   []string  `json:"zones"`
 	Created time.Time `json:"created,omitzero"`
-	// Verified is false if the entry rests on a volume alone, because the cloud could not be asked.
+	// Verified is false if the entry rests on a PV alone, because the cloud could not be asked.
 	Verified bool   `json:"verified"`
 	Volume   string `json:"volume,omitempty"`
-	// Namespace and Claim come from the tags if there is no volume, unless those are another cluster's.
+	// Namespace and Claim come from the tags if there is no PV, unless those are another cluster's.
 	Namespace string   `json:"namespace,omitempty"`
 	Claim     string   `json:"claim,omitempty"`
 	Pods      []string `json:"pods,omitempty"`
@@ -72,16 +72,16 @@ type Entry struct {
 	IdleSince time.Time `json:"idleSince,omitzero"`
 }
 
-// List joins the cloud's disks with the cluster's volumes, claims and
+// List joins the cloud's disks with the cluster's PVs, PVCs and
 // pods. It leaves out disks that are attached and have nothing to do with
-// Kubernetes volumes, such as boot disks.
+// Kubernetes PVs, such as boot disks.
 func List(cluster *state.State) []Entry {
 	s := inventory{cluster}
 	entries := map[string]Entry{}
 	add := func(volume *corev1.PersistentVolume, describe func(*Entry)) {
 		for _, e := range s.entriesOf(volume) {
 			describe(&e)
-			// Several volumes can name one disk. The one that needs it most speaks for it.
+			// Several PVs can name one disk. The one that needs it most speaks for it.
 			if other, ok := entries[e.ID]; !ok || need(e.Use) < need(other.Use) {
 				entries[e.ID] = e
 			}
@@ -129,8 +129,8 @@ func entryOf(disk *cloud.Disk) Entry {
 	return e
 }
 
-// entriesOf has an entry for each disk that the volume can mean, or one made
-// from the volume if none was seen. Use is set only where the cloud decides it.
+// entriesOf has an entry for each disk that the PV can mean, or one made
+// from the PV if none was seen. Use is set only where the cloud decides it.
 func (s inventory) entriesOf(volume *corev1.PersistentVolume) []Entry {
 	id, ok := kube.DiskID(volume)
 	if !ok {
@@ -188,7 +188,7 @@ func describeInline(e *Entry, pod *corev1.Pod) {
 	}
 }
 
-// claimsByDisk finds the disks of claims that have no volume: not yet, or no longer.
+// claimsByDisk finds the disks of PVCs that have no PV: not yet, or no longer.
 func (s inventory) claimsByDisk() map[cloud.DiskID]*corev1.PersistentVolumeClaim {
 	wanted := map[cloud.DiskID]*corev1.PersistentVolumeClaim{}
 	for i := range s.Claims {
@@ -207,24 +207,24 @@ func (s inventory) claimsByDisk() map[cloud.DiskID]*corev1.PersistentVolumeClaim
 	return wanted
 }
 
-// withoutVolume judges a disk that no volume is known to name. claim, which may
-// be nil, wants it. With namesake, a volume that could not be looked up has a
+// withoutVolume describes a disk that no PV is known to name. claim, which may
+// be nil, wants it. With sameName, a PV that could not be looked up has a
 // disk of this name, and may mean this one: a project goes by a number too.
-func (s inventory) withoutVolume(disk *cloud.Disk, claim *corev1.PersistentVolumeClaim, namesake bool) Entry {
+func (s inventory) withoutVolume(disk *cloud.Disk, claim *corev1.PersistentVolumeClaim, sameName bool) Entry {
 	e := entryOf(disk)
 	e.Namespace, e.Claim = disk.Tags.ClaimNamespace, disk.Tags.ClaimName
 	switch {
 	case claim != nil:
-		e.Use, e.Namespace, e.Claim, e.Note = Idle, claim.Namespace, claim.Name, "its claim is "+string(claim.Status.Phase)
+		e.Use, e.Namespace, e.Claim, e.Note = Idle, claim.Namespace, claim.Name, "its PVC is "+string(claim.Status.Phase)
 	case disk.Tags.OtherCluster(s.ClusterID()):
 		e.Use, e.Namespace, e.Claim, e.Note = OtherCluster, "", "", "cluster "+disk.Tags.ClusterID
 	case disk.Tags.ClusterID == "" || s.ClusterID() == "":
 		e.Use, e.Note = OwnerUnknown, "no cluster ID"
 	case len(disk.Users) > 0:
-		e.Use, e.Note = OwnerUnknown, "no volume, but attached to "+disk.Users[0].Name
+		e.Use, e.Note = OwnerUnknown, "no PV, but attached to "+disk.Users[0].Name
 	case s.Now.Sub(disk.Created) < LeakGrace:
-		e.Use, e.Note = Idle, "no volume, but too new to call leaked"
-	case s.Unread[state.Moves] != nil || namesake:
+		e.Use, e.Note = Idle, "no PV, but too new to call leaked"
+	case s.Unread[state.Moves] != nil || sameName:
 		e.Use, e.Note = OwnerUnknown, "something that could not be checked may need it"
 	default:
 		e.Use = Leaked

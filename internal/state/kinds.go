@@ -38,6 +38,7 @@ const (
 	Snapshots
 	SnapshotContents
 	GroupSnapshots
+	Schedules
 	CSIDrivers
 	WarningEvents
 	Leases
@@ -105,6 +106,8 @@ var resources = []resource{
 		pages: typed(func(o *Objects, l *snapshotv1.VolumeSnapshotContentList) { add(&o.SnapshotContents, l.Items) })},
 	{kind: GroupSnapshots, name: "volumegroupsnapshots", extension: true,
 		pages: typed(func(o *Objects, l *groupv1.VolumeGroupSnapshotList) { add(&o.GroupSnapshots, l.Items) })},
+	{kind: Schedules, name: "snapshotschedules", extension: true,
+		pages: typed(func(o *Objects, l *v1alpha1.SnapshotScheduleList) { add(&o.Schedules, l.Items) })},
 	{kind: CSIDrivers, name: "csidrivers", clusterScoped: true,
 		pages: typed(func(o *Objects, l *storagev1.CSIDriverList) { add(&o.CSIDrivers, l.Items) })},
 	// The three reasons that are left out are the commonest by far, and say nothing that a pod's status does not.

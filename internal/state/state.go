@@ -50,6 +50,7 @@ type Objects struct {
 	Moves             []v1alpha1.VolumeMove
 	Snapshots         []snapshotv1.VolumeSnapshot
 	SnapshotContents  []snapshotv1.VolumeSnapshotContent
+	Schedules         []v1alpha1.SnapshotSchedule
 	GroupSnapshots    []groupv1.VolumeGroupSnapshot
 
 	// Unread has the error of each optional kind that could not be listed.

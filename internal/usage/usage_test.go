@@ -105,7 +105,8 @@ func TestFindsENOSPCInTheLogOfACrashedContainer(t *testing.T) {
 			_, _ = fmt.Fprint(w, `PANIC:  could not write to file "pg_wal/xlogtemp.7": No space left on device`)
 		}
 	}, pods...)
-	if diff := cmp.Diff(map[types.NamespacedName]bool{{Namespace: "shop", Name: "db-0"}: true}, report.OutOfSpace); diff != "" {
+	want := map[types.NamespacedName]bool{{Namespace: "shop", Name: "db-0"}: true}
+	if diff := cmp.Diff(want, report.OutOfSpace); diff != "" {
 		t.Error(diff)
 	}
 }

@@ -64,12 +64,15 @@ func NewWorld(nodes ...string) *World {
 		zone := "us-central1-" + name[:1]
 		w.NodeList = append(w.NodeList, &corev1.Node{
 			ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{
-				corev1.LabelHostname: name, ZoneKey: zone, corev1.LabelTopologyZone: zone, corev1.LabelInstanceTypeStable: "n2-standard-4",
+				corev1.LabelHostname: name, ZoneKey: zone, corev1.LabelTopologyZone: zone,
+				corev1.LabelInstanceTypeStable: "n2-standard-4",
 			}},
 			Spec: corev1.NodeSpec{ProviderID: "gce://" + Project + "/" + zone + "/" + name},
 			Status: corev1.NodeStatus{
-				Allocatable: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("4"), corev1.ResourcePods: resource.MustParse("110")},
-				Conditions:  []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
+				Allocatable: corev1.ResourceList{
+					corev1.ResourceCPU: resource.MustParse("4"), corev1.ResourcePods: resource.MustParse("110"),
+				},
+				Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
 			},
 		})
 	}
@@ -92,15 +95,18 @@ func (w *World) LimitAttachments(node string, limit int32) {
 func (w *World) Attach(v *Stored, node string) {
 	w.Attachments = append(w.Attachments, storagev1.VolumeAttachment{
 		ObjectMeta: metav1.ObjectMeta{Name: "csi-" + v.Volume.Name},
-		Spec:       storagev1.VolumeAttachmentSpec{NodeName: node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &v.Volume.Name}},
-		Status:     storagev1.VolumeAttachmentStatus{Attached: true},
+		Spec: storagev1.VolumeAttachmentSpec{
+			NodeName: node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &v.Volume.Name},
+		},
+		Status: storagev1.VolumeAttachmentStatus{Attached: true},
 	})
 }
 
 func (w *World) Class(name string, parameters map[string]string) *storagev1.StorageClass {
 	class := &storagev1.StorageClass{
 		ObjectMeta:  metav1.ObjectMeta{Name: name, CreationTimestamp: LongAgo},
-		Provisioner: cloud.DefaultDriverName, Parameters: parameters, VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer),
+		Provisioner: cloud.DefaultDriverName, Parameters: parameters,
+		VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer),
 	}
 	w.ClassList = append(w.ClassList, class)
 	return class
@@ -110,7 +116,9 @@ func AffinityTo(key string, values ...string) *corev1.VolumeNodeAffinity {
 	selector := &corev1.NodeSelector{}
 	for _, value := range values {
 		selector.NodeSelectorTerms = append(selector.NodeSelectorTerms, corev1.NodeSelectorTerm{
-			MatchExpressions: []corev1.NodeSelectorRequirement{{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{value}}},
+			MatchExpressions: []corev1.NodeSelectorRequirement{
+				{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{value}},
+			},
 		})
 	}
 	return &corev1.VolumeNodeAffinity{Required: selector}
@@ -121,8 +129,14 @@ func DiskFor(claim string, zones ...string) cloud.Disk {
 	if len(zones) > 1 {
 		id.Zone, id.Region = "", "us-central1"
 	}
-	tags := cloud.Tags{VolumeName: "pvc-" + claim, ClaimName: claim, ClaimNamespace: Namespace, CreatedBy: cloud.DefaultDriverName, ClusterID: clusterID}
-	return cloud.Disk{ID: id, Status: cloud.StatusReady, Created: LongAgo.Time, DiskSpec: cloud.DiskSpec{Zones: zones, Type: "pd-balanced", SizeGiB: 10, Tags: tags}}
+	tags := cloud.Tags{
+		VolumeName: "pvc-" + claim, ClaimName: claim, ClaimNamespace: Namespace,
+		CreatedBy: cloud.DefaultDriverName, ClusterID: clusterID,
+	}
+	return cloud.Disk{
+		ID: id, Status: cloud.StatusReady, Created: LongAgo.Time,
+		DiskSpec: cloud.DiskSpec{Zones: zones, Type: "pd-balanced", SizeGiB: 10, Tags: tags},
+	}
 }
 
 // Claim adds a bound claim as the driver provisions it. Its UID is its name.
@@ -138,7 +152,9 @@ func (w *World) Claim(name string, zones ...string) *Stored {
 	}
 	v.Volume = &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{
-			Name: "pvc-" + name, CreationTimestamp: LongAgo, Annotations: map[string]string{"pv.kubernetes.io/provisioned-by": cloud.DefaultDriverName},
+			Name: "pvc-" + name, CreationTimestamp: LongAgo, Annotations: map[string]string{
+				"pv.kubernetes.io/provisioned-by": cloud.DefaultDriverName,
+			},
 		},
 		Spec: corev1.PersistentVolumeSpec{
 			StorageClassName: "balanced", PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
@@ -160,14 +176,19 @@ func (w *World) Claim(name string, zones ...string) *Stored {
 func (v *Stored) InTree() *Stored {
 	v.Volume.Labels = map[string]string{corev1.LabelFailureDomainBetaZone: strings.Join(v.Disk.Zones, "__")}
 	v.Volume.Spec.NodeAffinity = nil
-	v.Volume.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{GCEPersistentDisk: &corev1.GCEPersistentDiskVolumeSource{PDName: v.Disk.ID.Name}}
+	v.Volume.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{
+		GCEPersistentDisk: &corev1.GCEPersistentDiskVolumeSource{PDName: v.Disk.ID.Name},
+	}
 	v.Disk.Tags.ClusterID, v.Disk.Tags.CreatedBy = "", ""
 	return v
 }
 
 func (v *Stored) Local(node string) {
-	v.Disk, v.Volume.Spec.StorageClassName, v.Volume.Spec.NodeAffinity = nil, "local", AffinityTo(corev1.LabelHostname, node)
-	v.Volume.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: "/mnt/data"}}
+	v.Disk, v.Volume.Spec.StorageClassName = nil, "local"
+	v.Volume.Spec.NodeAffinity = AffinityTo(corev1.LabelHostname, node)
+	v.Volume.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{
+		Local: &corev1.LocalVolumeSource{Path: "/mnt/data"},
+	}
 }
 
 func (v *Stored) Lost() *Stored {
@@ -192,7 +213,9 @@ func (w *World) Pod(name, node, cpu string, claimNames ...string) *corev1.Pod {
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: name, Namespace: Namespace, Labels: map[string]string{"app": app}, CreationTimestamp: LongAgo,
-			OwnerReferences: []metav1.OwnerReference{{Kind: "StatefulSet", Name: app, UID: types.UID(app), Controller: new(true)}},
+			OwnerReferences: []metav1.OwnerReference{
+				{Kind: "StatefulSet", Name: app, UID: types.UID(app), Controller: new(true)},
+			},
 		},
 		Spec: corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{
 			Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cpu)}},
@@ -200,7 +223,9 @@ func (w *World) Pod(name, node, cpu string, claimNames ...string) *corev1.Pod {
 		Status: corev1.PodStatus{Phase: corev1.PodPending},
 	}
 	if node != "" {
-		pod.Status = corev1.PodStatus{Phase: corev1.PodRunning, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}}
+		pod.Status = corev1.PodStatus{
+			Phase: corev1.PodRunning, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}},
+		}
 	}
 	for _, claim := range claimNames {
 		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: claim, VolumeSource: corev1.VolumeSource{
@@ -222,7 +247,9 @@ func App(name string) *metav1.LabelSelector {
 
 func RepelDB(pod *corev1.Pod, key string) {
 	pod.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
-		RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{LabelSelector: App("db"), TopologyKey: key}},
+		RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
+			{LabelSelector: App("db"), TopologyKey: key},
+		},
 	}}
 }
 
@@ -237,7 +264,8 @@ func copies[T any](pointers ...*T) []T {
 }
 
 func (w *World) State() *state.State {
-	objects, listing := w.Objects, state.Listing{Project: Project, Disks: slices.Clone(w.Strays), Unreachable: w.Unreachable}
+	objects := w.Objects
+	listing := state.Listing{Project: Project, Disks: slices.Clone(w.Strays), Unreachable: w.Unreachable}
 	objects.Nodes, objects.Pods, objects.Classes = copies(w.NodeList...), copies(w.PodList...), copies(w.ClassList...)
 	for _, v := range w.Stored {
 		objects.Claims = append(objects.Claims, copies(v.Claim)...)
@@ -256,7 +284,9 @@ func (w *World) StatefulSet(name string, replicas int32) {
 	w.StatefulSets = append(w.StatefulSets, appsv1.StatefulSet{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Namespace: Namespace},
 		Spec: appsv1.StatefulSetSpec{Replicas: &replicas, VolumeClaimTemplates: []corev1.PersistentVolumeClaim{{
-			ObjectMeta: metav1.ObjectMeta{Name: "data"}, Spec: corev1.PersistentVolumeClaimSpec{StorageClassName: new("balanced")},
+			ObjectMeta: metav1.ObjectMeta{Name: "data"}, Spec: corev1.PersistentVolumeClaimSpec{
+				StorageClassName: new("balanced"),
+			},
 		}}},
 	})
 }
@@ -303,7 +333,9 @@ func (w *World) Attaching(since metav1.Time) *storagev1.VolumeAttachment {
 func (w *World) Mounting(since metav1.Time) *corev1.PodCondition {
 	pod, v := w.Starting()
 	w.Attach(v, "a1")
-	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReadyToStartContainers, Status: corev1.ConditionFalse, LastTransitionTime: since}}
+	pod.Status.Conditions = []corev1.PodCondition{
+		{Type: corev1.PodReadyToStartContainers, Status: corev1.ConditionFalse, LastTransitionTime: since},
+	}
 	return &pod.Status.Conditions[0]
 }
 
@@ -347,10 +379,15 @@ func LargeWorld(size int) *World {
 		pod := w.Pod(name, node.Name, "250m", "data-"+name)
 		w.Attach(w.Claim("data-"+name, node.Labels[ZoneKey]), node.Name)
 		pod.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
-			RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{LabelSelector: App(set), TopologyKey: corev1.LabelHostname}},
+			RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
+				{LabelSelector: App(set), TopologyKey: corev1.LabelHostname},
+			},
 		}}
 		pod.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{
-			{MaxSkew: 1, TopologyKey: corev1.LabelTopologyZone, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: App(set)},
+			{
+				MaxSkew: 1, TopologyKey: corev1.LabelTopologyZone, WhenUnsatisfiable: corev1.DoNotSchedule,
+				LabelSelector: App(set),
+			},
 		}
 	}
 	return w

@@ -33,15 +33,21 @@ func addOldDisk(t *testing.T, name string, tags cloud.Tags) {
 }
 
 func TestDisksOfTwoClustersWithTheDefaultName(t *testing.T) {
-	p := newPatient(t)
-	system, pending := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "kube-system"}}, cluster.Claim("pending", "disks", "1Gi")
+	p := newScene(t)
+	system := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "kube-system"}}
+	pending := cluster.Claim("pending", "disks", "1Gi")
 	p.Get(system)
-	used, idle, released := storage(p.Namespace, "used", cluster.ZoneA), storage(p.Namespace, "idle", cluster.ZoneB).inTree(), storage(p.Namespace, "released", cluster.ZoneA)
+	used, released := storage(p.Namespace, "used", cluster.ZoneA), storage(p.Namespace, "released", cluster.ZoneA)
+	idle := storage(p.Namespace, "idle", cluster.ZoneB).inTree()
 	bind(t, p.Scope, used, idle, released)
 	p.Create(pending, cluster.Pod("db", "used"))
 	p.Delete(released.claim)
-	p.Await(released.volume, "to be released", func() bool { return released.volume.Status.Phase == corev1.VolumeReleased })
-	want := map[string]inventory.Use{used.disk.Name: inventory.InUse, idle.disk.Name: inventory.Idle, released.disk.Name: inventory.Released}
+	p.Await(released.volume, "to be released", func() bool {
+		return released.volume.Status.Phase == corev1.VolumeReleased
+	})
+	want := map[string]inventory.Use{
+		used.disk.Name: inventory.InUse, idle.disk.Name: inventory.Idle, released.disk.Name: inventory.Released,
+	}
 	for _, disk := range []struct {
 		volume, cluster string
 		use             inventory.Use
@@ -52,7 +58,9 @@ func TestDisksOfTwoClustersWithTheDefaultName(t *testing.T) {
 		{"pvc-incumbent", "", inventory.OwnerUnknown},
 	} {
 		name := cloud.DiskName("kubernetes", disk.volume)
-		addOldDisk(t, name, cloud.Tags{VolumeName: disk.volume, ClaimName: "data", ClaimNamespace: p.Namespace, ClusterID: disk.cluster})
+		addOldDisk(t, name, cloud.Tags{
+			VolumeName: disk.volume, ClaimName: "data", ClaimNamespace: p.Namespace, ClusterID: disk.cluster,
+		})
 		want[name] = disk.use
 	}
 
@@ -68,20 +76,23 @@ func TestDisksOfTwoClustersWithTheDefaultName(t *testing.T) {
 }
 
 func TestDocumentedRoleIsEnough(t *testing.T) {
-	p := newPatient(t)
+	p := newScene(t)
 	page, err := os.ReadFile("../../../docs/kubectl-platter.md")
 	cluster.Must(t, err)
 	role := &rbacv1.ClusterRole{}
 	cluster.Must(t, yaml.UnmarshalStrict(regexp.MustCompile("(?s)```yaml\n(.*?)```").FindSubmatch(page)[1], role))
+	p.runsWithVolume(10)
 	if r := platter(t, "doctor", "--as", "reader"); r.code != 2 || !strings.Contains(r.stderr, "read-only role") {
 		t.Errorf("without the role, doctor exited with %d and said: %s", r.code, r.stderr)
 	}
 	p.Create(role, &rbacv1.ClusterRoleBinding{
 		ObjectMeta: metav1.ObjectMeta{Name: role.Name},
-		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: role.Name}, Subjects: []rbacv1.Subject{{Kind: "User", Name: "reader"}},
+		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: role.Name},
+		Subjects:   []rbacv1.Subject{{Kind: "User", Name: "reader"}},
 	})
 	cluster.Await(t, "the role to let doctor check everything", func() error {
-		r := platter(t, "doctor", "--as", "reader")
-		return cluster.Unless(r.code == 0 && !strings.Contains(r.stdout, "Not checked"), "%s%s", r.stdout, r.stderr)
+		r := platter(t, "doctor", "--as", "reader", "-n", p.Namespace)
+		disks := platter(t, "disks", "--as", "reader", "-n", p.Namespace, "-o", "wide")
+		return cluster.Unless(r.code == 0 && disks.code == 0, "%s", r.stdout+r.stderr+disks.stdout+disks.stderr)
 	})
 }

@@ -18,7 +18,7 @@ import (
 )
 
 func TestBlockedAgreesWithEvictionAPI(t *testing.T) {
-	p := newPatient(t)
+	p := newScene(t)
 	p.data(cluster.ZoneA, cluster.ZoneB)
 	pod := cluster.Pod("db", "data")
 	pod.Labels, pod.Spec.NodeName = map[string]string{"app": "db"}, "a"
@@ -47,7 +47,7 @@ func TestBlockedAgreesWithEvictionAPI(t *testing.T) {
 }
 
 func TestSpreadWaitsForDeletionOfDrainedNode(t *testing.T) {
-	p := newPatient(t)
+	p := newScene(t)
 	p.data(cluster.ZoneA, cluster.ZoneB)
 	peer, pod := cluster.Pod("peer"), cluster.Pod("db", "data")
 	peer.Labels, pod.Labels = map[string]string{"app": "db"}, map[string]string{"app": "db"}
@@ -68,7 +68,7 @@ func TestSpreadWaitsForDeletionOfDrainedNode(t *testing.T) {
 }
 
 func TestListedMovesLetThePodRun(t *testing.T) {
-	p := newPatient(t)
+	p := newScene(t)
 	bind(t, p.Scope, storage(p.Namespace, "data", cluster.ZoneA).inTree(), storage(p.Namespace, "cache", cluster.ZoneA).local("a"))
 	pod := cluster.Pod("db", "data", "cache")
 	p.Create(pod)

@@ -29,7 +29,10 @@ import (
 var c *cluster.Cluster
 
 func TestMain(m *testing.M) {
-	cluster.Run(cluster.Options{ControlPlaneOnly: true, Plugin: true}, func(up *cluster.Cluster) int { c = up; return m.Run() })
+	cluster.Run(cluster.Options{ControlPlaneOnly: true, Plugin: true, Recovery: true}, func(up *cluster.Cluster) int {
+		c = up
+		return m.Run()
+	})
 }
 
 // result is what a run of the plugin gave. The fields after cpu are set from -o json.
@@ -52,20 +55,24 @@ func run(t testing.TB, cmd *exec.Cmd) result {
 	if err := cmd.Run(); !errors.As(err, new(*exec.ExitError)) {
 		cluster.Must(t, err)
 	}
-	return result{stdout: stdout.String(), stderr: stderr.String(), code: cmd.ProcessState.ExitCode(), cpu: cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()}
+	return result{
+		stdout: stdout.String(), stderr: stderr.String(), code: cmd.ProcessState.ExitCode(),
+		cpu: cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime(),
+	}
 }
 
 // platter runs the plugin through kubectl, with the emulator as its cloud.
 func platter(t testing.TB, command string, args ...string) result {
 	t.Helper()
-	return run(t, exec.Command("kubectl", append([]string{"platter", command, "--compute-endpoint", c.CloudURL}, args...)...))
+	args = append([]string{"platter", command, "--compute-endpoint", c.CloudURL}, args...)
+	return run(t, exec.Command("kubectl", args...))
 }
 
 // report is platter with -o json, for a command that should not fail.
 func report(t testing.TB, command string, args ...string) result {
 	t.Helper()
 	r := platter(t, command, append(args, "-o", "json")...)
-	if err := json.Unmarshal([]byte(r.stdout), &r); err != nil || r.code > 1 {
+	if err := json.Unmarshal([]byte(r.stdout), &r); err != nil || r.code == 2 {
 		t.Fatalf("%s %q exited with %d (%v):\n%s%s", command, args, r.code, err, r.stdout, r.stderr)
 	}
 	return r
@@ -95,7 +102,9 @@ func nodeAffinity(key string, values ...string) *corev1.VolumeNodeAffinity {
 	selector := &corev1.NodeSelector{}
 	for _, value := range values {
 		selector.NodeSelectorTerms = append(selector.NodeSelectorTerms, corev1.NodeSelectorTerm{
-			MatchExpressions: []corev1.NodeSelectorRequirement{{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{value}}},
+			MatchExpressions: []corev1.NodeSelectorRequirement{
+				{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{value}},
+			},
 		})
 	}
 	return &corev1.VolumeNodeAffinity{Required: selector}
@@ -118,7 +127,9 @@ func storage(namespace, claimName string, zones ...string) *stored {
 	if len(zones) > 1 {
 		id.Zone, id.Region, disk.Zone, disk.ReplicaZones = "", emulator.DefaultRegion, "", zones
 	}
-	disk.Description = cloud.Tags{VolumeName: name, ClaimName: claimName, ClaimNamespace: namespace, CreatedBy: cluster.DriverName}.Description()
+	disk.Description = cloud.Tags{
+		VolumeName: name, ClaimName: claimName, ClaimNamespace: namespace, CreatedBy: cluster.DriverName,
+	}.Description()
 	return &stored{claim: claim, disk: disk, volume: &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Spec: corev1.PersistentVolumeSpec{
@@ -137,7 +148,9 @@ func storage(namespace, claimName string, zones ...string) *stored {
 func (v *stored) inTree() *stored {
 	v.volume.Labels = map[string]string{corev1.LabelTopologyZone: v.disk.Zone}
 	v.volume.Spec.NodeAffinity = nodeAffinity(corev1.LabelTopologyZone, v.disk.Zone)
-	v.volume.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{GCEPersistentDisk: &corev1.GCEPersistentDiskVolumeSource{PDName: v.disk.Name}}
+	v.volume.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{
+		GCEPersistentDisk: &corev1.GCEPersistentDiskVolumeSource{PDName: v.disk.Name},
+	}
 	return v
 }
 

@@ -4,6 +4,7 @@ package plugin_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -28,6 +29,7 @@ func BenchmarkLargeCluster(b *testing.B) {
 	fill(b, 1000, 10_000)
 	timeNearAndFar(b, "healthy",
 		"doctor -A",
+		"doctor -A --skip usage",
 		"drain-check --node node-0",
 		"drain-check --zone "+cluster.ZoneA,
 		"drain-check --zone "+cluster.ZoneA+" --movable-class disks",
@@ -62,30 +64,43 @@ func timeCommands(b *testing.B, lines []string) {
 }
 
 // fill makes databases of three replicas that keep apart by host and spread
-// over the zones. Each replica has a claim, a volume, a disk and an attachment.
+// over the zones. Each replica has a claim, a volume, a disk and an attachment, and runs.
 func fill(t testing.TB, nodes, replicas int) {
 	const namespace = metav1.NamespaceDefault
-	cluster.Must(t, client.IgnoreAlreadyExists(c.Client.Create(t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "default"}})))
+	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "default"}}
+	cluster.Must(t, client.IgnoreAlreadyExists(c.Client.Create(t.Context(), account)))
 	cluster.Must(t, create(t.Context(), cluster.Class("disks", map[string]string{"type": "pd-balanced"})))
+	hostOf := func(replica int) int { return replica % (nodes - nodes%len(zones)) }
+	claims := make([][]string, nodes)
+	for i := range replicas {
+		claims[hostOf(i)] = append(claims[hostOf(i)], claimOf(i))
+	}
 	inParallel(t, nodes, func(ctx context.Context, i int) error {
 		n := node(fmt.Sprint("node-", i), zones[i%len(zones)])
 		n.Labels["pool"] = fmt.Sprint(i % 2)
+		serveStats(t, n, namespace, claims[i], 50)
 		return create(ctx, n, attachLimit(n.Name, 127))
 	})
 	inParallel(t, replicas, func(ctx context.Context, i int) error {
-		app, host := fmt.Sprint("db", i/3), i%(nodes-nodes%len(zones))
+		app, host := fmt.Sprint("db", i/3), hostOf(i)
 		pod := largePod(app, i%3, fmt.Sprint("node-", host))
 		v := storage(namespace, "data-"+pod.Name, zones[host%len(zones)])
 		if _, err := c.Cloud.AddDisk(v.disk); err != nil {
 			return err
 		}
 		pod.Namespace = namespace
-		return create(ctx, v.volume, v.claim, pod, &storagev1.VolumeAttachment{
+		attachment := &storagev1.VolumeAttachment{
 			ObjectMeta: metav1.ObjectMeta{Name: v.volume.Name},
 			Spec: storagev1.VolumeAttachmentSpec{
-				Attacher: cluster.DriverName, NodeName: pod.Spec.NodeName, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &v.volume.Name},
+				Attacher: cluster.DriverName, NodeName: pod.Spec.NodeName,
+				Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &v.volume.Name},
 			},
-		})
+		}
+		if err := create(ctx, v.volume, v.claim, pod, attachment); err != nil {
+			return err
+		}
+		pod.Status.Phase, attachment.Status.Attached = corev1.PodRunning, true
+		return errors.Join(c.Client.Status().Update(ctx, pod), c.Client.Status().Update(ctx, attachment))
 	})
 	for i := range replicas {
 		awaitBound(t, namespace, i)
@@ -100,7 +115,8 @@ func loseZone(t testing.TB, zone string) {
 	cluster.Must(t, c.Client.List(t.Context(), &nodes, client.MatchingLabels{cluster.ZoneKey: zone}))
 	cluster.Must(t, c.Client.List(t.Context(), &pods))
 	inParallel(t, len(nodes.Items), func(ctx context.Context, i int) error {
-		return c.Client.Patch(ctx, &nodes.Items[i], client.RawPatch(types.MergePatchType, []byte(`{"spec": {"unschedulable": true}}`)))
+		cordon := client.RawPatch(types.MergePatchType, []byte(`{"spec": {"unschedulable": true}}`))
+		return c.Client.Patch(ctx, &nodes.Items[i], cordon)
 	})
 	lost := slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool {
 		return !slices.ContainsFunc(nodes.Items, func(n corev1.Node) bool { return n.Name == pod.Spec.NodeName })
@@ -115,10 +131,12 @@ func loseZone(t testing.TB, zone string) {
 	})
 }
 
+func claimOf(replica int) string { return fmt.Sprintf("data-db%d-%d", replica/3, replica%3) }
+
 func awaitBound(t testing.TB, namespace string, i int) {
 	claim := &corev1.PersistentVolumeClaim{}
 	cluster.Await(t, "a claim to be bound", func() error {
-		err := c.Client.Get(t.Context(), client.ObjectKey{Namespace: namespace, Name: fmt.Sprintf("data-db%d-%d", i/3, i%3)}, claim)
+		err := c.Client.Get(t.Context(), client.ObjectKey{Namespace: namespace, Name: claimOf(i)}, claim)
 		return cluster.Unless(claim.Status.Phase == corev1.ClaimBound, "it is %s (error: %v)", claim.Status.Phase, err)
 	})
 }
@@ -127,10 +145,14 @@ func largePod(app string, ordinal int, node string) *corev1.Pod {
 	name := fmt.Sprintf("%s-%d", app, ordinal)
 	pod := cluster.Pod(name, "data-"+name)
 	pod.Labels, pod.Spec.NodeName = map[string]string{"app": app}, node
-	pod.Spec.Containers[0].Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("250m"), corev1.ResourceMemory: resource.MustParse("1Gi")}
+	pod.Spec.Containers[0].Resources.Requests = corev1.ResourceList{
+		corev1.ResourceCPU: resource.MustParse("250m"), corev1.ResourceMemory: resource.MustParse("1Gi"),
+	}
 	own := &metav1.LabelSelector{MatchLabels: pod.Labels}
 	pod.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
-		RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{LabelSelector: own, TopologyKey: corev1.LabelHostname}},
+		RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
+			{LabelSelector: own, TopologyKey: corev1.LabelHostname},
+		},
 	}}
 	pod.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{
 		{MaxSkew: 1, TopologyKey: corev1.LabelTopologyZone, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: own},

@@ -20,7 +20,9 @@ var c *cluster.Cluster
 
 func TestMain(m *testing.M) {
 	nodes := []cluster.NodeSpec{{Name: cluster.NodeA1, Zone: cluster.ZoneA}, {Name: cluster.NodeB1, Zone: cluster.ZoneB}}
-	cluster.Run(cluster.Options{Plugin: true, Recovery: true, Nodes: nodes}, func(up *cluster.Cluster) int { c = up; return m.Run() })
+	cluster.Run(cluster.Options{
+		Plugin: true, Recovery: true, Nodes: nodes,
+	}, func(up *cluster.Cluster) int { c = up; return m.Run() })
 }
 
 // awaitOutput runs a command in the scope's namespace until it prints each of the texts, and returns its output.
@@ -55,7 +57,7 @@ func TestProvisionedDiskFromUseToLoss(t *testing.T) {
 	s.Update(volume, func() { volume.Finalizers = nil })
 	s.Create(cluster.Pod("db", "data"))
 	awaitOutput(t, s, "doctor pod/db", "(ClaimLost)", "Data   safe", "kubectl platter adopt pvc/data")
-	awaitOutput(t, s, "disks", "idle", "its claim is Lost")
+	awaitOutput(t, s, "disks", "idle", "its PVC is Lost")
 
 	cluster.Must(t, c.Cloud.DeleteDisk(volume.Spec.CSI.VolumeHandle))
 	awaitOutput(t, s, "doctor pod/db", "(ClaimLost)", "Data   lost")
@@ -66,11 +68,16 @@ func TestAdviceFreesDiskOfDeadNode(t *testing.T) {
 	s := c.NamedScope(t, "ledger")
 	set := cluster.StatefulSet("db", "regional-disks", 1)
 	set.Spec.Template.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
-		PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{{Weight: 100, Preference: corev1.NodeSelectorTerm{
-			MatchFields: []corev1.NodeSelectorRequirement{{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{cluster.NodeB1}}},
-		}}},
+		PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{{
+			Weight: 100, Preference: corev1.NodeSelectorTerm{
+				MatchFields: []corev1.NodeSelectorRequirement{
+					{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{cluster.NodeB1}},
+				},
+			},
+		}},
 	}}
-	s.Create(cluster.Class("regional-disks", map[string]string{"type": "pd-balanced", "replication-type": "regional-pd"}), set)
+	regional := map[string]string{"type": "pd-balanced", "replication-type": "regional-pd"}
+	s.Create(cluster.Class("regional-disks", regional), set)
 	pod := s.AwaitRunning("db-0")
 	s.Exec(pod.Name, "echo kept > /data/record; sync /data/record /data")
 	awaitOutput(t, s, "drain-check --node "+cluster.NodeB1, "fits", "for example on "+cluster.NodeA1)
@@ -78,7 +85,9 @@ func TestAdviceFreesDiskOfDeadNode(t *testing.T) {
 	c.Node(cluster.NodeB1).Stop(t)
 	out := awaitOutput(t, s, "doctor statefulset/db", "(HeldByDeadNode)", "Data   safe")
 	c.Kubectl(t, strings.Fields(regexp.MustCompile(`kubectl (taint .*)`).FindStringSubmatch(out)[1])...)
-	s.Await(pod, "to run on the other node", func() bool { return pod.Spec.NodeName == cluster.NodeA1 && cluster.PodReady(pod) })
+	s.Await(pod, "to run on the other node", func() bool {
+		return pod.Spec.NodeName == cluster.NodeA1 && cluster.PodReady(pod)
+	})
 	if got := s.Exec(pod.Name, "cat /data/record"); got != "kept" {
 		t.Errorf("the record is %q", got)
 	}

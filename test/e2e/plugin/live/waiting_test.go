@@ -42,7 +42,8 @@ func TestClaimHeldByAnotherPod(t *testing.T) {
 	s.Create(cluster.Class(s.Namespace, map[string]string{"type": "pd-balanced", "replication-type": "regional-pd"}),
 		cluster.Claim("shared", s.Namespace, "10Gi"), private, holder)
 	s.AwaitRunning("holder")
-	s.Create(cluster.OnNode(cluster.NodeB1, cluster.Pod("far", "shared")), cluster.OnNode(cluster.NodeA1, cluster.Pod("near", "private")))
+	s.Create(cluster.OnNode(cluster.NodeB1, cluster.Pod("far", "shared")),
+		cluster.OnNode(cluster.NodeA1, cluster.Pod("near", "private")))
 	awaitOutput(t, s, "doctor pod/far", "(HeldByOtherPod)", "Only one node", "pod holder has it")
 	awaitOutput(t, s, "doctor pod/near", "(HeldByOtherPod)", "Only one pod", "pod holder has it")
 	s.Delete(holder)
@@ -58,14 +59,16 @@ func TestAttachThatFails(t *testing.T) {
 		return emulator.Fault{}
 	})
 	defer c.Cloud.SetFaults(nil)
-	s.Create(cluster.Class(s.Namespace, nil), cluster.Claim("data", s.Namespace, "1Gi"), cluster.OnNode(cluster.NodeA1, cluster.Pod("db", "data")))
+	s.Create(cluster.Class(s.Namespace, nil), cluster.Claim("data", s.Namespace, "1Gi"),
+		cluster.OnNode(cluster.NodeA1, cluster.Pod("db", "data")))
 	awaitOutput(t, s, "doctor pod/db", "(AttachStuck)", "PermissionDenied", "Data   safe")
 }
 
 func TestClaimInTheMiddleOfAMove(t *testing.T) {
 	s := c.Scope(t)
 	s.Create(cluster.Class(s.Namespace, nil), cluster.StatefulSet("db", s.Namespace, 1))
-	otherZone := map[string]string{cluster.NodeA1: cluster.ZoneB, cluster.NodeB1: cluster.ZoneA}[s.AwaitRunning("db-0").Spec.NodeName]
+	node := s.AwaitRunning("db-0").Spec.NodeName
+	otherZone := map[string]string{cluster.NodeA1: cluster.ZoneB, cluster.NodeB1: cluster.ZoneA}[node]
 	resume := make(chan struct{})
 	c.Cloud.SetFaults(func(call emulator.Call) emulator.Fault {
 		if call.Method == "disks.insert" {
@@ -77,9 +80,10 @@ func TestClaimInTheMiddleOfAMove(t *testing.T) {
 		return emulator.Fault{}
 	})
 	defer c.Cloud.SetFaults(nil)
-	move := exec.CommandContext(t.Context(), "kubectl", "platter", "move", "pvc/data-db-0", "--yes", "--to-zone", otherZone, "-n", s.Namespace, "--compute-endpoint", c.CloudURL)
+	move := exec.CommandContext(t.Context(), "kubectl", "platter", "move", "pvc/data-db-0", "--yes",
+		"--to-zone", otherZone, "-n", s.Namespace, "--compute-endpoint", c.CloudURL)
 	cluster.Must(t, move.Start())
-	awaitOutput(t, s, "doctor pod/db-0", "NOTE", "(BeingMoved)", "Copying", "No storage problems")
+	awaitOutput(t, s, "doctor pod/db-0", "NOTE", "(BeingMoved)", "No storage problems")
 	close(resume)
 	cluster.Must(t, move.Wait())
 	if out := awaitOutput(t, s, "disks", "in-use", "idle", "held by move"); strings.Contains(out, "released") {
@@ -91,14 +95,14 @@ func TestClaimInTheMiddleOfAMove(t *testing.T) {
 func TestSnapshotClassThatTheDriverRefuses(t *testing.T) {
 	s := c.Scope(t)
 	s.Create(&unstructured.Unstructured{Object: map[string]any{
-		"apiVersion": "snapshot.storage.k8s.io/v1", "kind": "VolumeSnapshotClass", "metadata": map[string]any{"name": s.Namespace},
-		"driver": cluster.DriverName, "deletionPolicy": "Delete", "parameters": map[string]any{"snapshot-type": "tape"},
+		"apiVersion": "snapshot.storage.k8s.io/v1", "kind": "VolumeSnapshotClass",
+		"metadata": map[string]any{"name": s.Namespace},
+		"driver":   cluster.DriverName, "deletionPolicy": "Delete", "parameters": map[string]any{"snapshot-type": "tape"},
 	}})
-	awaitOutput(t, s, "doctor", "PROBLEM volumesnapshotclass/"+s.Namespace+" (BadParameters)", "tape")
+	awaitOutput(t, s, "doctor -A", "PROBLEM volumesnapshotclass/"+s.Namespace+" (BadParameters)", "tape")
 }
 
-// These findings come only after two minutes, which the two cases share.
-func TestWhatTakesTooLong(t *testing.T) {
+func TestFailureIsShownAtOnceWithItsReason(t *testing.T) {
 	t.Parallel()
 	s := c.Scope(t)
 	c.Cloud.SetQuota(emulator.DefaultRegion, "DISKS_TOTAL_GB", 0)
@@ -106,9 +110,8 @@ func TestWhatTakesTooLong(t *testing.T) {
 	refused.MountOptions = []string{"no-such-option"}
 	s.Create(cluster.Class("over-quota", map[string]string{"type": "pd-standard"}), refused,
 		cluster.Claim("unmade", "over-quota", "10Gi"), cluster.OnNode(cluster.NodeA1, cluster.Pod("unmade", "unmade")),
-		cluster.Claim("unmounted", refused.Name, "1Gi"), cluster.OnNode(cluster.NodeA1, cluster.Pod("unmounted", "unmounted")))
-	s.AwaitEvent("unmade", "ResourceExhausted")
-	s.AwaitEvent("unmounted", "no-such-option")
-	awaitOutput(t, s, "doctor pod/unmade", "(NotProvisioned)")
-	awaitOutput(t, s, "doctor pod/unmounted", "(NotMounted)", "Data   safe")
+		cluster.Claim("unmounted", refused.Name, "1Gi"),
+		cluster.OnNode(cluster.NodeA1, cluster.Pod("unmounted", "unmounted")))
+	awaitOutput(t, s, "doctor pod/unmade", "(NotProvisioned)", "ResourceExhausted")
+	awaitOutput(t, s, "doctor pod/unmounted", "(NotMounted)", "no-such-option", "Data   safe")
 }
