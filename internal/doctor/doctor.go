@@ -100,6 +100,7 @@ func Diagnose(s *state.State, in *Scope, measured usage.Report) []Finding {
 		classChecks.run(d, in.classes), d.badDriverClasses(in), d.missingDrivers(in),
 		snapshotChecks.run(d, in.snapshots), contentChecks.run(d, in.contents), groupChecks.run(d, in.groups),
 		scheduleChecks.run(d, in.schedules), moveChecks.run(d, in.moves), d.nodesUnderPlatter(in),
+		d.hyperdiskLimits(in),
 	)
 	findings = append(findings, d.unexplained(in, findings)...)
 	rank := func(f Finding) int { return slices.Index([]Severity{Problem, Warning, Note}, f.Severity) }

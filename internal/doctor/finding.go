@@ -51,6 +51,7 @@ const (
 	DiskTypeRefused Code = "DiskTypeRefused"
 	WrongZone       Code = "WrongZone"
 	AttachLimit     Code = "AttachLimit"
+	HyperdiskLimit  Code = "HyperdiskLimit"
 	HeldByDeadNode  Code = "HeldByDeadNode"
 	HeldByStranger  Code = "HeldByStranger"
 	HeldByOtherPod  Code = "HeldByOtherPod"

@@ -1,6 +1,8 @@
 package doctor_test
 
 import (
+	"fmt"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -60,6 +62,10 @@ var placeCases = []findingCase{
 		w.LimitAttachments("a1", 1)
 		w.Replica("other-0", "a1", zoneA)
 	}, doctor.AttachLimit, doctor.Safe, "a1"},
+	{"near the limit of Hyperdisks", func(w *world) { w.hyperdisksOnH3(6, 127) }, doctor.HyperdiskLimit, doctor.Unaffected,
+		"override=8"},
+	{"far from the limit of Hyperdisks", func(w *world) { w.hyperdisksOnH3(5, 127) }, "", "", ""},
+	{"limit of Hyperdisks known to the scheduler", func(w *world) { w.hyperdisksOnH3(6, 8) }, "", "", ""},
 	{"split zones", func(w *world) {
 		w.Claim("data", zoneC)
 		w.Claim("logs", zoneB)
@@ -138,4 +144,15 @@ var placeCases = []findingCase{
 			{Type: corev1.PodScheduled, LastTransitionTime: longAgo, Message: "did not have enough free storage"},
 		}
 	}, doctor.Stuck, doctor.Safe, "says: did not have enough free storage."},
+}
+
+func (w *world) hyperdisksOnH3(disks int, attachLimit int32) {
+	w.Node("a1").Labels[corev1.LabelInstanceTypeStable] = "h3-standard-88"
+	w.LimitAttachments("a1", attachLimit)
+	var claims []string
+	for i := range disks {
+		claims = append(claims, fmt.Sprint("data-", i))
+		w.Claim(claims[i], zoneA).Disk.Type = "hyperdisk-balanced"
+	}
+	w.Pod("db-0", "a1", "1", claims...)
 }

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// DiskTypeLabelPrefix, followed by a disk type, is the key of a Node label and of a topology segment.
+	// DiskTypeLabelPrefix and a disk type make the key of a Node label and of a topology segment.
 	// The value "true" says that the node can attach that type.
 	DiskTypeLabelPrefix = "disk-type.gke.io/"
 	// MachineTypeLabel is the Node label in which the cloud controller manager records the machine type.
