@@ -62,7 +62,8 @@ func declare(flags *flag.FlagSet) *options {
 	flags.BoolVar(&o.Policy.FailOver, "fail-over", false,
 		"Mark a node out of service if it is not ready and its instance is stopped or deleted. "+
 			"Move a pod off an unreachable node if its regional disks allow a forced attach.")
-	flags.BoolVar(&o.Policy.Relocate, "relocate", false, "Move the disks of a pod that is Pending only because of their zone.")
+	flags.BoolVar(&o.Policy.Relocate, "relocate", false,
+		"Move the disks of a pod that is Pending only because of their zone.")
 	flags.Func("namespaces",
 		"The `names` of the namespaces in which --recreate, --fail-over and --relocate may act, separated by commas.",
 		list(&o.Policy.Namespaces))

@@ -36,7 +36,9 @@ func (o *options) client() (client.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	o.kubeClient, err = client.New(config, client.Options{Scheme: kube.Scheme, Mapper: fixedMapper{}, Log: klog.Background()})
+	o.kubeClient, err = client.New(config, client.Options{
+		Scheme: kube.Scheme, Mapper: fixedMapper{}, Log: klog.Background(),
+	})
 	return o.kubeClient, err
 }
 

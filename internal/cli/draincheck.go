@@ -105,7 +105,8 @@ func checkZoneHasNodes(s *state.State, zone string) error {
 	if zone == "" || slices.Contains(zones, zone) {
 		return nil
 	}
-	return fmt.Errorf("no node is in zone %.80q; the nodes are in %s. Without --zone, the pods that are Pending are checked",
+	return fmt.Errorf("no node is in zone %.80q; the nodes are in %s. "+
+		"Without --zone, the pods that are Pending are checked",
 		zone, cmp.Or(strings.Join(withPrefix(zones, ""), ", "), "no zone"))
 }
 

@@ -196,7 +196,9 @@ func (c *evacuateCommand) lastBackups(ctx context.Context, namespace string) (ma
 	return byClaim, err
 }
 
-func (c *evacuateCommand) planReplica(s *state.State, d drain.Departure, backups map[kube.Ref][]backup.Backup) *evacuee {
+func (c *evacuateCommand) planReplica(
+	s *state.State, d drain.Departure, backups map[kube.Ref][]backup.Backup,
+) *evacuee {
 	e := &evacuee{Namespace: d.Namespace, Claims: d.Claims, Action: needsNoMove, Regional: d.Regional}
 	if d.Ref().Kind == kube.KindPod {
 		e.Pod = d.Name
@@ -216,7 +218,9 @@ func (c *evacuateCommand) planReplica(s *state.State, d drain.Departure, backups
 }
 
 func newEvacuationMove(d drain.Departure, ownersPaused bool) *v1alpha1.VolumeMove {
-	move := kube.NewMove(d.Namespace, v1alpha1.VolumeMoveSpec{Claims: d.Moves, ToZone: d.ToZone, OwnersPaused: ownersPaused})
+	move := kube.NewMove(d.Namespace, v1alpha1.VolumeMoveSpec{
+		Claims: d.Moves, ToZone: d.ToZone, OwnersPaused: ownersPaused,
+	})
 	move.Labels = map[string]string{v1alpha1.CreatedByLabel: v1alpha1.ByEvacuate}
 	return move
 }

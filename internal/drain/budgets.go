@@ -23,9 +23,11 @@ func (d *simulation) checkBudgets() {
 	coveredBy := map[*scheduling.PodInfo]string{}
 	for i := range d.Budgets {
 		budget := &d.Budgets[i]
-		evicted := slices.DeleteFunc(d.SelectPods(budget.Namespace, budget.Spec.Selector), func(pod *scheduling.PodInfo) bool {
+		covered := d.SelectPods(budget.Namespace, budget.Spec.Selector)
+		evicted := slices.DeleteFunc(covered, func(pod *scheduling.PodInfo) bool {
 			// The API lets a pod go that is not running, whatever its budgets.
-			return !removed.Has(pod.Spec.NodeName) || kube.PartOfNode(pod.Pod) || pod.Status.Phase == corev1.PodPending || pod.DeletionTimestamp != nil
+			return !removed.Has(pod.Spec.NodeName) || kube.PartOfNode(pod.Pod) || pod.Status.Phase == corev1.PodPending ||
+				pod.DeletionTimestamp != nil
 		})
 		lost := 0
 		for _, pod := range evicted {
@@ -36,7 +38,8 @@ func (d *simulation) checkBudgets() {
 			switch {
 			case outcome == nil:
 			case coveredBy[pod] != "":
-				outcome.Blocked = fmt.Sprintf("budgets %s and %s both cover it, which the eviction API refuses", coveredBy[pod], budget.Name)
+				outcome.Blocked = fmt.Sprintf("budgets %s and %s both cover it, which the eviction API refuses", coveredBy[pod],
+					budget.Name)
 			default:
 				coveredBy[pod] = budget.Name
 				outcome.Blocked = refusal(budget, pod.Pod, lost-staysDown(pod))

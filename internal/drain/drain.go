@@ -32,7 +32,7 @@ type simulation struct {
 	*scheduling.Cluster
 	Scenario
 	random *rand.Rand
-	// displaced pods need a place. Those with a volume have an outcome.
+	// displaced pods need a node. Those with a volume have an outcome.
 	displaced []*scheduling.PodInfo
 	outcomes  map[*scheduling.PodInfo]*Outcome
 	doubts    map[*scheduling.PodInfo]string
@@ -44,7 +44,7 @@ type simulation struct {
 	leaving *scheduling.NodeInfo
 }
 
-// Simulate simulates a scenario. The same state always gives the same report.
+// Simulate runs a scenario. The same state always gives the same report.
 func Simulate(s *state.State, scenario Scenario) Report {
 	var plan movePlan
 	var planning sync.WaitGroup
@@ -53,7 +53,7 @@ func Simulate(s *state.State, scenario Scenario) Report {
 	}
 	d := newSimulation(s, scenario)
 	planning.Wait()
-	// Moves suit the one trial in which they were chosen, so they are put to every other as made.
+	// Moves suit the one trial in which they were chosen, so every other trial takes them as made.
 	d.plan = plan
 	return d.run()
 }
@@ -85,12 +85,17 @@ func (d *simulation) run() Report {
 	for _, pod := range d.waiting() {
 		d.explainWait(pod)
 	}
-	others := len(slices.DeleteFunc(slices.Clone(d.displaced), func(pod *scheduling.PodInfo) bool { return pod.Node != nil || d.outcomes[pod] != nil }))
+	others := 0
+	for _, pod := range d.displaced {
+		if pod.Node == nil && d.outcomes[pod] == nil {
+			others++
+		}
+	}
 	d.scaleUp()
 	return d.report(others)
 }
 
-// displace empties the removed nodes, and gathers the pods that need a place.
+// displace empties the removed nodes, and gathers the pods that need a node.
 func (d *simulation) displace() {
 	var pods []*scheduling.PodInfo
 	for _, node := range d.RemovedNodes {
@@ -116,7 +121,7 @@ func (d *simulation) displace() {
 	}
 }
 
-// admit gives a pod with volumes its outcome, and reports whether its claims let it be scheduled at all.
+// admit gives a pod with volumes its outcome, and reports whether its PVCs let it be scheduled at all.
 func (d *simulation) admit(pod *scheduling.PodInfo) bool {
 	outcome := &Outcome{Namespace: pod.Namespace, Pod: pod.Name}
 	d.outcomes[pod] = outcome
@@ -128,7 +133,7 @@ func (d *simulation) admit(pod *scheduling.PodInfo) bool {
 				outcome.Verdict = Stranded
 			}
 			if move := d.MoveOf(pod.Namespace, v.Name); move != nil {
-				outcome.Verdict, outcome.Reason = Unknown, "move "+move.Name+" is at work on claim "+v.Name
+				outcome.Verdict, outcome.Reason = Unknown, "move "+move.Name+" is at work on PVC "+v.Name
 			}
 			return false
 		}
@@ -156,7 +161,7 @@ func byPriority(a, b *scheduling.PodInfo) int {
 	return cmp.Compare(schedulinghelper.PodPriority(b.Pod), schedulinghelper.PodPriority(a.Pod))
 }
 
-// waiting returns the pods with a volume that have neither a place nor a verdict.
+// waiting returns the pods with a volume that have neither a node nor a verdict.
 func (d *simulation) waiting() []*scheduling.PodInfo {
 	return slices.DeleteFunc(slices.Clone(d.displaced), func(pod *scheduling.PodInfo) bool {
 		return pod.Node != nil || d.outcomes[pod] == nil || d.outcomes[pod].Verdict != ""
@@ -189,7 +194,8 @@ func (d *simulation) placement() placement {
 // reset puts the displaced pods where places has them, and the others nowhere.
 func (d *simulation) reset(places placement) {
 	for _, pod := range d.displaced {
-		if pod.Evict(); places[pod] != nil {
+		pod.Evict()
+		if places[pod] != nil {
 			pod.Bind(places[pod])
 		}
 	}
@@ -213,7 +219,7 @@ func (d *simulation) placeWorstCase() {
 	d.reset(worst)
 }
 
-// markContested notes the pods that have a place in just one of now and another trial.
+// markContested notes the pods that have a node in just one of now and another trial.
 func (d *simulation) markContested(other placement) {
 	for pod, node := range other {
 		if outcome := d.outcomes[pod]; outcome != nil && (node == nil) != (pod.Node == nil) {
@@ -226,7 +232,7 @@ func shuffle[T any](random *rand.Rand, items []T) {
 	random.Shuffle(len(items), func(i, j int) { items[i], items[j] = items[j], items[i] })
 }
 
-// placeAll tries the pods that have no place. It goes round until nothing changes, as
+// placeAll tries the pods that have no node. It goes round until nothing changes, as
 // the scheduler does: one pod's arrival can satisfy another's affinity or spread.
 func (d *simulation) placeAll(pods []*scheduling.PodInfo, place func(*scheduling.PodInfo) bool) {
 	pods = slices.DeleteFunc(slices.Clone(pods), func(pod *scheduling.PodInfo) bool { return pod.Node != nil })
@@ -246,12 +252,12 @@ func (d *simulation) placeAsItIs(pod *scheduling.PodInfo) bool {
 	return d.placeOn(cycle, d.Candidates(cycle).Nodes)
 }
 
-// placeOn puts the pod on any of the hosts that takes it. They must be from its shortlist.
-func (d *simulation) placeOn(cycle *scheduling.Cycle, hosts []*scheduling.NodeInfo) bool {
-	start := d.random.IntN(max(len(hosts), 1))
-	for i := range hosts {
+// placeOn puts the pod on any of the nodes that takes it. They must be among its candidates.
+func (d *simulation) placeOn(cycle *scheduling.Cycle, nodes []*scheduling.NodeInfo) bool {
+	start := d.random.IntN(max(len(nodes), 1))
+	for i := range nodes {
 		d.Steps++
-		if node := hosts[(start+i)%len(hosts)]; node != d.leaving && cycle.FilterByPods(node) == scheduling.Feasible {
+		if node := nodes[(start+i)%len(nodes)]; node != d.leaving && cycle.FilterByPods(node) == scheduling.Feasible {
 			cycle.Bind(node)
 			return true
 		}
@@ -271,7 +277,9 @@ func (d *simulation) explainWait(pod *scheduling.PodInfo) {
 }
 
 func (d *simulation) report(othersWaiting int) Report {
-	report := Report{RemovedNodes: []string{}, Pods: []Outcome{}, NewNodes: countNewNodes(d.NodeInfos), OthersWaiting: othersWaiting}
+	report := Report{
+		RemovedNodes: []string{}, Pods: []Outcome{}, NewNodes: countNewNodes(d.NodeInfos), OthersWaiting: othersWaiting,
+	}
 	for _, node := range d.RemovedNodes {
 		report.RemovedNodes = append(report.RemovedNodes, node.Name)
 	}
@@ -284,11 +292,13 @@ func (d *simulation) report(othersWaiting int) Report {
 	return report
 }
 
-// finish completes the outcome of a pod that got a place.
+// finish completes the outcome of a pod that got a node.
 func (d *simulation) finish(pod *scheduling.PodInfo, outcome *Outcome) {
 	for _, v := range pod.Volumes {
 		if v.Moved {
-			outcome.Moves = append(outcome.Moves, Move{Claim: v.Name, From: v.From, ToZone: pod.Node.Zone, LeavesData: !v.IsDisk})
+			outcome.Moves = append(outcome.Moves, Move{
+				Claim: v.Name, From: v.From, ToZone: pod.Node.Zone, LeavesData: !v.IsDisk,
+			})
 		}
 	}
 	switch {

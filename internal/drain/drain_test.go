@@ -17,6 +17,7 @@ import (
 	"github.com/platter-csi/platter/internal/doctor"
 	"github.com/platter-csi/platter/internal/drain"
 	"github.com/platter-csi/platter/internal/inventory"
+	"github.com/platter-csi/platter/internal/kube"
 	"github.com/platter-csi/platter/internal/state/statetest"
 	"github.com/platter-csi/platter/internal/usage"
 )
@@ -36,7 +37,10 @@ func outcomeOf(t *testing.T, report drain.Report, pod string) drain.Outcome {
 
 func spreadBy(pod *corev1.Pod, key string) {
 	pod.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{
-		{MaxSkew: 1, TopologyKey: key, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: statetest.App(pod.Labels["app"])},
+		{
+			MaxSkew: 1, TopologyKey: key, WhenUnsatisfiable: corev1.DoNotSchedule,
+			LabelSelector: statetest.App(pod.Labels["app"]),
+		},
 	}
 }
 
@@ -52,7 +56,9 @@ var verdictCases = []struct {
 		v.InTree()
 		w.Node("a2").Spec.Unschedulable = true
 	}, drain.NeedsNode, "a2, is cordoned"},
-	{"no room", func(w *statetest.World, _ *corev1.Pod, _ *statetest.Stored) { w.Pod("big-0", "a2", "3500m") }, drain.NeedsNode, "no room for its cpu"},
+	{"no room", func(w *statetest.World, _ *corev1.Pod, _ *statetest.Stored) {
+		w.Pod("big-0", "a2", "3500m")
+	}, drain.NeedsNode, "no room for its cpu"},
 	{"finished pods take no room", func(w *statetest.World, _ *corev1.Pod, _ *statetest.Stored) {
 		w.Pod("big-0", "a2", "4").Status.Phase = corev1.PodSucceeded
 	}, drain.Fits, ""},
@@ -74,7 +80,9 @@ var verdictCases = []struct {
 	{"pinned to the node", func(_ *statetest.World, pod *corev1.Pod, _ *statetest.Stored) {
 		pod.Spec.NodeSelector = map[string]string{corev1.LabelHostname: "a1"}
 	}, drain.Stranded, "node selector"},
-	{"local volume", func(_ *statetest.World, _ *corev1.Pod, v *statetest.Stored) { v.Local("a1") }, drain.Stranded, "data-db-0 is on a1"},
+	{"local volume", func(_ *statetest.World, _ *corev1.Pod, v *statetest.Stored) {
+		v.Local("a1")
+	}, drain.Stranded, "data-db-0 is on a1"},
 	{"attach limit", func(w *statetest.World, _ *corev1.Pod, _ *statetest.Stored) {
 		w.LimitAttachments("a2", 1)
 		_, v := w.Replica("other-0", "a2", statetest.ZoneA)
@@ -102,7 +110,7 @@ var verdictCases = []struct {
 	}, drain.Fits, ""},
 	{"anti-affinity over all namespaces", func(w *statetest.World, pod *corev1.Pod, _ *statetest.Stored) {
 		statetest.RepelDB(pod, corev1.LabelHostname)
-		pod.Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution[0].NamespaceSelector = &metav1.LabelSelector{}
+		kube.RequiredAntiAffinity(pod)[0].NamespaceSelector = &metav1.LabelSelector{}
 		w.Pod("db-1", "a2", "1").Namespace = "kube-system"
 	}, drain.NeedsNode, "anti-affinity"},
 	{"spread by host", func(w *statetest.World, pod *corev1.Pod, _ *statetest.Stored) {
@@ -129,15 +137,19 @@ var verdictCases = []struct {
 	{"the type is known from the class", func(w *statetest.World, _ *corev1.Pod, _ *statetest.Stored) {
 		w.Offline, w.Node("a2").Labels[corev1.LabelInstanceTypeStable] = true, "n4-standard-4"
 	}, drain.Unknown, "cannot attach pd-balanced"},
-	{"volume without affinity", func(_ *statetest.World, _ *corev1.Pod, v *statetest.Stored) { v.Volume.Spec.NodeAffinity = nil }, drain.Unknown, "scheduler may choose b1"},
+	{"volume without affinity", func(_ *statetest.World, _ *corev1.Pod, v *statetest.Stored) {
+		v.Volume.Spec.NodeAffinity = nil
+	}, drain.Unknown, "scheduler may choose b1"},
 	{"preemption", func(w *statetest.World, pod *corev1.Pod, _ *statetest.Stored) {
 		pod.Spec.Priority = new(int32(10))
 		w.Pod("big-0", "a2", "4")
 	}, drain.Unknown, "preempting"},
-	{"other scheduler", func(_ *statetest.World, pod *corev1.Pod, _ *statetest.Stored) { pod.Spec.SchedulerName = "volcano" }, drain.Unknown, "volcano"},
+	{"other scheduler", func(_ *statetest.World, pod *corev1.Pod, _ *statetest.Stored) {
+		pod.Spec.SchedulerName = "volcano"
+	}, drain.Unknown, "volcano"},
 	{"shared claim", func(w *statetest.World, _ *corev1.Pod, _ *statetest.Stored) {
 		w.Pod("backup-0", "a1", "1", "data-db-0")
-	}, drain.Unknown, "shares claim"},
+	}, drain.Unknown, "shares PVC"},
 	{"terminating claim", func(_ *statetest.World, _ *corev1.Pod, v *statetest.Stored) {
 		v.Claim.DeletionTimestamp = &statetest.LongAgo
 	}, drain.Stranded, "being deleted"},
@@ -147,11 +159,15 @@ var verdictCases = []struct {
 		w.Unreachable = []string{"zones/" + statetest.ZoneA}
 	}, drain.Fits, ""},
 	{"ephemeral volume", func(w *statetest.World, pod *corev1.Pod, _ *statetest.Stored) {
-		pod.Spec.Volumes = []corev1.Volume{{Name: "tmp", VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}}}}
+		pod.Spec.Volumes = []corev1.Volume{
+			{Name: "tmp", VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}}},
+		}
 		w.Claim("db-0-tmp", statetest.ZoneA)
 		w.Node("a2").Spec.Unschedulable = true
 	}, drain.Fits, ""},
-	{"no controller", func(_ *statetest.World, pod *corev1.Pod, _ *statetest.Stored) { pod.OwnerReferences = nil }, drain.Fits, "no controller"},
+	{"no controller", func(_ *statetest.World, pod *corev1.Pod, _ *statetest.Stored) {
+		pod.OwnerReferences = nil
+	}, drain.Fits, "no controller"},
 }
 
 func TestDrainVerdicts(t *testing.T) {
@@ -162,7 +178,8 @@ func TestDrainVerdicts(t *testing.T) {
 			c.change(w, pod, v)
 			report := drain.Simulate(w.State(), withoutA1)
 			got := outcomeOf(t, report, "db-0")
-			if got.Verdict != c.want || !strings.Contains(got.Reason, c.reason) || (c.want == drain.NeedsNode && got.Zone != statetest.ZoneA) {
+			if got.Verdict != c.want || !strings.Contains(got.Reason, c.reason) ||
+				(c.want == drain.NeedsNode && got.Zone != statetest.ZoneA) {
 				t.Errorf("got %+v, want %s because of %q", got, c.want, c.reason)
 			}
 			if report.Clear() != (c.want == drain.Fits) {
@@ -176,7 +193,9 @@ func TestPodsThatDoNotCompeteAreJudgedAsIfAlone(t *testing.T) {
 	variations := map[string]func(*corev1.Pod, *statetest.Stored){
 		"plain":      func(*corev1.Pod, *statetest.Stored) {},
 		"intolerant": func(pod *corev1.Pod, _ *statetest.Stored) { pod.Spec.Tolerations = nil },
-		"selective":  func(pod *corev1.Pod, _ *statetest.Stored) { pod.Spec.NodeSelector = map[string]string{"pool": "none"} },
+		"selective": func(pod *corev1.Pod, _ *statetest.Stored) {
+			pod.Spec.NodeSelector = map[string]string{"pool": "none"}
+		},
 		"pinned": func(_ *corev1.Pod, v *statetest.Stored) {
 			v.Volume.Spec.NodeAffinity = statetest.AffinityTo(corev1.LabelHostname, "a1")
 		},
@@ -199,7 +218,8 @@ func TestPodsThatDoNotCompeteAreJudgedAsIfAlone(t *testing.T) {
 	}
 	together := drain(slices.Sorted(maps.Keys(variations))...)
 	for name := range variations {
-		if alone, got := outcomeOf(t, drain(name), name), outcomeOf(t, together, name); got.Verdict != alone.Verdict || got.Reason != alone.Reason {
+		if alone, got := outcomeOf(t, drain(name), name), outcomeOf(t, together, name); got.Verdict != alone.Verdict ||
+			got.Reason != alone.Reason {
 			t.Errorf("alone: %+v\namong others: %+v", alone, got)
 		}
 	}
@@ -215,8 +235,14 @@ func TestDrainOfZoneStrandsZonalDisksOnly(t *testing.T) {
 		RemovedNodes: []string{"a1"},
 		Pods: []drain.Outcome{
 			{Namespace: statetest.Namespace, Pod: "regional-0", Verdict: drain.Fits, Node: "b1", Zone: statetest.ZoneB},
-			{Namespace: statetest.Namespace, Pod: "regional-1", Verdict: drain.NeedsNode, Zone: statetest.ZoneC, Reason: "data-regional-1 is in us-central1-a and us-central1-c, out of every node's reach"},
-			{Namespace: statetest.Namespace, Pod: "zonal-0", Verdict: drain.Stranded, Reason: "data-zonal-0 is in us-central1-a, out of the reach of any node that stays or could be added"},
+			{
+				Namespace: statetest.Namespace, Pod: "regional-1", Verdict: drain.NeedsNode, Zone: statetest.ZoneC,
+				Reason: "data-regional-1 is in us-central1-a and us-central1-c, out of every node's reach",
+			},
+			{
+				Namespace: statetest.Namespace, Pod: "zonal-0", Verdict: drain.Stranded,
+				Reason: "data-zonal-0 is in us-central1-a, out of the reach of any node that stays or could be added",
+			},
 		},
 		NewNodes: []drain.NewNodes{{Zone: statetest.ZoneC, Like: "b1", Count: 1}},
 	}
@@ -238,7 +264,8 @@ func TestPodsThatCompeteAreContested(t *testing.T) {
 			t.Errorf("%s is not contested, though any of the three can be the last", o.Pod)
 		}
 	}
-	if counts[drain.Fits] != 2 || counts[drain.NeedsNode] != 1 || len(report.NewNodes) != 1 || report.NewNodes[0].Count != 1 {
+	if counts[drain.Fits] != 2 || counts[drain.NeedsNode] != 1 || len(report.NewNodes) != 1 ||
+		report.NewNodes[0].Count != 1 {
 		t.Errorf("want two to fit and one new node, got %+v", report)
 	}
 }
@@ -251,7 +278,9 @@ func TestScaleUpMakesRoomForDaemonsAndRivals(t *testing.T) {
 	w.Replica("db-0", "a1", statetest.ZoneA)
 	w.Pod("web-0", "a2", "2")
 	report := drain.Simulate(w.State(), drain.Scenario{Nodes: []string{"a1", "a2"}})
-	if diff := cmp.Diff([]drain.NewNodes{{Zone: statetest.ZoneA, Like: "a1", Count: 2}}, report.NewNodes); diff != "" || report.OthersWaiting != 1 {
+	if diff := cmp.Diff([]drain.NewNodes{
+		{Zone: statetest.ZoneA, Like: "a1", Count: 2},
+	}, report.NewNodes); diff != "" || report.OthersWaiting != 1 {
 		t.Errorf("%d others are waiting, want 1\n%s", report.OthersWaiting, diff)
 	}
 }
@@ -269,7 +298,9 @@ func TestMovableClass(t *testing.T) {
 	if got := outcomeOf(t, disksOnly, "cache-0"); got.Verdict != drain.Stranded {
 		t.Errorf("a class that was not named moved: %+v", got)
 	}
-	report := drain.Simulate(w.State(), drain.Scenario{Zone: statetest.ZoneA, MovableClasses: []string{"balanced", "local"}})
+	report := drain.Simulate(w.State(), drain.Scenario{
+		Zone: statetest.ZoneA, MovableClasses: []string{"balanced", "local"},
+	})
 	for pod, want := range map[string][]drain.Move{
 		"db-0":       {{Claim: "data-db-0", From: []string{statetest.ZoneA}, ToZone: statetest.ZoneC}}, // away from db-1
 		"regional-0": nil,
@@ -289,10 +320,13 @@ func TestPendingPodsWithAndWithoutMoves(t *testing.T) {
 	w.Replica("db-0", "", statetest.ZoneA)
 	w.Replica("db-1", "b1", statetest.ZoneB)
 	report := drain.Simulate(w.State(), drain.Scenario{Pending: true})
-	if got := outcomeOf(t, report, "db-0"); got.Verdict != drain.NeedsNode || got.Zone != statetest.ZoneA || len(report.Pods) != 1 {
+	if got := outcomeOf(t, report, "db-0"); got.Verdict != drain.NeedsNode || got.Zone != statetest.ZoneA ||
+		len(report.Pods) != 1 {
 		t.Errorf("want only db-0, needing a node in its empty zone; got %+v", report)
 	}
-	if got := outcomeOf(t, drain.Simulate(w.State(), drain.Scenario{Pending: true, MovableClasses: []string{"balanced"}}), "db-0"); got.Node != "b1" || len(got.Moves) != 1 {
+	if got := outcomeOf(t, drain.Simulate(w.State(), drain.Scenario{
+		Pending: true, MovableClasses: []string{"balanced"},
+	}), "db-0"); got.Node != "b1" || len(got.Moves) != 1 {
 		t.Errorf("want a move to b1, got %+v", got)
 	}
 }
@@ -301,8 +335,11 @@ func TestMoveToNewNode(t *testing.T) {
 	w := statetest.NewWorld("a1", "b1")
 	w.Replica("db-0", "a1", statetest.ZoneA)
 	w.Pod("big-0", "b1", "4")
-	got := outcomeOf(t, drain.Simulate(w.State(), drain.Scenario{Zone: statetest.ZoneA, MovableClasses: []string{"balanced"}}), "db-0")
-	if got.Verdict != drain.NeedsNode || got.Zone != statetest.ZoneB || len(got.Moves) != 1 || got.Moves[0].ToZone != statetest.ZoneB {
+	got := outcomeOf(t, drain.Simulate(w.State(), drain.Scenario{
+		Zone: statetest.ZoneA, MovableClasses: []string{"balanced"},
+	}), "db-0")
+	if got.Verdict != drain.NeedsNode || got.Zone != statetest.ZoneB || len(got.Moves) != 1 ||
+		got.Moves[0].ToZone != statetest.ZoneB {
 		t.Errorf("want a new node in %s and a move there, got %+v", statetest.ZoneB, got)
 	}
 }
@@ -316,7 +353,8 @@ func TestMoveIsContestedIfAnotherPodCanTakeItsRoom(t *testing.T) {
 	// There is a place for each, but the scheduler may give web-0 the one that the disk is sent to.
 	report := drain.Simulate(w.State(), drain.Scenario{Zone: statetest.ZoneA, MovableClasses: []string{"balanced"}})
 	got := outcomeOf(t, report, "db-0")
-	if got.Verdict != drain.NeedsNode || !got.Contested || len(got.Moves) != 1 || len(report.NewNodes) != 1 || report.NewNodes[0].Zone != got.Moves[0].ToZone {
+	if got.Verdict != drain.NeedsNode || !got.Contested || len(got.Moves) != 1 || len(report.NewNodes) != 1 ||
+		report.NewNodes[0].Zone != got.Moves[0].ToZone {
 		t.Errorf("want a contested move, and a new node where it leads; got %+v", report)
 	}
 }
@@ -327,7 +365,9 @@ func TestMovesKeepToTheZonesOfTheirClass(t *testing.T) {
 			c.Parameters["allowed-zones"] = strings.Join(zones, ",")
 		},
 		"topologies": func(c *storagev1.StorageClass, zones ...string) {
-			c.AllowedTopologies = []corev1.TopologySelectorTerm{{MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: statetest.ZoneKey, Values: zones}}}}
+			c.AllowedTopologies = []corev1.TopologySelectorTerm{
+				{MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: statetest.ZoneKey, Values: zones}}},
+			}
 		},
 	} {
 		w := statetest.NewWorld("a1", "b1", "c1")
@@ -335,7 +375,8 @@ func TestMovesKeepToTheZonesOfTheirClass(t *testing.T) {
 		w.Replica("db-1", "b1", statetest.ZoneB) // which would otherwise send db-0 to the third zone
 		scenario := drain.Scenario{Zone: statetest.ZoneA, MovableClasses: []string{"balanced"}}
 		restrict(w.ClassList[0], statetest.ZoneA, statetest.ZoneB)
-		if got := outcomeOf(t, drain.Simulate(w.State(), scenario), "db-0"); got.Verdict != drain.Fits || got.Moves[0].ToZone != statetest.ZoneB {
+		if got := outcomeOf(t, drain.Simulate(w.State(), scenario), "db-0"); got.Verdict != drain.Fits ||
+			got.Moves[0].ToZone != statetest.ZoneB {
 			t.Errorf("%s: want a move to %s, got %+v", name, statetest.ZoneB, got)
 		}
 		restrict(w.ClassList[0], statetest.ZoneA)
@@ -368,7 +409,9 @@ func TestMovableVolumeOnNodesWithoutZones(t *testing.T) {
 	for _, node := range w.NodeList {
 		node.Labels = map[string]string{corev1.LabelHostname: node.Name}
 	}
-	if got := outcomeOf(t, drain.Simulate(w.State(), drain.Scenario{Nodes: []string{"a1"}, MovableClasses: []string{"local"}}), "cache-0"); got.Node != "b1" || len(got.Moves) != 1 {
+	if got := outcomeOf(t, drain.Simulate(w.State(),
+		drain.Scenario{Nodes: []string{"a1"}, MovableClasses: []string{"local"}}), "cache-0"); got.Node != "b1" ||
+		len(got.Moves) != 1 {
 		t.Errorf("want a move to b1, got %+v", got)
 	}
 }
@@ -376,8 +419,10 @@ func TestMovableVolumeOnNodesWithoutZones(t *testing.T) {
 func TestDisruptionBudgets(t *testing.T) {
 	budget := func(name string, allowed int32) policyv1.PodDisruptionBudget {
 		return policyv1.PodDisruptionBudget{
-			ObjectMeta: metav1.ObjectMeta{Name: name, Namespace: statetest.Namespace}, Spec: policyv1.PodDisruptionBudgetSpec{Selector: statetest.App("db")},
-			Status: policyv1.PodDisruptionBudgetStatus{DisruptionsAllowed: allowed, CurrentHealthy: 2 + allowed, DesiredHealthy: 2},
+			ObjectMeta: metav1.ObjectMeta{Name: name, Namespace: statetest.Namespace},
+			Spec:       policyv1.PodDisruptionBudgetSpec{Selector: statetest.App("db")},
+			Status: policyv1.PodDisruptionBudgetStatus{DisruptionsAllowed: allowed, CurrentHealthy: 2 +
+				allowed, DesiredHealthy: 2},
 		}
 	}
 	for name, c := range map[string]struct {
@@ -388,7 +433,9 @@ func TestDisruptionBudgets(t *testing.T) {
 		"one at a time": {1, func(w *statetest.World, _ *corev1.Pod) { w.Replica("db-1", "a1", statetest.ZoneA) }, ""},
 		"exhausted":     {0, func(*statetest.World, *corev1.Pod) {}, "budget quorum allows no disruption"},
 		"not ready":     {0, func(_ *statetest.World, pod *corev1.Pod) { pod.Status.Conditions = nil }, ""},
-		"two budgets":   {1, func(w *statetest.World, _ *corev1.Pod) { w.Budgets = append(w.Budgets, budget("other", 1)) }, "both cover it"},
+		"two budgets": {1, func(w *statetest.World, _ *corev1.Pod) {
+			w.Budgets = append(w.Budgets, budget("other", 1))
+		}, "both cover it"},
 		"used up by a replica that stays down": {1, func(w *statetest.World, _ *corev1.Pod) {
 			_, v := w.Replica("db-1", "a1", statetest.ZoneA)
 			v.Local("a1")
@@ -400,7 +447,8 @@ func TestDisruptionBudgets(t *testing.T) {
 			pod, _ := w.Replica("db-0", "a1", statetest.ZoneA)
 			c.change(w, pod)
 			report := drain.Simulate(w.State(), withoutA1)
-			if got := outcomeOf(t, report, "db-0").Blocked; !strings.Contains(got, c.want) || (got == "") != (c.want == "") || report.Clear() != (c.want == "") {
+			if got := outcomeOf(t, report, "db-0").Blocked; !strings.Contains(got, c.want) ||
+				(got == "") != (c.want == "") || report.Clear() != (c.want == "") {
 				t.Errorf("blocked by %q and clear %t, want %q", got, report.Clear(), c.want)
 			}
 		})
@@ -424,7 +472,9 @@ func TestNothingIsChangedAndResultsRepeat(t *testing.T) {
 		results := func() string {
 			scope, err := doctor.NewScope(state, "", nil)
 			findings := doctor.Diagnose(state, scope, usage.Report{})
-			return encoded(findings, err, inventory.List(state), drain.Simulate(state, drain.Scenario{Zone: statetest.ZoneA, Pending: true, MovableClasses: []string{"balanced"}}))
+			return encoded(findings, err, inventory.List(state), drain.Simulate(state, drain.Scenario{
+				Zone: statetest.ZoneA, Pending: true, MovableClasses: []string{"balanced"},
+			}))
 		}
 		before := encoded(state)
 		if diff := cmp.Diff(results(), results()); diff != "" {

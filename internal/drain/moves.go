@@ -13,13 +13,14 @@ import (
 
 // movePlan is what a first simulation, in which volumes may follow their pods, tells the second.
 type movePlan struct {
-	// zones has the new zone of each claim that moves.
+	// zones has the new zone of each PVC that moves.
 	zones map[*corev1.PersistentVolumeClaim]string
 	// stranded says why no move helps a pod.
 	stranded map[*corev1.Pod]string
 }
 
-// planMoves moves a volume only if its pod fits nowhere otherwise, and would rather add a node than move one for the sake of a new node.
+// planMoves moves a volume only if its pod fits nowhere otherwise.
+// If the pod needs a new node either way, that node is added in the volume's own zone.
 func (d *simulation) planMoves() movePlan {
 	d.displace()
 	d.placeWorstCase()
@@ -44,11 +45,13 @@ func (d *simulation) planMoves() movePlan {
 	return plan
 }
 
-// allowMoves lets volumes go to the zones that their classes allow. It leaves out shared claims, whose pods could pull them two ways.
+// allowMoves lets volumes go to the zones that their classes allow.
+// It leaves out shared PVCs, whose pods could pull them two ways.
 func (d *simulation) allowMoves(pods []*scheduling.PodInfo) {
 	allowed := map[string][]string{}
 	for _, name := range d.MovableClasses {
-		if allowed[name] = nil; d.Class(name) != nil {
+		allowed[name] = nil
+		if d.Class(name) != nil {
 			allowed[name], _ = d.AllowedZones(d.Class(name)) // a class that contradicts itself does not bind a move
 		}
 	}
@@ -79,7 +82,7 @@ func (d *simulation) placeByMoving(pod *scheduling.PodInfo) bool {
 	return false
 }
 
-// zonesByReplicas lists the zones that stay, those with the fewest pods of t's owner first.
+// zonesByReplicas lists the zones that stay, those with the fewest pods of the same owner first.
 func (d *simulation) zonesByReplicas(pod *scheduling.PodInfo) []string {
 	zones := slices.Clone(d.zones)
 	shuffle(d.random, zones)

@@ -72,7 +72,9 @@ func (r *Relocator) Destination(pod *corev1.Pod, avoid []string) Outcome {
 	zones := slices.DeleteFunc(d.zonesByReplicas(info), func(zone string) bool {
 		return slices.Contains(avoid, zone) || !slices.Contains(r.working, zone) || !takesMove(info, zone)
 	})
-	placed := slices.ContainsFunc(zones, func(zone string) bool { return d.placeOn(cycle, d.Candidates(cycle).InZone[zone]) })
+	placed := slices.ContainsFunc(zones, func(zone string) bool {
+		return d.placeOn(cycle, d.Candidates(cycle).InZone[zone])
+	})
 	if !placed && !d.placeOnNewNode(cycle, zones) {
 		outcome.Verdict, outcome.Reason = Stranded, "it would fit in no other zone that it may go to, even on a new node"
 		return outcome
@@ -97,7 +99,9 @@ func (r *Relocator) whyStay(pod *scheduling.PodInfo) string {
 	if r.d.Preemptible(pod) != nil || r.d.placeAsItIs(pod) {
 		return "a node in its own zone seems to take it"
 	}
-	if slices.ContainsFunc(pod.Volumes, func(v *scheduling.VolumeInfo) bool { return !v.IsDisk && len(v.Location()) > 0 }) {
+	if slices.ContainsFunc(pod.Volumes, func(v *scheduling.VolumeInfo) bool {
+		return !v.IsDisk && len(v.Location()) > 0
+	}) {
 		return "it has a volume that is no Compute Engine disk"
 	}
 	return ""

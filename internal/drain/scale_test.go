@@ -17,7 +17,9 @@ func BenchmarkReasoning(b *testing.B) {
 	}
 	movable := []string{"balanced"}
 	for _, size := range []int{100, 1000} {
-		healthy, lost, moving := statetest.LargeWorld(size).State(), statetest.LargeWorld(size).LoseZone().State(), statetest.LargeWorld(size).LoseZone().MoveZone().State()
+		healthy := statetest.LargeWorld(size).State()
+		lost := statetest.LargeWorld(size).LoseZone().State()
+		moving := statetest.LargeWorld(size).LoseZone().MoveZone().State()
 		var half drain.Scenario
 		for i := 0; i < size; i += 2 {
 			half.Nodes = append(half.Nodes, healthy.Nodes[i].Name)
@@ -27,6 +29,7 @@ func BenchmarkReasoning(b *testing.B) {
 			state *state.State
 			run   func(*state.State)
 		}{
+			{"scale down", healthy, func(s *state.State) { drain.ScaleDown(s, 1) }},
 			{"drain a node", healthy, simulate(drain.Scenario{Nodes: []string{"a0"}})},
 			{"drain half of the nodes", healthy, simulate(half)},
 			{"drain a zone", healthy, simulate(drain.Scenario{Zone: statetest.ZoneA})},

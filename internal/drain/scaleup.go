@@ -9,7 +9,7 @@ import (
 	"github.com/platter-csi/platter/internal/scheduling"
 )
 
-// scaleUp adds nodes for the pods that still wait, and calls those stranded whom that does not help.
+// scaleUp adds nodes for the pods that still wait, and marks as stranded those that no new node helps.
 func (d *simulation) scaleUp() {
 	waiting, existing, drained := d.waiting(), len(d.NodeInfos), d.placement()
 	d.placeAll(waiting, func(pod *scheduling.PodInfo) bool {
@@ -25,7 +25,8 @@ func (d *simulation) scaleUp() {
 		return true
 	})
 	for _, pod := range d.waiting() {
-		d.outcomes[pod].Verdict, d.outcomes[pod].Reason = Stranded, cmp.Or(d.plan.stranded[pod.Pod], d.whyStranded(d.NewCycle(pod)))
+		d.outcomes[pod].Verdict = Stranded
+		d.outcomes[pod].Reason = cmp.Or(d.plan.stranded[pod.Pod], d.whyStranded(d.NewCycle(pod)))
 	}
 	if len(d.NodeInfos) > existing {
 		d.padScaleUp(drained)
@@ -103,21 +104,24 @@ func (d *simulation) whyStranded(cycle *scheduling.Cycle) string {
 	case o == scheduling.VolumeNodeConflict:
 		return cycle.DescribeVolumes() + ", out of the reach of any node that stays or could be added"
 	}
-	return fmt.Sprintf("even a new node like %s in %s %s", node.Template, cmp.Or(node.Zone, "the cluster"), cycle.Explain(node))
+	return fmt.Sprintf("even a new node like %s in %s %s", node.Template, cmp.Or(node.Zone, "the cluster"),
+		cycle.Explain(node))
 }
 
-func countNewNodes(hosts []*scheduling.NodeInfo) []NewNodes {
+func countNewNodes(nodes []*scheduling.NodeInfo) []NewNodes {
 	counts := map[NewNodes]int{}
-	for _, node := range hosts {
+	for _, node := range nodes {
 		if node.Template != "" {
 			counts[NewNodes{Zone: node.Zone, Like: node.Template}]++
 		}
 	}
-	nodes := []NewNodes{}
+	added := []NewNodes{}
 	for n, count := range counts {
 		n.Count = count
-		nodes = append(nodes, n)
+		added = append(added, n)
 	}
-	slices.SortFunc(nodes, func(a, b NewNodes) int { return cmp.Or(cmp.Compare(a.Zone, b.Zone), cmp.Compare(a.Like, b.Like)) })
-	return nodes
+	slices.SortFunc(added, func(a, b NewNodes) int {
+		return cmp.Or(cmp.Compare(a.Zone, b.Zone), cmp.Compare(a.Like, b.Like))
+	})
+	return added
 }

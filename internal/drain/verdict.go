@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// Scenario is what Drain simulates.
+// Scenario is what Simulate tries.
 type Scenario struct {
 	// Nodes are removed. A new node may take their place.
 	Nodes []string
@@ -29,7 +29,7 @@ const (
 	NeedsNode Verdict = "needs-node"
 	// Stranded pods are helped by no new node of a kind that the cluster has.
 	Stranded Verdict = "stranded"
-	// Unknown pods depend on something that the simulation cannot judge.
+	// Unknown pods depend on something that the simulation cannot know.
 	Unknown Verdict = "unknown"
 )
 
@@ -38,7 +38,8 @@ type Report struct {
 	RemovedNodes []string `json:"removedNodes"`
 	// Pods has the displaced pods that have a volume, by namespace and name.
 	Pods []Outcome `json:"pods"`
-	// NewNodes is a scale-up that places every pod whose verdict is NeedsNode, and the others that would compete with them.
+	// NewNodes is a scale-up that places every pod whose verdict is NeedsNode
+	// and the other pods that would compete with them.
 	NewNodes []NewNodes `json:"newNodes"`
 	// OthersWaiting counts the pods without a volume that find no room on the nodes that stay.
 	OthersWaiting int `json:"othersWaiting"`
@@ -63,7 +64,7 @@ type Outcome struct {
 	Moves   []Move `json:"moves,omitempty"`
 }
 
-// Move is a volume that has to follow its pod. The claim is in the pod's namespace.
+// Move is a volume that has to follow its pod. The PVC is in the pod's namespace.
 type Move struct {
 	Claim string `json:"claim"`
 	// From has the volume's zones, or the node of a local volume.

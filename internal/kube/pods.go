@@ -32,14 +32,15 @@ func InlineVolumes(pod *corev1.Pod) []*corev1.PersistentVolume {
 	var volumes []*corev1.PersistentVolume
 	for i := range pod.Spec.Volumes {
 		if source := &pod.Spec.Volumes[i]; InTree.CanSupportInline(source) {
-			volume, _ := InTree.TranslateInTreeInlineVolumeToCSI(klog.Background(), source, pod.Namespace) // fails only for other sources
+			// This fails only for other sources.
+			volume, _ := InTree.TranslateInTreeInlineVolumeToCSI(klog.Background(), source, pod.Namespace)
 			volumes = append(volumes, volume)
 		}
 	}
 	return volumes
 }
 
-// ClaimNames lists a pod's claims, those of ephemeral volumes included, each once.
+// ClaimNames lists a pod's PVCs, those of ephemeral volumes included, each once.
 func ClaimNames(pod *corev1.Pod) []string {
 	var names []string
 	for i := range pod.Spec.Volumes {

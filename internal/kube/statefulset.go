@@ -29,7 +29,8 @@ func (m Member) Pod() string { return fmt.Sprintf("%s-%d", m.Set.Name, m.Ordinal
 
 // Wanted reports whether the set would make the pod again.
 func (m Member) Wanted() bool {
-	return m.Set.DeletionTimestamp == nil && m.Ordinal >= m.First() && m.Ordinal < m.First()+int(ptr.Deref(m.Set.Spec.Replicas, 1))
+	end := m.First() + int(ptr.Deref(m.Set.Spec.Replicas, 1))
+	return m.Set.DeletionTimestamp == nil && m.Ordinal >= m.First() && m.Ordinal < end
 }
 
 // First is the lowest ordinal of the set.
@@ -45,7 +46,7 @@ func (m Member) ClaimNames() []string {
 	return names
 }
 
-// Template returns what the set would make a missing claim from, or nil.
+// Template returns what the set would make a missing PVC from, or nil.
 func (m Member) Template(claim string) *corev1.PersistentVolumeClaim {
 	if i := slices.Index(m.ClaimNames(), claim); i >= 0 {
 		return &m.Set.Spec.VolumeClaimTemplates[i]

@@ -93,7 +93,7 @@ func LabelledZones(volume *corev1.PersistentVolume) []string {
 	return strings.Split(label, "__")
 }
 
-// ProvisionedName is what a provisioner calls the claim's volume.
+// ProvisionedName is what a provisioner calls the PVC's volume.
 func ProvisionedName(claim *corev1.PersistentVolumeClaim) string { return "pvc-" + string(claim.UID) }
 
 func SingleNode(volume *corev1.PersistentVolume) bool {

@@ -10,20 +10,21 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 	resourcehelper "k8s.io/component-helpers/resource"
+	"k8s.io/utils/ptr"
 
 	"github.com/platter-csi/platter/internal/kube"
 	"github.com/platter-csi/platter/internal/state"
 	"github.com/platter-csi/platter/pkg/cloud"
 )
 
-// Cluster is a copy of the scheduler's view, in which pods can be placed and taken back.
+// Cluster is a copy of the scheduler's view, in which pods can be bound and evicted.
 type Cluster struct {
 	*state.State
 	NodeInfos    []*NodeInfo
 	RemovedNodes []*NodeInfo
 	PodInfos     []*PodInfo
 	byPod        map[*corev1.Pod]*PodInfo
-	// nodeCount counts hosts, including those of which a scale-up only thinks.
+	// nodeCount includes the nodes that a scale-up has only considered.
 	nodeCount int
 	// Steps measures the work done, so that trials can stop without reading a clock.
 	Steps int
@@ -61,12 +62,12 @@ type NodeInfo struct {
 // PodInfo is a pod in the model.
 type PodInfo struct {
 	*corev1.Pod
-	// Node is nil while the pod has no place.
+	// Node is nil while the pod is not bound.
 	Node     *NodeInfo
 	requests []request
 	ports    []corev1.ContainerPort
 	Volumes  []*VolumeInfo
-	// countedIn count this pod. repellers are the pods that it names in an anti-affinity, or that name it.
+	// countedIn are the counts that include this pod. antiAffinity has the pods that it names, and those that name it.
 	countedIn    []*countsByDomain
 	antiAffinity []affinityTerm
 	// constraints are worked out only for pods that have to be placed.
@@ -87,7 +88,8 @@ func NewCluster(s *state.State, remove func(*corev1.Node) bool) *Cluster {
 	c := &Cluster{
 		State: s, byPod: map[*corev1.Pod]*PodInfo{},
 		filters: map[string]*nodeFilter{}, groups: map[string]*podGroup{}, domains: map[domainsKey]*domains{},
-		topologies: map[string]*topology{}, candidates: map[string]*Candidates{}, resources: numbering{}, drivers: numbering{},
+		topologies: map[string]*topology{}, candidates: map[string]*Candidates{},
+		resources: numbering{}, drivers: numbering{},
 	}
 	byName := map[string]*NodeInfo{}
 	for i := range s.Nodes {
@@ -137,23 +139,25 @@ func (c *Cluster) attachLimits(node *storagev1.CSINode) (limits counters) {
 	return limits
 }
 
-func (cluster *Cluster) newPodInfo(pod *corev1.Pod) *PodInfo {
-	p := &PodInfo{Pod: pod, Volumes: cluster.volumesOf(pod), requests: []request{cluster.request(corev1.ResourcePods, 1)}}
-	for name, quantity := range resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: true}) {
+func (c *Cluster) newPodInfo(pod *corev1.Pod) *PodInfo {
+	p := &PodInfo{Pod: pod, Volumes: c.volumesOf(pod), requests: []request{c.request(corev1.ResourcePods, 1)}}
+	requests := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: true})
+	for name, quantity := range requests {
 		if amount := amountOf(name, quantity); amount > 0 {
-			p.requests = append(p.requests, cluster.request(name, amount))
+			p.requests = append(p.requests, c.request(name, amount))
 		}
 	}
 	for i := range pod.Spec.Containers {
 		p.addHostPorts(&pod.Spec.Containers[i])
 	}
 	for i := range pod.Spec.InitContainers {
-		if c := &pod.Spec.InitContainers[i]; c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways {
-			p.addHostPorts(c)
+		container := &pod.Spec.InitContainers[i]
+		if ptr.Deref(container.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways {
+			p.addHostPorts(container)
 		}
 	}
-	cluster.PodInfos = append(cluster.PodInfos, p)
-	cluster.byPod[pod] = p
+	c.PodInfos = append(c.PodInfos, p)
+	c.byPod[pod] = p
 	return p
 }
 
@@ -177,7 +181,7 @@ func amountOf(name corev1.ResourceName, quantity resource.Quantity) int64 {
 }
 
 // countLeftoverAttachments adds the volumes that are attached with no pod: the scheduler counts those too.
-func (c *Cluster) countLeftoverAttachments(hosts map[string]*NodeInfo) {
+func (c *Cluster) countLeftoverAttachments(nodes map[string]*NodeInfo) {
 	for i := range c.Volumes {
 		volume := &c.Volumes[i]
 		attachments := c.AttachmentsOf(volume.Name)
@@ -186,19 +190,20 @@ func (c *Cluster) countLeftoverAttachments(hosts map[string]*NodeInfo) {
 		}
 		a := c.attachmentOf(volume)
 		for _, va := range attachments {
-			if node := hosts[va.Spec.NodeName]; node != nil && node.attached[a] == 0 {
+			if node := nodes[va.Spec.NodeName]; node != nil && node.attached[a] == 0 {
 				node.attach(a)
 			}
 		}
 	}
 }
 
+// Bind puts the pod on the node, whether or not it fits.
 func (pod *PodInfo) Bind(node *NodeInfo) {
 	pod.Node = node
 	node.Pods = append(node.Pods, pod)
 	node.reserve(pod)
-	for _, c := range pod.countedIn {
-		c.add(node, 1)
+	for _, counts := range pod.countedIn {
+		counts.add(node, 1)
 	}
 }
 
@@ -213,12 +218,13 @@ func (node *NodeInfo) reserve(pod *PodInfo) {
 }
 
 func (node *NodeInfo) attach(a attachment) {
-	if node.attached[a]++; node.attached[a] == 1 {
+	node.attached[a]++
+	if node.attached[a] == 1 {
 		node.attachCount.add(a.driver, 1)
 	}
 }
 
-// Evict undoes place.
+// Evict undoes Bind.
 func (pod *PodInfo) Evict() {
 	node := pod.Node
 	if node == nil {
@@ -233,13 +239,14 @@ func (pod *PodInfo) Evict() {
 		node.ports = without(node.ports, port)
 	}
 	for _, v := range pod.Volumes {
-		if node.attached[v.attachment]--; node.attached[v.attachment] == 0 {
+		node.attached[v.attachment]--
+		if node.attached[v.attachment] == 0 {
 			delete(node.attached, v.attachment)
 			node.attachCount.add(v.driver, -1)
 		}
 	}
-	for _, c := range pod.countedIn {
-		c.add(node, -1)
+	for _, counts := range pod.countedIn {
+		counts.add(node, -1)
 	}
 }
 

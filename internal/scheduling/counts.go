@@ -40,6 +40,7 @@ type answer[T any] struct {
 	known bool
 }
 
+// Of returns the answer for the node.
 func (m *memo[T]) Of(node *NodeInfo) T {
 	if missing := node.number + 1 - len(m.answers); missing > 0 {
 		m.answers = append(m.answers, make([]answer[T], missing)...)
@@ -81,19 +82,20 @@ func newGroup(members ...*PodInfo) *podGroup {
 	return &podGroup{members: sets.New(members...), counts: map[*topology]*countsByDomain{}}
 }
 
-// countsByDomain counts a group's pods in each domain, and follows them as they are placed and evicted.
+// countsByDomain counts a group's pods in each domain, and follows them as they are bound and evicted.
 type countsByDomain struct {
 	topology *topology
 	counts   counters
 	total    int64
 }
 
-// by returns the group's census for a topology. The group takes no more members after that.
+// by returns the group's counts for a topology. The group takes no more members after that.
 func (g *podGroup) by(domains *topology) *countsByDomain {
 	return cached(g.counts, domains, func() *countsByDomain {
 		c := &countsByDomain{topology: domains}
 		for pod := range g.members {
-			if pod.countedIn = append(pod.countedIn, c); pod.Node != nil {
+			pod.countedIn = append(pod.countedIn, c)
+			if pod.Node != nil {
 				c.add(pod.Node, 1)
 			}
 		}

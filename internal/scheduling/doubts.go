@@ -12,33 +12,36 @@ import (
 )
 
 // knownSchedulers differ only in which of the nodes that fit they prefer.
-var knownSchedulers = []string{"", corev1.DefaultSchedulerName, "gke.io/default-scheduler", "gke.io/optimize-utilization-scheduler"}
+var knownSchedulers = []string{
+	"", corev1.DefaultSchedulerName, "gke.io/default-scheduler", "gke.io/optimize-utilization-scheduler",
+}
 
 // ClaimProblem says what keeps the pod from being scheduled on any node, or "". A problem that is not
 // lasting may go away by itself.
 func (c *Cluster) ClaimProblem(v *VolumeInfo) (problem string, lasting bool) {
 	switch {
 	case v.PVC == nil && v.PV == nil && v.Ephemeral:
-		return "claim " + v.Name + " has not been created yet", false
+		return "PVC " + v.Name + " has not been created yet", false
 	case v.PVC == nil && v.PV == nil:
-		return "claim " + v.Name + " does not exist", true
+		return "PVC " + v.Name + " does not exist", true
 	case v.PVC != nil && v.PVC.DeletionTimestamp != nil && !v.Ephemeral:
-		return "claim " + v.Name + " is being deleted", true
+		return "PVC " + v.Name + " is being deleted", true
 	case v.PVC != nil && v.PVC.Status.Phase == corev1.ClaimLost:
-		return "claim " + v.Name + " is Lost", true
+		return "PVC " + v.Name + " is Lost", true
 	case v.PV != nil && c.DiskGone(v.PV):
 		return "the disk of " + v.Name + " is gone", true
 	case v.PV != nil:
 		return "", false
 	}
 	class := c.ClassOf(v.PVC)
-	if class == nil || !kube.WaitsForPod(class) || class.Provisioner == volumehelper.NotSupportedProvisioner || (v.PVC.Spec.VolumeName != "" && !v.Ephemeral) {
-		return "claim " + v.Name + " has yet to be bound, and where its volume will be is open", false
+	followsPod := class != nil && kube.WaitsForPod(class) && class.Provisioner != volumehelper.NotSupportedProvisioner
+	if !followsPod || (v.PVC.Spec.VolumeName != "" && !v.Ephemeral) {
+		return "PVC " + v.Name + " has yet to be bound, and it is not known where its PV will be", false
 	}
 	return "", false
 }
 
-// Doubt says why a place in the model would not prove that the pod runs, or "".
+// Doubt says why a feasible node would not prove that the pod runs, or "".
 func (c *Cluster) Doubt(pod *PodInfo) string {
 	switch {
 	case !slices.Contains(knownSchedulers, pod.Spec.SchedulerName):
@@ -51,7 +54,7 @@ func (c *Cluster) Doubt(pod *PodInfo) string {
 	for _, v := range pod.Volumes {
 		if v.PVC != nil && v.PV != nil && kube.SingleNode(v.PV) {
 			if other := c.OtherUser(pod.Pod, v.PVC); other != nil {
-				return fmt.Sprintf("it shares claim %s with pod %s, and only one node can use that at a time", v.Name, other.Name)
+				return fmt.Sprintf("it shares PVC %s with pod %s, and only one node can use that at a time", v.Name, other.Name)
 			}
 		}
 	}
@@ -74,7 +77,9 @@ func (c *Cluster) Preemptible(pod *PodInfo) *NodeInfo {
 		return schedulinghelper.PodPriority(other.Pod) >= schedulinghelper.PodPriority(pod.Pod)
 	}
 	for _, node := range c.Candidates(cycle).Nodes {
-		if cycle.FilterByPods(node) < AntiAffinityConflict || !slices.ContainsFunc(node.Pods, func(other *PodInfo) bool { return !outranks(other) }) {
+		if cycle.FilterByPods(node) < AntiAffinityConflict || !slices.ContainsFunc(node.Pods, func(other *PodInfo) bool {
+			return !outranks(other)
+		}) {
 			continue
 		}
 		victims := slices.DeleteFunc(slices.Clone(node.Pods), outranks)

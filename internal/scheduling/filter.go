@@ -1,9 +1,7 @@
 package scheduling
 
 import (
-	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
@@ -11,13 +9,12 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/platter-csi/platter/internal/kube"
-	"github.com/platter-csi/platter/internal/slice"
 )
 
-// Reason is what keeps a pod off a node. They are tried in this order, so
-// the highest over all nodes is the one that is left when the rest is right.
+// Reason is what keeps a pod off a node.
 type Reason int
 
+// The filters run in this order, so the node with the highest reason is the one that comes closest to fitting.
 const (
 	VolumeNodeConflict Reason = iota
 	DiskTypeUnsupported
@@ -32,14 +29,14 @@ const (
 	Feasible
 )
 
-// constraints are what a pod asks of a node, beside room.
+// constraints are what a pod asks of a node, apart from resources.
 type constraints struct {
 	nodeAffinity, taints      *nodeFilter
 	podAffinity, antiAffinity []*countsByDomain
-	// matchesOwnAffinity is set if the pod is one of those whose company it needs.
+	// matchesOwnAffinity is set if the pod matches its own pod affinity.
 	matchesOwnAffinity bool
 	spreads            []spread
-	// The shortlists are nil until they are needed.
+	// The candidates are nil until they are needed.
 	candidates, candidatesIfMoved *Candidates
 }
 
@@ -53,7 +50,8 @@ func (c *Cluster) constraintsOf(pod *PodInfo) *constraints {
 	d := &constraints{nodeAffinity: c.nodeAffinityFilter(pod.Pod), taints: c.taintFilter(pod.Spec.Tolerations)}
 	for _, term := range kube.RequiredAffinity(pod.Pod) {
 		wanted := c.podsMatching(pod.Namespace, kube.RequiredAffinity(pod.Pod)...)
-		d.podAffinity, d.matchesOwnAffinity = append(d.podAffinity, wanted.by(c.topology(term.TopologyKey))), wanted.members.Has(pod)
+		d.podAffinity = append(d.podAffinity, wanted.by(c.topology(term.TopologyKey)))
+		d.matchesOwnAffinity = wanted.members.Has(pod)
 	}
 	for _, p := range pod.antiAffinity {
 		d.antiAffinity = append(d.antiAffinity, p.by(c.topology(p.key)))
@@ -89,40 +87,44 @@ func (c *Cluster) taintFilter(tolerations []corev1.Toleration) *nodeFilter {
 func untolerated(node *corev1.Node, tolerations []corev1.Toleration) (corev1.Taint, bool) {
 	taints := node.Spec.Taints
 	if node.Spec.Unschedulable {
-		taints = append(slices.Clip(taints), corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule})
+		cordon := corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}
+		taints = append(slices.Clip(taints), cordon)
 	}
 	forbids := func(t *corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }
 	return schedulinghelper.FindMatchingUntoleratedTaint(klog.Background(), taints, tolerations, forbids, true)
 }
 
-// Cycle is one try at placing a pod. It is stale once any pod is placed or evicted.
+// Cycle is one scheduling cycle of a pod. It is stale once any pod is bound or evicted.
 type Cycle struct {
 	*PodInfo
 	// moving lets movable volumes follow the pod.
 	moving bool
-	// first is set for the first of the pods that only want each other's company.
+	// first is set if the pod matches its own affinity and no other pod does yet, so that it may go anywhere.
 	first    bool
 	ceilings []ceiling
 }
 
-func (cluster *Cluster) NewCycle(pod *PodInfo) *Cycle {
-	d := cluster.constraintsOf(pod)
+// NewCycle begins a scheduling cycle. Each of the pod's PVCs must have a PV or a StorageClass.
+func (c *Cluster) NewCycle(pod *PodInfo) *Cycle {
+	d := c.constraintsOf(pod)
 	cycle := &Cycle{PodInfo: pod}
-	cycle.first = d.matchesOwnAffinity && !slices.ContainsFunc(d.podAffinity, func(c *countsByDomain) bool { return c.total > 0 })
+	anyMatches := func(counts *countsByDomain) bool { return counts.total > 0 }
+	cycle.first = d.matchesOwnAffinity && !slices.ContainsFunc(d.podAffinity, anyMatches)
 	for _, s := range d.spreads {
-		cycle.ceilings = append(cycle.ceilings, cluster.ceilingOf(s))
+		cycle.ceilings = append(cycle.ceilings, c.ceilingOf(s))
 	}
 	return cycle
 }
 
+// Filter returns the first reason why the node cannot take the pod, or Feasible.
 func (cycle *Cycle) Filter(node *NodeInfo) Reason {
-	if o, _ := cycle.FilterVolumes(node); o != Feasible {
-		return o
+	if reason, _ := cycle.FilterVolumes(node); reason != Feasible {
+		return reason
 	}
 	return cycle.FilterIgnoringVolumes(node)
 }
 
-// FilterVolumes returns the first obstacle that a volume raises, and that volume.
+// FilterVolumes returns the first reason that lies in a volume, and that volume.
 func (cycle *Cycle) FilterVolumes(node *NodeInfo) (Reason, *VolumeInfo) {
 	for _, v := range cycle.Volumes {
 		if !v.UsableFrom(node) && (!cycle.moving || v.allowedIfMoved == nil || !v.allowedIfMoved.Of(node)) {
@@ -139,13 +141,13 @@ func (cycle *Cycle) FilterVolumes(node *NodeInfo) (Reason, *VolumeInfo) {
 
 // FilterIgnoringVolumes is as if the pod's volumes could be used anywhere.
 func (cycle *Cycle) FilterIgnoringVolumes(node *NodeInfo) Reason {
-	if o := cycle.filterByNode(node); o != Feasible {
-		return o
+	if reason := cycle.filterByNode(node); reason != Feasible {
+		return reason
 	}
 	return cycle.FilterByPods(node)
 }
 
-// filterByNode lies in the node itself.
+// filterByNode runs the filters that depend only on the node.
 func (cycle *Cycle) filterByNode(node *NodeInfo) Reason {
 	switch {
 	case !cycle.constraints.nodeAffinity.Of(node):
@@ -156,14 +158,14 @@ func (cycle *Cycle) filterByNode(node *NodeInfo) Reason {
 	return Feasible
 }
 
-// FilterByPods depends on where other pods are.
+// FilterByPods runs the filters that depend on where other pods are.
 func (cycle *Cycle) FilterByPods(node *NodeInfo) Reason {
 	switch {
-	case slices.ContainsFunc(cycle.constraints.podAffinity, func(c *countsByDomain) bool { n, ok := c.at(node); return !ok || (n == 0 && !cycle.first) }):
+	case cycle.missesAffinity(node):
 		return PodAffinityMismatch
-	case slices.ContainsFunc(cycle.constraints.antiAffinity, func(c *countsByDomain) bool { n, _ := c.at(node); return n > 0 }):
+	case cycle.hitsAntiAffinity(node):
 		return AntiAffinityConflict
-	case slices.ContainsFunc(cycle.ceilings, func(c ceiling) bool { n, ok := c.at(node); return !ok || n > c.most }):
+	case cycle.exceedsSkew(node):
 		return SpreadViolated
 	case slices.ContainsFunc(cycle.ports, node.portTaken):
 		return PortConflict
@@ -173,6 +175,27 @@ func (cycle *Cycle) FilterByPods(node *NodeInfo) Reason {
 		return InsufficientResources
 	}
 	return Feasible
+}
+
+func (cycle *Cycle) missesAffinity(node *NodeInfo) bool {
+	return slices.ContainsFunc(cycle.constraints.podAffinity, func(counts *countsByDomain) bool {
+		matching, inDomain := counts.at(node)
+		return !inDomain || (matching == 0 && !cycle.first)
+	})
+}
+
+func (cycle *Cycle) hitsAntiAffinity(node *NodeInfo) bool {
+	return slices.ContainsFunc(cycle.constraints.antiAffinity, func(counts *countsByDomain) bool {
+		matching, _ := counts.at(node)
+		return matching > 0
+	})
+}
+
+func (cycle *Cycle) exceedsSkew(node *NodeInfo) bool {
+	return slices.ContainsFunc(cycle.ceilings, func(c ceiling) bool {
+		matching, inDomain := c.at(node)
+		return !inDomain || matching > c.most
+	})
 }
 
 func (node *NodeInfo) lacks(r request) bool { return node.free.at(r.resource) < r.amount }
@@ -185,88 +208,19 @@ func (node *NodeInfo) portTaken(port corev1.ContainerPort) bool {
 	})
 }
 
-func (node *NodeInfo) overLimit(driver int, mounts []*VolumeInfo) bool {
+func (node *NodeInfo) overLimit(driver int, volumes []*VolumeInfo) bool {
 	limit := node.attachLimit.at(driver)
 	free := limit - node.attachCount.at(driver)
-	if limit == 0 || int64(len(mounts)) <= free {
+	if limit == 0 || int64(len(volumes)) <= free {
 		return false
 	}
 	var added int64
-	for _, v := range mounts {
+	for _, v := range volumes {
 		if v.driver == driver && node.attached[v.attachment] == 0 {
 			added++
 		}
 	}
 	return added > max(free, 0)
-}
-
-// Closest returns the node that comes nearest to taking the pod, and what is in the way there. It is nil without nodes.
-func Closest(hosts []*NodeInfo, obstacleAt func(*NodeInfo) Reason) (*NodeInfo, Reason) {
-	var best *NodeInfo
-	highest := VolumeNodeConflict
-	for _, node := range hosts {
-		if o := obstacleAt(node); best == nil || o > highest {
-			best, highest = node, o
-		}
-	}
-	return best, highest
-}
-
-// Explain words what keeps the pod off h, as the end of a sentence about the node.
-func (cycle *Cycle) Explain(node *NodeInfo) string {
-	switch o := cycle.Filter(node); o {
-	case VolumeNodeConflict:
-		return "is out of the reach of its volumes"
-	case DiskTypeUnsupported:
-		_, v := cycle.FilterVolumes(node)
-		return fmt.Sprintf("is a %s, which cannot attach %s disks", kube.MachineType(node.Node), v.Kind)
-	case UntoleratedTaint:
-		taint, _ := untolerated(node.Node, cycle.Spec.Tolerations)
-		if taint.Key == corev1.TaintNodeUnschedulable {
-			return "is cordoned"
-		}
-		return "has the taint " + taint.ToString()
-	case InsufficientResources:
-		var short []string
-		for _, r := range cycle.requests {
-			if node.lacks(r) {
-				short = append(short, string(r.name))
-			}
-		}
-		return "has no room for its " + slice.And(slice.SortedSet(short))
-	default:
-		return map[Reason]string{
-			NodeAffinityMismatch: "does not match its node selector or affinity",
-			PodAffinityMismatch:  "does not meet its pod affinity",
-			AntiAffinityConflict: "is ruled out by pod anti-affinity",
-			SpreadViolated:       "would break its topology spread",
-			PortConflict:         "has its host port in use",
-			VolumeLimitReached:   "is at its limit of attached disks",
-		}[o]
-	}
-}
-
-// DescribeVolumes words where those of the pod's volumes are that cannot be used everywhere.
-func (pod *PodInfo) DescribeVolumes() string {
-	var parts []string
-	for _, v := range pod.Volumes {
-		if v.pinned {
-			parts = append(parts, v.Describe())
-		}
-	}
-	return strings.Join(parts, ", ")
-}
-
-// WhyNot words why none of the model's nodes takes the pod.
-func (c *Cluster) WhyNot(cycle *Cycle) string {
-	node, o := c.ClosestFit(cycle)
-	switch {
-	case node == nil:
-		return "there is no node"
-	case o == VolumeNodeConflict:
-		return cycle.DescribeVolumes() + ", out of every node's reach"
-	}
-	return "the closest fit, " + node.Name + ", " + cycle.Explain(node)
 }
 
 // Prepare locates the pod's volumes. It must come before any of them is moved.

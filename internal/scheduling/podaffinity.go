@@ -13,7 +13,7 @@ import (
 	"github.com/platter-csi/platter/internal/slice"
 )
 
-// affinityTerm are a group as seen through a topology key, such as the host name or the zone.
+// affinityTerm is a group of pods and a topology key, such as the host name or the zone.
 type affinityTerm struct {
 	*podGroup
 	key string
@@ -44,13 +44,16 @@ func (c *Cluster) SelectPods(namespace string, labelSelector *metav1.LabelSelect
 	candidates := c.byLabel[podLabel{namespace: namespace}]
 	requirements, _ := selector.Requirements()
 	for _, r := range requirements {
-		if values := r.ValuesUnsorted(); len(values) == 1 && (r.Operator() == selection.Equals || r.Operator() == selection.In) {
+		values := r.ValuesUnsorted()
+		if len(values) == 1 && (r.Operator() == selection.Equals || r.Operator() == selection.In) {
 			if labelled := c.byLabel[podLabel{namespace, r.Key(), values[0]}]; len(labelled) < len(candidates) {
 				candidates = labelled
 			}
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(candidates), func(pod *PodInfo) bool { return !selector.Matches(labels.Set(pod.Labels)) })
+	return slices.DeleteFunc(slices.Clone(candidates), func(pod *PodInfo) bool {
+		return !selector.Matches(labels.Set(pod.Labels))
+	})
 }
 
 // podsMatching returns the pods that match all the terms of a pod in namespace.
@@ -97,7 +100,7 @@ func (c *Cluster) indexAntiAffinity() {
 	}
 	for named, holding := range holders {
 		if named.members.Equal(holding.members) {
-			continue // replicas that repel each other: the second way adds nothing
+			continue // replicas that avoid each other: the second way adds nothing
 		}
 		for pod := range named.members {
 			pod.antiAffinity = append(pod.antiAffinity, affinityTerm{holding, named.key})

@@ -23,28 +23,29 @@ type spread struct {
 // domains is a topology of just the nodes that a constraint counts.
 type domains struct {
 	topology
-	// existing are the domains of the model's first seen hosts. Hosts are only ever added.
+	// existing are the domains of the first nodes, up to the number seen. Nodes are only ever added.
 	existing []int
 	seen     int
 	// lingering is set if a removed node, while it is only cordoned, would keep an empty domain in the count.
 	lingering bool
 }
 
-func (cluster *Cluster) spreadsOf(pod *PodInfo, d *constraints) []spread {
+func (c *Cluster) spreadsOf(pod *PodInfo, d *constraints) []spread {
 	var keys []string
-	constraints := slices.DeleteFunc(slices.Clone(pod.Spec.TopologySpreadConstraints), func(c corev1.TopologySpreadConstraint) bool {
-		return c.WhenUnsatisfiable != corev1.DoNotSchedule
-	})
-	for _, c := range constraints {
-		keys = append(keys, c.TopologyKey)
+	soft := func(spread corev1.TopologySpreadConstraint) bool {
+		return spread.WhenUnsatisfiable != corev1.DoNotSchedule
+	}
+	constraints := slices.DeleteFunc(slices.Clone(pod.Spec.TopologySpreadConstraints), soft)
+	for _, constraint := range constraints {
+		keys = append(keys, constraint.TopologyKey)
 	}
 	spreads := make([]spread, len(constraints))
-	for i, c := range constraints {
-		peers := cluster.podsMatching(pod.Namespace, corev1.PodAffinityTerm{LabelSelector: spreadSelector(pod.Pod, c)})
-		counted := cluster.domainsOf(c, keys, d)
+	for i, constraint := range constraints {
+		peers := c.podsMatching(pod.Namespace, corev1.PodAffinityTerm{LabelSelector: spreadSelector(pod.Pod, constraint)})
+		counted := c.domainsOf(constraint, keys, d)
 		spreads[i] = spread{
-			countsByDomain: peers.by(&counted.topology), domains: counted, minDomains: int(ptr.Deref(c.MinDomains, 1)),
-			room: int64(c.MaxSkew), maxSkew: int64(c.MaxSkew),
+			countsByDomain: peers.by(&counted.topology), domains: counted, minDomains: int(ptr.Deref(constraint.MinDomains, 1)),
+			room: int64(constraint.MaxSkew), maxSkew: int64(constraint.MaxSkew),
 		}
 		if peers.members.Has(pod) {
 			spreads[i].room--
@@ -75,24 +76,24 @@ type domainsKey struct {
 	selected, tolerated *nodeFilter
 }
 
-func (cluster *Cluster) domainsOf(c corev1.TopologySpreadConstraint, keys []string, d *constraints) *domains {
-	k := domainsKey{key: c.TopologyKey, allKeys: strings.Join(keys, " ")}
-	if ptr.Deref(c.NodeAffinityPolicy, corev1.NodeInclusionPolicyHonor) == corev1.NodeInclusionPolicyHonor {
+func (c *Cluster) domainsOf(constraint corev1.TopologySpreadConstraint, keys []string, d *constraints) *domains {
+	k := domainsKey{key: constraint.TopologyKey, allKeys: strings.Join(keys, " ")}
+	if ptr.Deref(constraint.NodeAffinityPolicy, corev1.NodeInclusionPolicyHonor) == corev1.NodeInclusionPolicyHonor {
 		k.selected = d.nodeAffinity
 	}
-	if ptr.Deref(c.NodeTaintsPolicy, corev1.NodeInclusionPolicyIgnore) == corev1.NodeInclusionPolicyHonor {
+	if ptr.Deref(constraint.NodeTaintsPolicy, corev1.NodeInclusionPolicyIgnore) == corev1.NodeInclusionPolicyHonor {
 		k.tolerated = d.taints
 	}
-	return cached(cluster.domains, k, func() *domains {
+	return cached(c.domains, k, func() *domains {
 		counted := &domains{topology: topology{find: func(node *NodeInfo) int {
 			if (k.selected != nil && !k.selected.Of(node)) || (k.tolerated != nil && !k.tolerated.Of(node)) ||
 				slices.ContainsFunc(keys, func(key string) bool { return !labels.Set(node.Labels).Has(key) }) {
 				return noDomain
 			}
-			return cluster.topology(k.key).Of(node)
+			return c.topology(k.key).Of(node)
 		}}}
-		counted.extend(cluster.NodeInfos)
-		counted.lingering = k.tolerated == nil && slices.ContainsFunc(cluster.RemovedNodes, counted.lacks)
+		counted.extend(c.NodeInfos)
+		counted.lingering = k.tolerated == nil && slices.ContainsFunc(c.RemovedNodes, counted.lacks)
 		return counted
 	})
 }
@@ -102,9 +103,9 @@ func (d *domains) lacks(node *NodeInfo) bool {
 	return d.Of(node) != noDomain && !slices.Contains(d.existing, d.Of(node))
 }
 
-func (d *domains) extend(hosts []*NodeInfo) {
-	for ; d.seen < len(hosts); d.seen++ {
-		if node := hosts[d.seen]; d.lacks(node) {
+func (d *domains) extend(nodes []*NodeInfo) {
+	for ; d.seen < len(nodes); d.seen++ {
+		if node := nodes[d.seen]; d.lacks(node) {
 			d.existing = append(d.existing, d.Of(node))
 		}
 	}

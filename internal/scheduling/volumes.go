@@ -21,7 +21,7 @@ type attachment struct {
 // VolumeInfo is one of a pod's volumes.
 type VolumeInfo struct {
 	attachment
-	// Name is the claim's, or the disk's if the pod names a disk itself.
+	// Name is the PVC's, or the disk's if the pod names a disk itself.
 	Name string
 	// PVC is nil if it is missing, and for a disk that the pod names itself.
 	PVC *corev1.PersistentVolumeClaim
@@ -29,15 +29,15 @@ type VolumeInfo struct {
 	PV        *corev1.PersistentVolume
 	Ephemeral bool
 
-	// The rest is set by locate.
+	// The rest is set by Locate.
 	IsDisk bool
 	Kind   cloud.DiskKind
 	Zones  []string
 	// pinned is false for a volume that any node can use.
 	pinned bool
-	// Allowed holds the nodes that the scheduler allows. reachIfMoved is nil unless the volume may move.
+	// Allowed holds the nodes that the scheduler allows. allowedIfMoved is nil unless the volume may move.
 	Allowed, allowedIfMoved *nodeFilter
-	// from is where a moved volume was.
+	// From is where a moved volume was.
 	Moved bool
 	From  []string
 }
@@ -50,11 +50,11 @@ func (c *Cluster) attachmentOf(volume *corev1.PersistentVolume) attachment {
 }
 
 func (c *Cluster) volumesOf(pod *corev1.Pod) []*VolumeInfo {
-	var mounts []*VolumeInfo
+	var volumes []*VolumeInfo
 	for i := range pod.Spec.Volumes {
 		source := &pod.Spec.Volumes[i]
 		name := kube.ClaimName(pod, source)
-		if name == "" || slices.ContainsFunc(mounts, func(other *VolumeInfo) bool { return other.Name == name }) {
+		if name == "" || slices.ContainsFunc(volumes, func(other *VolumeInfo) bool { return other.Name == name }) {
 			continue
 		}
 		v := &VolumeInfo{Name: name, PVC: c.Claim(pod.Namespace, name), Ephemeral: source.Ephemeral != nil}
@@ -66,13 +66,13 @@ func (c *Cluster) volumesOf(pod *corev1.Pod) []*VolumeInfo {
 		} else if class := c.ClassOf(v.PVC); class != nil {
 			v.attachment = attachment{c.drivers.of(kube.DriverOf(class)), pod.Namespace + "/" + name}
 		}
-		mounts = append(mounts, v)
+		volumes = append(volumes, v)
 	}
 	for _, volume := range kube.InlineVolumes(pod) {
 		id, _ := kube.DiskID(volume)
-		mounts = append(mounts, &VolumeInfo{Name: id.Name, PV: volume, attachment: c.attachmentOf(volume)})
+		volumes = append(volumes, &VolumeInfo{Name: id.Name, PV: volume, attachment: c.attachmentOf(volume)})
 	}
-	return mounts
+	return volumes
 }
 
 // Locate works out from where a volume can be used. One that has yet to be made must have a class.
@@ -106,7 +106,9 @@ func (v *VolumeInfo) termsInAnyZone() []corev1.NodeSelectorTerm {
 	for _, term := range terms {
 		for i, requirement := range term.MatchExpressions {
 			if slices.Contains(kube.ZoneKeys, requirement.Key) {
-				term.MatchExpressions[i] = corev1.NodeSelectorRequirement{Key: requirement.Key, Operator: corev1.NodeSelectorOpExists}
+				term.MatchExpressions[i] = corev1.NodeSelectorRequirement{
+					Key: requirement.Key, Operator: corev1.NodeSelectorOpExists,
+				}
 			}
 		}
 	}
@@ -192,6 +194,7 @@ func (v *VolumeInfo) Describe() string {
 	}
 }
 
+// MayMove reports whether any of the pod's volumes may follow it.
 func (pod *PodInfo) MayMove() bool {
 	return slices.ContainsFunc(pod.Volumes, (*VolumeInfo).Movable)
 }

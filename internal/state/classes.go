@@ -23,7 +23,7 @@ type DriverClass struct {
 	Parameters   map[string]string
 }
 
-// ClassOf returns the claim's class, or nil.
+// ClassOf returns the PVC's class, or nil.
 func (s *State) ClassOf(claim *corev1.PersistentVolumeClaim) *storagev1.StorageClass {
 	if claim == nil {
 		return nil
@@ -31,7 +31,7 @@ func (s *State) ClassOf(claim *corev1.PersistentVolumeClaim) *storagev1.StorageC
 	return s.classes[volumehelper.GetPersistentVolumeClaimClass(claim)]
 }
 
-// DefaultClass returns the class that a claim without one gets, or nil.
+// DefaultClass returns the class that a PVC without one gets, or nil.
 func (s *State) DefaultClass() *storagev1.StorageClass { return cmp.Or(s.DefaultClasses()...) }
 
 // DefaultClasses lists the classes that are marked as the default, the one
@@ -39,7 +39,8 @@ func (s *State) DefaultClass() *storagev1.StorageClass { return cmp.Or(s.Default
 func (s *State) DefaultClasses() []*storagev1.StorageClass {
 	var defaults []*storagev1.StorageClass
 	for _, class := range s.classes {
-		if class.Annotations[kube.DefaultClassAnnotation] == "true" || class.Annotations[kube.BetaDefaultClassAnnotation] == "true" {
+		if class.Annotations[kube.DefaultClassAnnotation] == "true" ||
+			class.Annotations[kube.BetaDefaultClassAnnotation] == "true" {
 			defaults = append(defaults, class)
 		}
 	}
@@ -76,7 +77,8 @@ func (s *State) AllowedZones(class *storagev1.StorageClass) ([]string, error) {
 	if len(zones) == 0 {
 		return listed, nil
 	}
-	if zones = slices.DeleteFunc(zones, func(zone string) bool { return len(listed) > 0 && !slices.Contains(listed, zone) }); len(zones) == 0 {
+	zones = slices.DeleteFunc(zones, func(zone string) bool { return len(listed) > 0 && !slices.Contains(listed, zone) })
+	if len(zones) == 0 {
 		return nil, fmt.Errorf("class %s allows no zone, since its parameters and allowedTopologies disagree", class.Name)
 	}
 	return zones, nil
@@ -85,7 +87,9 @@ func (s *State) AllowedZones(class *storagev1.StorageClass) ([]string, error) {
 // topologyZones is empty if any zone will do.
 func topologyZones(terms []corev1.TopologySelectorTerm) (zones []string) {
 	for _, term := range terms {
-		i := slices.IndexFunc(term.MatchLabelExpressions, func(e corev1.TopologySelectorLabelRequirement) bool { return slices.Contains(kube.ZoneKeys, e.Key) })
+		i := slices.IndexFunc(term.MatchLabelExpressions, func(e corev1.TopologySelectorLabelRequirement) bool {
+			return slices.Contains(kube.ZoneKeys, e.Key)
+		})
 		if i < 0 {
 			return nil
 		}
@@ -116,11 +120,12 @@ func (s *State) hasVolumeOf(class string) bool {
 	return false
 }
 
-// DoubtType returns why a disk type that the class names may be a slip of the
-// fingers, or "". A volume of the class shows that the type is merely new.
+// DoubtType returns why a disk type that the class names may be
+// misspelt, or "". A volume of the class shows that the type is merely new.
 func (s *State) DoubtType(class, diskType string) string {
 	if cloud.LookupDiskType(diskType).Known || s.hasVolumeOf(class) {
 		return ""
 	}
-	return fmt.Sprintf("has made no volume yet, and its type %q is none of %s", diskType, strings.Join(cloud.DiskTypeNames(), ", "))
+	return fmt.Sprintf("has made no volume yet, and its type %q is none of %s", diskType,
+		strings.Join(cloud.DiskTypeNames(), ", "))
 }

@@ -26,6 +26,8 @@ func TestProjects(t *testing.T) {
 	w.Claim("other", statetest.ZoneA)
 	check("")
 	check("shared", "shared", statetest.Project)
-	w.Node("a1").Annotations = map[string]string{"csi.volume.kubernetes.io/nodeid": `{"pd.csi.storage.gke.io":"projects/shared/zones/us-central1-a/instances/a1"}`}
+	w.Node("a1").Annotations = map[string]string{
+		"csi.volume.kubernetes.io/nodeid": `{"pd.csi.storage.gke.io":"projects/shared/zones/us-central1-a/instances/a1"}`,
+	}
 	check("", "shared", statetest.Project)
 }

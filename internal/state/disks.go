@@ -13,7 +13,7 @@ import (
 	"github.com/platter-csi/platter/pkg/cloud"
 )
 
-// DisksOfLost returns the disks that can be those of a claim whose volume was
+// DisksOfLost returns the disks that can be those of a PVC whose volume was
 // deleted. If there are none, certain says whether that proves the disk gone:
 // one that was made by hand has no tags to be found by.
 func (s *State) DisksOfLost(claim *corev1.PersistentVolumeClaim) (disks []*cloud.Disk, certain bool) {
@@ -21,7 +21,8 @@ func (s *State) DisksOfLost(claim *corev1.PersistentVolumeClaim) (disks []*cloud
 		return s.DisksMatching(id)
 	}
 	disks, complete := s.DisksMadeFor(claim.Spec.VolumeName)
-	provisioner := cmp.Or(claim.Annotations[volumehelper.AnnStorageProvisioner], claim.Annotations[volumehelper.AnnBetaStorageProvisioner])
+	provisioner := cmp.Or(claim.Annotations[volumehelper.AnnStorageProvisioner],
+		claim.Annotations[volumehelper.AnnBetaStorageProvisioner])
 	provisioned := provisioner == s.DriverName || provisioner == kube.InTree.GetInTreePluginName()
 	return disks, complete && provisioned && claim.Spec.VolumeName == kube.ProvisionedName(claim)
 }
@@ -47,13 +48,14 @@ func (s *State) DiskFacts(volume *corev1.PersistentVolume) (zones []string, disk
 	}
 	// A class says nothing of a disk that it did not make, or made before it was replaced.
 	class := s.classes[volumehelper.GetPersistentVolumeClass(volume)]
-	if class == nil || volume.Annotations[volumehelper.AnnDynamicallyProvisioned] == "" || volume.CreationTimestamp.Before(&class.CreationTimestamp) {
+	if class == nil || volume.Annotations[volumehelper.AnnDynamicallyProvisioned] == "" ||
+		volume.CreationTimestamp.Before(&class.CreationTimestamp) {
 		return kube.VolumeZones(volume), ""
 	}
 	return kube.VolumeZones(volume), s.ClassKinds[class.Name].Type
 }
 
-// DiskOfClaim is false unless the claim is bound to a Compute Engine disk.
+// DiskOfClaim is false unless the PVC is bound to a Compute Engine disk.
 func (s *State) DiskOfClaim(namespace, name string) (cloud.DiskID, bool) {
 	if claim := s.Claim(namespace, name); claim != nil && s.BoundVolume(claim) != nil {
 		return kube.DiskID(s.BoundVolume(claim))

@@ -180,7 +180,7 @@ func (s *State) AttachmentsOf(volume string) []*storagev1.VolumeAttachment {
 	return s.attachments[volume]
 }
 
-// Class returns the storage class, or nil.
+// Class returns the StorageClass, or nil.
 func (s *State) Class(name string) *storagev1.StorageClass {
 	s.mustHave(Classes, "")
 	return s.classes[name]
@@ -192,7 +192,7 @@ func (s *State) Volume(name string) *corev1.PersistentVolume {
 	return s.volumes[name]
 }
 
-// Claim returns the claim, or nil.
+// Claim returns the PVC, or nil.
 func (s *State) Claim(namespace, name string) *corev1.PersistentVolumeClaim {
 	s.mustHave(Claims, namespace)
 	return s.claims[types.NamespacedName{Namespace: namespace, Name: name}]
@@ -210,13 +210,13 @@ func (s *State) StatefulSet(namespace, name string) *appsv1.StatefulSet {
 	return s.sets[types.NamespacedName{Namespace: namespace, Name: name}]
 }
 
-// PodsUsing returns the pods that name the claim and have not finished.
+// PodsUsing returns the pods that name the PVC and have not finished.
 func (s *State) PodsUsing(namespace, claim string) []*corev1.Pod {
 	s.mustHave(Pods, namespace)
 	return s.users[types.NamespacedName{Namespace: namespace, Name: claim}]
 }
 
-// BoundVolume returns the claim's volume if the two name each other, or nil.
+// BoundVolume returns the PVC's volume if the two name each other, or nil.
 func (s *State) BoundVolume(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolume {
 	volume := s.Volume(claim.Spec.VolumeName)
 	if volume == nil || volume.Spec.ClaimRef == nil || volume.Spec.ClaimRef.UID != claim.UID {
@@ -225,7 +225,7 @@ func (s *State) BoundVolume(claim *corev1.PersistentVolumeClaim) *corev1.Persist
 	return volume
 }
 
-// OtherUser returns another pod that uses the claim and means to go on, or nil.
+// OtherUser returns another pod that uses the PVC and means to go on, or nil.
 func (s *State) OtherUser(pod *corev1.Pod, claim *corev1.PersistentVolumeClaim) *corev1.Pod {
 	for _, other := range s.PodsUsing(claim.Namespace, claim.Name) {
 		if other != pod && other.DeletionTimestamp == nil {

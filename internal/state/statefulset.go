@@ -37,8 +37,8 @@ func (s *State) HeldUpBy(m kube.Member) string {
 	return ""
 }
 
-// Makers returns the members that would make this claim if it were missing.
-// They are found by name, since a set owns neither its claims nor a pod that it has yet to make.
+// Makers returns the members that would make this PVC if it were missing.
+// They are found by name, since a set owns neither its PVCs nor a pod that it has yet to make.
 func (s *State) Makers(namespace, claim string) []kube.Member {
 	var makers []kube.Member
 	// The name is TEMPLATE-SET-ORDINAL, and either of the first two may have dashes of its own.

@@ -139,8 +139,8 @@ func (d DownNode) decide(
 		d.Node.Name, OutOfService.Key)
 	switch {
 	case power == PowerUnknown:
-		return reconciler.Unconfirmed.Because("the node is not ready, and the cloud does not say whether its instance runs; " +
-			"the controller's log has the error")
+		return reconciler.Unconfirmed.Because("the node is not ready, " +
+"and the cloud does not say whether its instance runs; the controller's log has the error")
 	case power == PowerOn:
 		return reconciler.Alive.Because("the node is not ready, but its instance may still write to its disks; " +
 			"stop the instance to let them go")

@@ -53,7 +53,9 @@ func TestEachSafetyAlonePreventsAFailOver(t *testing.T) {
 		{"switch is off", "disabled", func(*operatortest.World) { c.policy.FailOver = false }},
 		{"namespace is not listed", "not_listed", func(*operatortest.World) { c.policy.Namespaces = []string{"other"} }},
 		{"class is not listed", "not_listed", func(*operatortest.World) { c.policy.Classes = []string{"other"} }},
-		{"node is ready", "left alone", func(w *operatortest.World) { w.Nodes[2].Status.Conditions[0].Status = corev1.ConditionTrue }},
+		{"node is ready", "left alone", func(w *operatortest.World) {
+			w.Nodes[2].Status.Conditions[0].Status = corev1.ConditionTrue
+		}},
 		{"node has no disks", "left alone", func(w *operatortest.World) { w.Pods[1].Spec.Volumes = nil }},
 		{"a person has marked it", "left alone", func(w *operatortest.World) {
 			w.Nodes[2].Spec.Taints = []corev1.Taint{{Key: corev1.TaintNodeOutOfService}}
@@ -61,9 +63,14 @@ func TestEachSafetyAlonePreventsAFailOver(t *testing.T) {
 		{"instance runs", "alive", func(*operatortest.World) { c.power["node-db-1"] = failover.PowerOn }},
 		{"cloud fails", "unconfirmed", func(*operatortest.World) { delete(c.power, "node-db-1") }},
 		{"many nodes are down", "too_many", func(w *operatortest.World) { c.stop(w, 2); c.stop(w, 3) }},
-		{"many nodes have just been failed over", "too_many", func(w *operatortest.World) { failedOver(w, 2, 5*time.Minute); failedOver(w, 3, 5*time.Minute) }},
+		{"many nodes have just been failed over", "too_many", func(w *operatortest.World) {
+			failedOver(w, 2, 5*time.Minute)
+			failedOver(w, 3, 5*time.Minute)
+		}},
 		{"another replica is taken now", "once db-0", func(w *operatortest.World) { c.stop(w, 0) }},
-		{"another replica has not left its node", "once db-2", func(w *operatortest.World) { mark(w, c.stop(w, 2), time.Second) }},
+		{"another replica has not left its node", "once db-2", func(w *operatortest.World) {
+			mark(w, c.stop(w, 2), time.Second)
+		}},
 		{"another replica has not started again", "once db-2", func(w *operatortest.World) {
 			failedOver(w, 2, time.Second)
 			w.Pods[2].Status = corev1.PodStatus{Phase: corev1.PodPending}
@@ -74,7 +81,10 @@ func TestEachSafetyAlonePreventsAFailOver(t *testing.T) {
 			failedOver(w, 2, 3*time.Minute)
 			w.Pods[2].Status = corev1.PodStatus{Phase: corev1.PodPending}
 		}},
-		{"many nodes failed long ago", "", func(w *operatortest.World) { failedOver(w, 2, time.Hour); failedOver(w, 3, time.Hour) }},
+		{"many nodes failed long ago", "", func(w *operatortest.World) {
+			failedOver(w, 2, time.Hour)
+			failedOver(w, 3, time.Hour)
+		}},
 	})
 }
 
@@ -82,7 +92,8 @@ func TestOnlyItsOwnMarkIsUndoneAndOnlyWhenTheNodeIsBack(t *testing.T) {
 	c, w := permissive(), operatortest.NewWorld(1)
 	node := c.stop(w, 0)
 	mark(w, node, 0)
-	if failover.Returned(node, failover.PowerOff) || failover.Returned(node, failover.PowerUnknown) || !failover.Returned(node, failover.PowerOn) {
+	if failover.Returned(node, failover.PowerOff) || failover.Returned(node, failover.PowerUnknown) ||
+		!failover.Returned(node, failover.PowerOn) {
 		t.Error("a node that is not ready is back exactly if its instance runs")
 	}
 	if node.Status.Conditions[0].Status = corev1.ConditionTrue; !failover.Returned(node, failover.PowerUnknown) {

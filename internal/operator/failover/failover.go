@@ -1,5 +1,6 @@
 // Package failover frees the pods of nodes that have failed, in two ways. Reconciler taints a node whose instance
-// the cloud confirms to be off. Regional needs no such answer, and takes only pods whose disks can be attached by force.
+// the cloud confirms to be off. Regional needs no such answer, and takes only
+// pods whose disks can be attached by force.
 package failover
 
 import (

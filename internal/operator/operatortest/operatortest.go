@@ -19,6 +19,7 @@ import (
 	"github.com/platter-csi/platter/api/v1alpha1"
 	"github.com/platter-csi/platter/internal/operator/reconciler"
 	"github.com/platter-csi/platter/internal/state"
+	"github.com/platter-csi/platter/internal/state/statetest"
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/driver"
 )
@@ -29,7 +30,8 @@ const (
 	Data0               = "data-db-0"
 )
 
-// World is a healthy cluster for a test to damage: the StatefulSet db runs in zone a, on one node a replica, and zone b has a spare node.
+// World is a healthy cluster for a test to damage.
+// The StatefulSet db runs in zone a, on one node a replica, and zone b has a spare node.
 type World struct {
 	state.Objects
 	Disks       []cloud.Disk
@@ -43,7 +45,9 @@ func NewWorld(replicas int) *World {
 		Namespaces: []corev1.Namespace{{ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceSystem, UID: "this-cluster"}}},
 		StatefulSets: []appsv1.StatefulSet{{
 			ObjectMeta: metav1.ObjectMeta{Namespace: Shop, Name: "db", UID: "set"},
-			Spec:       appsv1.StatefulSetSpec{Replicas: new(int32(replicas)), PodManagementPolicy: appsv1.ParallelPodManagement},
+			Spec: appsv1.StatefulSetSpec{
+				Replicas: new(int32(replicas)), PodManagementPolicy: appsv1.ParallelPodManagement,
+			},
 		}},
 	}}
 	w.AddClass("balanced", "type", "pd-balanced")
@@ -52,9 +56,13 @@ func NewWorld(replicas int) *World {
 		name := fmt.Sprint("db-", i)
 		w.addNode("node-"+name, ZoneA)
 		w.Pods = append(w.Pods, corev1.Pod{
-			ObjectMeta: metav1.ObjectMeta{Namespace: Shop, Name: name, UID: types.UID(name), OwnerReferences: OwnedBy("apps/v1", "StatefulSet", "db", "set")},
-			Spec:       corev1.PodSpec{NodeName: "node-" + name, Containers: []corev1.Container{{}}},
-			Status:     corev1.PodStatus{Phase: corev1.PodRunning, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}},
+			ObjectMeta: metav1.ObjectMeta{
+				Namespace: Shop, Name: name, UID: types.UID(name), OwnerReferences: OwnedBy("apps/v1", "StatefulSet", "db", "set"),
+			},
+			Spec: corev1.PodSpec{NodeName: "node-" + name, Containers: []corev1.Container{{}}},
+			Status: corev1.PodStatus{
+				Phase: corev1.PodRunning, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}},
+			},
 		})
 	}
 	w.AddTemplate("data")
@@ -70,7 +78,9 @@ func Size(text string) corev1.ResourceList {
 }
 
 func (w *World) AddClass(name string, parameters ...string) *storagev1.StorageClass {
-	class := storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: name}, Provisioner: cloud.DefaultDriverName, Parameters: map[string]string{}}
+	class := storagev1.StorageClass{
+		ObjectMeta: metav1.ObjectMeta{Name: name}, Provisioner: cloud.DefaultDriverName, Parameters: map[string]string{},
+	}
 	for pair := range slices.Chunk(parameters, 2) {
 		class.Parameters[pair[0]] = pair[1]
 	}
@@ -80,11 +90,17 @@ func (w *World) AddClass(name string, parameters ...string) *storagev1.StorageCl
 
 func (w *World) addNode(name, zone string) {
 	w.Nodes = append(w.Nodes, corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{driver.ZoneKey: zone, corev1.LabelHostname: name, corev1.LabelInstanceTypeStable: "n2-standard-4"}},
-		Spec:       corev1.NodeSpec{ProviderID: "gce://" + project + "/" + zone + "/" + name},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: name, Labels: map[string]string{
+				driver.ZoneKey: zone, corev1.LabelHostname: name, corev1.LabelInstanceTypeStable: "n2-standard-4",
+			},
+		},
+		Spec: corev1.NodeSpec{ProviderID: "gce://" + project + "/" + zone + "/" + name},
 		Status: corev1.NodeStatus{
-			Allocatable: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("4"), corev1.ResourcePods: resource.MustParse("110")},
-			Conditions:  []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
+			Allocatable: corev1.ResourceList{
+				corev1.ResourceCPU: resource.MustParse("4"), corev1.ResourcePods: resource.MustParse("110"),
+			},
+			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
 		},
 	})
 }
@@ -96,11 +112,17 @@ func (w *World) AddTemplate(name string) {
 		Resources: corev1.VolumeResourceRequirements{Requests: Size("20Gi")},
 	}
 	set := &w.StatefulSets[0]
-	set.Spec.VolumeClaimTemplates = append(set.Spec.VolumeClaimTemplates, corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: *spec.DeepCopy()})
+	set.Spec.VolumeClaimTemplates = append(set.Spec.VolumeClaimTemplates, corev1.PersistentVolumeClaim{
+		ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: *spec.DeepCopy(),
+	})
 	for i := range w.Pods {
 		pod := &w.Pods[i]
 		claim := name + "-" + pod.Name
-		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}}})
+		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{
+			VolumeSource: corev1.VolumeSource{
+				PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim},
+			},
+		})
 		w.provision(claim, *spec.DeepCopy())
 	}
 }
@@ -110,9 +132,10 @@ func (w *World) AddEphemeral() {
 	w.Classes[0].VolumeBindingMode = new(storagev1.VolumeBindingWaitForFirstConsumer)
 	for i := range w.Pods {
 		pod := &w.Pods[i]
-		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: "scratch", VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{
-			VolumeClaimTemplate: &corev1.PersistentVolumeClaimTemplate{Spec: *w.Template().DeepCopy()},
-		}}})
+		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: "scratch",
+			VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{
+				VolumeClaimTemplate: &corev1.PersistentVolumeClaimTemplate{Spec: *w.Template().DeepCopy()},
+			}}})
 		w.provision(pod.Name+"-scratch", *w.Template().DeepCopy())
 		w.Claims[len(w.Claims)-1].OwnerReferences = OwnedBy("v1", "Pod", pod.Name, pod.UID)
 	}
@@ -123,7 +146,9 @@ func (w *World) provision(claim string, spec corev1.PersistentVolumeClaimSpec) {
 	w.Claims = append(w.Claims, corev1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: Shop, Name: claim, UID: types.UID(claim), Labels: map[string]string{},
-			Annotations: map[string]string{volumehelper.AnnStorageProvisioner: cloud.DefaultDriverName, volumehelper.AnnBindCompleted: "yes"},
+			Annotations: map[string]string{
+				volumehelper.AnnStorageProvisioner: cloud.DefaultDriverName, volumehelper.AnnBindCompleted: "yes",
+			},
 		},
 		Spec: spec, Status: corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimBound, Capacity: Size("20Gi")},
 	})
@@ -131,25 +156,29 @@ func (w *World) provision(claim string, spec corev1.PersistentVolumeClaimSpec) {
 	w.Volumes = append(w.Volumes, corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{Name: spec.VolumeName, Annotations: map[string]string{}},
 		Spec: corev1.PersistentVolumeSpec{
-			Capacity: Size("20Gi"), AccessModes: spec.AccessModes, StorageClassName: "balanced", PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
-			ClaimRef:               &corev1.ObjectReference{Namespace: Shop, Name: claim, UID: types.UID(claim)},
-			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: cloud.DefaultDriverName, VolumeHandle: id.String()}},
-			NodeAffinity: &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
-				MatchExpressions: []corev1.NodeSelectorRequirement{{Key: driver.ZoneKey, Operator: corev1.NodeSelectorOpIn, Values: []string{ZoneA}}},
-			}}}},
+			Capacity: Size("20Gi"), AccessModes: spec.AccessModes, StorageClassName: "balanced",
+			PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
+			ClaimRef:                      &corev1.ObjectReference{Namespace: Shop, Name: claim, UID: types.UID(claim)},
+			PersistentVolumeSource: corev1.PersistentVolumeSource{
+				CSI: &corev1.CSIPersistentVolumeSource{Driver: cloud.DefaultDriverName, VolumeHandle: id.String()},
+			},
+			NodeAffinity: statetest.AffinityTo(driver.ZoneKey, ZoneA),
 		},
 	})
-	w.Disks = append(w.Disks, cloud.Disk{ID: id, UID: uint64(len(w.Disks) + 1), Status: cloud.StatusReady, LastAttached: w.Now, DiskSpec: cloud.DiskSpec{
-		Zones: []string{ZoneA}, Type: "pd-balanced", SizeGiB: 20,
-		Tags: cloud.Tags{ClaimNamespace: Shop, ClaimName: claim, VolumeName: spec.VolumeName, ClusterID: "this-cluster"},
-	}})
+	w.Disks = append(w.Disks, cloud.Disk{ID: id, UID: uint64(len(w.Disks) + 1), Status: cloud.StatusReady,
+		LastAttached: w.Now, DiskSpec: cloud.DiskSpec{
+			Zones: []string{ZoneA}, Type: "pd-balanced", SizeGiB: 20,
+			Tags: cloud.Tags{ClaimNamespace: Shop, ClaimName: claim, VolumeName: spec.VolumeName, ClusterID: "this-cluster"},
+		}})
 }
 
 func (w *World) State() *state.State {
 	if w.NoCloud {
 		return state.New(w.Objects, state.Cloud{})
 	}
-	return state.New(w.Objects, state.Cloud{Project: project, Listings: []state.Listing{{Project: project, Disks: w.Disks, Unreachable: w.Unreachable}}})
+	return state.New(w.Objects, state.Cloud{
+		Project: project, Listings: []state.Listing{{Project: project, Disks: w.Disks, Unreachable: w.Unreachable}},
+	})
 }
 
 func (w *World) Template() *corev1.PersistentVolumeClaimSpec {
@@ -179,11 +208,16 @@ func (w *World) RemoveSecondClaim() {
 func (w *World) ShareDisk() {
 	w.Volumes = append(w.Volumes, corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{Name: "second"},
-		Spec:       corev1.PersistentVolumeSpec{PersistentVolumeSource: corev1.PersistentVolumeSource{GCEPersistentDisk: &corev1.GCEPersistentDiskVolumeSource{PDName: w.Disks[0].ID.Name}}},
+		Spec: corev1.PersistentVolumeSpec{
+			PersistentVolumeSource: corev1.PersistentVolumeSource{
+				GCEPersistentDisk: &corev1.GCEPersistentDiskVolumeSource{PDName: w.Disks[0].ID.Name},
+			},
+		},
 	})
 }
 
-// Damage is one change to a world in which the action is taken, and what must then be said instead. An empty want means that it still is.
+// Damage is one change to a world in which the action is taken, and what must then be said instead.
+// An empty want means that it still is.
 type Damage = struct {
 	Name, Want string
 	Do         func(*World)
@@ -238,7 +272,8 @@ func LargeWorld() *World {
 			continue
 		}
 		p := pod.DeepCopy()
-		p.Name, p.UID, p.OwnerReferences = set.Name+"-0", types.UID(set.Name), OwnedBy("apps/v1", "StatefulSet", set.Name, set.UID)
+		p.Name, p.UID, p.OwnerReferences = set.Name+
+			"-0", types.UID(set.Name), OwnedBy("apps/v1", "StatefulSet", set.Name, set.UID)
 		p.Spec.NodeName, p.Spec.Volumes[0].PersistentVolumeClaim.ClaimName = fmt.Sprint("node-", i%996), claim
 		w.Pods = append(w.Pods, *p)
 	}

@@ -18,10 +18,10 @@ import (
 	"github.com/platter-csi/platter/internal/state"
 )
 
-// StuckPod is a Pending pod with claims that cannot serve it.
+// StuckPod is a Pending pod with PVCs that cannot serve it.
 type StuckPod struct {
 	Pod *corev1.Pod
-	// Claims are the names of those claims.
+	// Claims are the names of those PVCs.
 	Claims []string
 	// Member is zero unless a StatefulSet controls the pod.
 	Member kube.Member
@@ -64,14 +64,14 @@ func deadClaims(s *state.State, pod *corev1.Pod) []string {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Sorted(slices.Values(kube.ClaimNames(pod))), func(name string) bool {
-		// Kubernetes itself makes an ephemeral claim that is missing, once that of an earlier pod has gone.
+		// Kubernetes itself makes an ephemeral PVC that is missing, once that of an earlier pod has gone.
 		claim := s.Claim(pod.Namespace, name)
 		toBeMade := ephemeralTemplate(pod, name) != nil && (claim == nil || !metav1.IsControlledBy(claim, pod))
 		return toBeMade || !dead(s, pod.Namespace, name)
 	})
 }
 
-// ephemeralTemplate returns what Kubernetes makes the claim from, or nil if it is none of the pod's ephemeral volumes.
+// ephemeralTemplate returns what Kubernetes makes the PVC from, or nil if it is none of the pod's ephemeral volumes.
 func ephemeralTemplate(pod *corev1.Pod, claim string) *corev1.PersistentVolumeClaim {
 	for i := range pod.Spec.Volumes {
 		if volume := &pod.Spec.Volumes[i]; volume.Ephemeral != nil && ephemeral.VolumeClaimName(pod, volume) == claim {
@@ -112,7 +112,7 @@ func dead(s *state.State, namespace, name string) bool {
 	return fault(s, namespace, name) != "" && s.Holder(namespace, name) == nil
 }
 
-// fault says what is wrong with a claim, or "".
+// fault says what is wrong with a PVC, or "".
 func fault(s *state.State, namespace, name string) string {
 	claim := s.Claim(namespace, name)
 	switch {
@@ -128,7 +128,7 @@ func fault(s *state.State, namespace, name string) string {
 	return ""
 }
 
-// classOf is the claim's class, or for a removed claim that of its template.
+// classOf is the PVC's class, or for a removed PVC that of its template.
 func (p StuckPod) classOf(s *state.State, name string) string {
 	if claim := s.Claim(p.Pod.Namespace, name); claim != nil {
 		return volumehelper.GetPersistentVolumeClaimClass(claim)
@@ -136,7 +136,7 @@ func (p StuckPod) classOf(s *state.State, name string) string {
 	return p.nextClass(s, name)
 }
 
-// nextClass is the class that the claim would be made again with, or "".
+// nextClass is the class that the PVC would be made again with, or "".
 func (p StuckPod) nextClass(s *state.State, name string) string {
 	template := ephemeralTemplate(p.Pod, name)
 	if template == nil && p.Member.Set != nil {
@@ -151,7 +151,7 @@ func (p StuckPod) nextClass(s *state.State, name string) string {
 	return volumehelper.GetPersistentVolumeClaimClass(template)
 }
 
-// failedClaims also counts Lost claims whose pods still run: they are the rest of the same incident.
+// failedClaims also counts Lost PVCs whose pods still run: they are the rest of the same incident.
 func failedClaims(s *state.State, policy reconciler.Policy, stuck []StuckPod) int {
 	failed := map[types.NamespacedName]bool{}
 	for _, p := range stuck {

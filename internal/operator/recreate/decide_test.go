@@ -19,7 +19,7 @@ import (
 	"github.com/platter-csi/platter/pkg/cloud"
 )
 
-// recreates returns nil if db-1 gets a new claim.
+// recreates returns nil if db-1 gets a new PVC.
 func (c *controller) recreates(w *operatortest.World) error {
 	since := map[types.UID]time.Time{}
 	for _, pod := range w.Pods {
@@ -52,38 +52,74 @@ func TestEachSafetyAlonePreventsARecreation(t *testing.T) {
 		{"pod runs", "not stuck", func(w *operatortest.World) { w.Pods[1].Status.Phase = corev1.PodRunning }},
 		{"pod only lacks CPU", "not stuck", diskIsBack},
 		{"cloud fails", "not stuck", func(w *operatortest.World) { w.NoCloud = true }},
-		{"disk's zone does not answer", "not stuck", func(w *operatortest.World) { w.Unreachable = []string{"zones/" + operatortest.ZoneA} }},
-		{"another zone does not answer", "unconfirmed", func(w *operatortest.World) { w.Unreachable = []string{"zones/" + operatortest.ZoneC} }},
-		{"disk was moved by hand", "alive", func(w *operatortest.World) { diskIsBack(w); w.Disks[1].ID.Zone = operatortest.ZoneB }},
-		{"claim is terminating with its disk", "alive", func(w *operatortest.World) { diskIsBack(w); w.Claims[1].DeletionTimestamp = &metav1.Time{} }},
-		{"claim is removed and its volume retained", "alive", func(w *operatortest.World) { diskIsBack(w); w.Disks[1].Tags.ClaimName = ""; w.RemoveSecondClaim() }},
-		{"claim and volume are removed but not the disk", "alive", func(w *operatortest.World) { diskIsBack(w); w.RemoveVolume(data1); w.RemoveSecondClaim() }},
+		{"disk's zone does not answer", "not stuck", func(w *operatortest.World) {
+			w.Unreachable = []string{"zones/" + operatortest.ZoneA}
+		}},
+		{"another zone does not answer", "unconfirmed", func(w *operatortest.World) {
+			w.Unreachable = []string{"zones/" + operatortest.ZoneC}
+		}},
+		{"disk was moved by hand", "alive", func(w *operatortest.World) {
+			diskIsBack(w)
+			w.Disks[1].ID.Zone = operatortest.ZoneB
+		}},
+		{"claim is terminating with its disk", "alive", func(w *operatortest.World) {
+			diskIsBack(w)
+			w.Claims[1].DeletionTimestamp = &metav1.Time{}
+		}},
+		{"claim is removed and its volume retained", "alive", func(w *operatortest.World) {
+			diskIsBack(w)
+			w.Disks[1].Tags.ClaimName = ""
+			w.RemoveSecondClaim()
+		}},
+		{"claim and volume are removed but not the disk", "alive", func(w *operatortest.World) {
+			diskIsBack(w)
+			w.RemoveVolume(data1)
+			w.RemoveSecondClaim()
+		}},
 		{"Lost claim's disk has only its name", "alive", func(w *operatortest.World) {
 			diskIsBack(w)
 			w.RemoveVolume(data1)
 			w.Disks[1].Tags, w.Disks[1].ID.Name = cloud.Tags{}, "pvc-"+data1
 		}},
-		{"Lost claim's volume was made by hand", "unconfirmed", func(w *operatortest.World) { w.RemoveVolume(data1); w.Claims[1].Spec.VolumeName = "by-hand" }},
+		{"Lost claim's volume was made by hand", "unconfirmed", func(w *operatortest.World) {
+			w.RemoveVolume(data1)
+			w.Claims[1].Spec.VolumeName = "by-hand"
+		}},
 		{"Lost claim is another driver's", "unconfirmed", func(w *operatortest.World) {
 			w.RemoveVolume(data1)
 			w.Classes[0].Provisioner, w.Claims[1].Annotations = "filestore.csi.storage.gke.io", nil
 		}},
-		{"local volume still exists", "alive", func(w *operatortest.World) { w.Volumes[1].Spec.CSI = nil; w.RemoveSecondClaim() }},
+		{"local volume still exists", "alive", func(w *operatortest.World) {
+			w.Volumes[1].Spec.CSI = nil
+			w.RemoveSecondClaim()
+		}},
 		{"a move holds the claim", "not stuck", func(w *operatortest.World) {
 			w.Moves = []v1alpha1.VolumeMove{{
 				ObjectMeta: metav1.ObjectMeta{Namespace: operatortest.Shop},
-				Status:     v1alpha1.VolumeMoveStatus{Phase: v1alpha1.Moved, Volumes: []v1alpha1.MovedVolume{{Claim: v1alpha1.SavedClaim{Name: data1}}}},
+				Status: v1alpha1.VolumeMoveStatus{
+					Phase: v1alpha1.Moved, Volumes: []v1alpha1.MovedVolume{{Claim: v1alpha1.SavedClaim{Name: data1}}},
+				},
 			}}
 		}},
 		{"pod has no owner", "no_owner", func(w *operatortest.World) { w.Pods[1].OwnerReferences = nil }},
 		{"owner is a Deployment", "no_owner", func(w *operatortest.World) {
 			w.Pods[1].OwnerReferences = operatortest.OwnedBy("apps/v1", "ReplicaSet", "db", "replicas")
 		}},
-		{"owner has no template for it", "no_owner", func(w *operatortest.World) { w.StatefulSets[0].Spec.VolumeClaimTemplates = nil }},
-		{"owner is being deleted", "no_owner", func(w *operatortest.World) { w.StatefulSets[0].DeletionTimestamp = &metav1.Time{} }},
-		{"owner is scaled below it", "no_owner", func(w *operatortest.World) { w.StatefulSets[0].Spec.Replicas = new(int32(1)) }},
-		{"template's class is gone", "no_owner", func(w *operatortest.World) { w.Template().StorageClassName = new("absent") }},
-		{"another pod uses the claim", "no_owner", func(w *operatortest.World) { w.Pods[0].Spec.Volumes = w.Pods[1].Spec.Volumes }},
+		{"owner has no template for it", "no_owner", func(w *operatortest.World) {
+			w.StatefulSets[0].Spec.VolumeClaimTemplates = nil
+		}},
+		{"owner is being deleted", "no_owner", func(w *operatortest.World) {
+			w.StatefulSets[0].DeletionTimestamp = &metav1.Time{}
+		}},
+		{"owner is scaled below it", "no_owner", func(w *operatortest.World) {
+			w.StatefulSets[0].Spec.Replicas = new(int32(1))
+		}},
+		{"template's class is gone", "no_owner", func(w *operatortest.World) {
+			w.Template().StorageClassName = new("absent")
+		}},
+		{"another pod uses the claim", "no_owner", func(w *operatortest.World) {
+			w.Pods[0].Spec.Volumes = w.Pods[1].Spec.Volumes
+		}},
 		{"owner waits for a lower replica", "once pod db-0", func(w *operatortest.World) {
 			w.Strand(0)
 			w.StatefulSets[0].Spec.PodManagementPolicy = appsv1.OrderedReadyPodManagement
@@ -94,17 +130,26 @@ func TestEachSafetyAlonePreventsARecreation(t *testing.T) {
 			w.StatefulSets[0].Annotations = map[string]string{disruption.Recreating.Annotation: "db-2"}
 		}},
 		{"many disks are gone", "too_many", func(w *operatortest.World) { w.LoseDisk(2); w.LoseDisk(3) }},
-		{"many running pods have Lost claims", "too_many", func(w *operatortest.World) { w.RemoveVolume(operatortest.Data0); w.RemoveVolume("data-db-2") }},
+		{"many running pods have Lost claims", "too_many", func(w *operatortest.World) {
+			w.RemoveVolume(operatortest.Data0)
+			w.RemoveVolume("data-db-2")
+		}},
 
 		{"Lost claim has no disk", "", func(w *operatortest.World) { w.RemoveVolume(data1) }},
 		{"claim is removed", "", func(w *operatortest.World) { w.RemoveVolume(data1); w.RemoveSecondClaim() }},
 		{"a crash came between the two deletes", "", func(w *operatortest.World) {
-			w.Claims[1].DeletionTimestamp, w.StatefulSets[0].Annotations = &metav1.Time{}, map[string]string{disruption.Recreating.Annotation: "db-1"}
+			w.Claims[1].DeletionTimestamp, w.StatefulSets[0].Annotations = &metav1.Time{}, map[string]string{
+				disruption.Recreating.Annotation: "db-1",
+			}
 		}},
 		{"another replica is back", "", func(w *operatortest.World) {
 			w.StatefulSets[0].Annotations = map[string]string{disruption.Recreating.Annotation: "db-2"}
 		}},
-		{"the disk of that name is another cluster's", "", func(w *operatortest.World) { diskIsBack(w); w.RemoveVolume(data1); w.Disks[1].Tags.ClusterID = "other" }},
+		{"the disk of that name is another cluster's", "", func(w *operatortest.World) {
+			diskIsBack(w)
+			w.RemoveVolume(data1)
+			w.Disks[1].Tags.ClusterID = "other"
+		}},
 	})
 }
 
@@ -121,10 +166,14 @@ func TestARemovedClaimsClassComesFromTheTemplate(t *testing.T) {
 		return w
 	}
 	operatortest.RunDamages(t, healthy, c.recreates, []operatortest.Damage{
-		{"template has another class", "not_listed", func(w *operatortest.World) { w.Template().StorageClassName = new("balanced") }},
+		{"template has another class", "not_listed", func(w *operatortest.World) {
+			w.Template().StorageClassName = new("balanced")
+		}},
 		{"cloud fails", "unconfirmed", func(w *operatortest.World) { w.NoCloud = true }},
 		{"template takes the default", "", func(w *operatortest.World) {
-			w.Template().StorageClassName, w.Classes[1].Annotations = nil, map[string]string{"storageclass.kubernetes.io/is-default-class": "true"}
+			w.Template().StorageClassName, w.Classes[1].Annotations = nil, map[string]string{
+				"storageclass.kubernetes.io/is-default-class": "true",
+			}
 		}},
 	})
 }
@@ -151,14 +200,21 @@ func TestAPodWithADeadEphemeralClaimIsReplacedOnlyByAnOwner(t *testing.T) {
 		{"a Job would count it as a failure", "no_owner", func(w *operatortest.World) { own(w, "batch/v1", "Job") }},
 		{"a lasting claim is dead too", "no_owner", func(w *operatortest.World) { w.RemoveDisk(data1) }},
 		{"claim has yet to be made", "not stuck", func(w *operatortest.World) { w.Claims = w.Claims[:3] }},
-		{"claim is an earlier pod's", "not stuck", func(w *operatortest.World) { w.Claims[3].OwnerReferences[0].UID = "earlier" }},
+		{"claim is an earlier pod's", "not stuck", func(w *operatortest.World) {
+			w.Claims[3].OwnerReferences[0].UID = "earlier"
+		}},
 		{"class is not listed", "not_listed", func(*operatortest.World) { c.policy.Classes = nil }},
 		{"grace period has not passed", "queued", func(*operatortest.World) { c.seen = 0 }},
-		{"another replica is taken now", "once pod db-0", func(w *operatortest.World) { w.Strand(0); w.RemoveDisk("db-0-scratch") }},
+		{"another replica is taken now", "once pod db-0", func(w *operatortest.World) {
+			w.Strand(0)
+			w.RemoveDisk("db-0-scratch")
+		}},
 		{"another replica is not ready", "once pod db-0", func(w *operatortest.World) { w.Strand(0) }},
 
 		{"claim is Lost", "", func(w *operatortest.World) { w.RemoveVolume(scratch) }},
-		{"another replica has ended", "", func(w *operatortest.World) { w.Pods[0].Status = corev1.PodStatus{Phase: corev1.PodFailed} }},
+		{"another replica has ended", "", func(w *operatortest.World) {
+			w.Pods[0].Status = corev1.PodStatus{Phase: corev1.PodFailed}
+		}},
 		{"owner is a DaemonSet", "", func(w *operatortest.World) { own(w, "apps/v1", "DaemonSet") }},
 		{"owner is a StatefulSet", "", func(w *operatortest.World) {
 			w.Pods[1].OwnerReferences = operatortest.OwnedBy("apps/v1", "StatefulSet", "db", "set")

@@ -12,7 +12,7 @@ import (
 	"github.com/platter-csi/platter/pkg/cloud"
 )
 
-// remains has, for each claim, the volumes and a disk of this cluster that bear its name.
+// remains has, for each PVC, the volumes and a disk of this cluster that bear its name.
 type remains struct {
 	volumes map[types.NamespacedName][]*corev1.PersistentVolume
 	disks   map[types.NamespacedName]*cloud.Disk
@@ -41,7 +41,7 @@ func indexRemains(s *state.State) remains {
 	return r
 }
 
-// of looks for the data of a claim, which need not exist. class may be nil.
+// of looks for the data of a PVC, which need not exist. class may be nil.
 func (r remains) of(
 	s *state.State, key types.NamespacedName, class *storagev1.StorageClass,
 ) (where string, presence state.Presence) {

@@ -172,7 +172,9 @@ func (r *Reconciler) allListed(s *state.State, pod *corev1.Pod) (listed bool) {
 }
 
 // consider begins a move for the pod, or says why not.
-func (r *Reconciler) consider(ctx context.Context, s *state.State, pod *corev1.Pod, relocator func() *drain.Relocator) error {
+func (r *Reconciler) consider(
+	ctx context.Context, s *state.State, pod *corev1.Pod, relocator func() *drain.Relocator,
+) error {
 	reason := whyWait(s, pod)
 	if reason == "" {
 		var err error

@@ -38,7 +38,9 @@ type cluster struct {
 
 func withCluster(t *testing.T, replicas int32, test func(c *cluster)) {
 	synctest.Test(t, func(t *testing.T) {
-		c := &cluster{fake.New(t, fake.Config{}), t, fake.StatefulSet("db", "balanced", replicas, "data", "wal"), operatortest.Policy()}
+		c := &cluster{
+			fake.New(t, fake.Config{}), t, fake.StatefulSet("db", "balanced", replicas, "data", "wal"), operatortest.Policy(),
+		}
 		c.policy.Relocate, c.policy.RelocateAfter = true, after
 		c.set.Spec.PodManagementPolicy = appsv1.ParallelPodManagement
 		c.set.Spec.Template.Spec.Containers[0].Resources.Requests = cpu("1")
@@ -148,7 +150,9 @@ func TestEachSafetyAlonePreventsARelocation(t *testing.T) {
 			class := fake.Class("balanced", nil)
 			c.Update(class, func() {
 				class.AllowedTopologies = []corev1.TopologySelectorTerm{{
-					MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: driver.ZoneKey, Values: []string{fake.ZoneA}}},
+					MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{
+						{Key: driver.ZoneKey, Values: []string{fake.ZoneA}},
+					},
 				}}
 			})
 		},

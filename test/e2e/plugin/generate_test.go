@@ -57,7 +57,8 @@ func (p *plan) addPool(pool string, size int, tainted bool) {
 
 func (p *plan) addWorkload(app string) {
 	template := p.podSpec(app)
-	disks, kind, firstZone := pick(p, 0, 1, 1, 1, 1, 2), pick(p, "csi", "csi", "csi", "in-tree", "regional", "regional", "local"), p.IntN(len(zones))
+	disks, kind, firstZone := pick(p, 0, 1, 1, 1, 1,
+		2), pick(p, "csi", "csi", "csi", "in-tree", "regional", "regional", "local"), p.IntN(len(zones))
 	for i := range 1 + p.IntN(4) {
 		name := fmt.Sprintf("%s-%d", app, i)
 		var claimNames []string
@@ -90,7 +91,9 @@ func (p *plan) addVolume(claim, kind string, place int) {
 func (v *stored) local(node string) *stored {
 	v.disk.Name, v.volume.Spec.StorageClassName, v.claim.Spec.StorageClassName = "", "local", new("local")
 	v.volume.Spec.NodeAffinity = nodeAffinity(corev1.LabelHostname, node)
-	v.volume.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: "/mnt/" + v.claim.Name}}
+	v.volume.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{
+		Local: &corev1.LocalVolumeSource{Path: "/mnt/" + v.claim.Name},
+	}
 	return v
 }
 
@@ -115,7 +118,9 @@ func (p *plan) podSpec(app string) *corev1.PodSpec {
 	switch p.IntN(8) {
 	case 0, 1, 2:
 		terms := []corev1.PodAffinityTerm{{LabelSelector: pick(p, own, own, first), TopologyKey: key}}
-		spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: terms}}
+		spec.Affinity = &corev1.Affinity{
+			PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: terms},
+		}
 	case 3, 4:
 		spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{
 			MaxSkew: 1, TopologyKey: key, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: own,
@@ -124,7 +129,9 @@ func (p *plan) podSpec(app string) *corev1.PodSpec {
 		}}
 	case 5:
 		terms := []corev1.PodAffinityTerm{{LabelSelector: first, TopologyKey: corev1.LabelTopologyZone}}
-		spec.Affinity = &corev1.Affinity{PodAffinity: &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: terms}}
+		spec.Affinity = &corev1.Affinity{
+			PodAffinity: &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: terms},
+		}
 	}
 	return spec
 }
@@ -147,7 +154,9 @@ func (p *plan) removal() (args []string, removed func(*corev1.Node) bool) {
 		zone := one.Labels[cluster.ZoneKey]
 		return []string{"--zone", zone}, func(n *corev1.Node) bool { return n.Labels[cluster.ZoneKey] == zone }
 	case 1:
-		return []string{"--selector", "pool=" + one.Labels["pool"]}, func(n *corev1.Node) bool { return n.Labels["pool"] == one.Labels["pool"] }
+		return []string{"--selector", "pool=" + one.Labels["pool"]}, func(n *corev1.Node) bool {
+			return n.Labels["pool"] == one.Labels["pool"]
+		}
 	}
 	return []string{"--node", one.Name, "--node", other.Name}, func(n *corev1.Node) bool { return n == one || n == other }
 }

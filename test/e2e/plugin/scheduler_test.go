@@ -75,22 +75,25 @@ func build(t *testing.T, seed uint64) *world {
 func (w *world) placed() map[string]string {
 	nodes := map[string]string{}
 	// Not cluster.Await, whose interval would be most of this test's time.
-	err := wait.PollUntilContextTimeout(w.t.Context(), 20*time.Millisecond, 4*time.Minute, true, func(ctx context.Context) (bool, error) {
-		pods, err := c.Clientset.CoreV1().Pods(w.namespace).List(ctx, metav1.ListOptions{})
-		if err != nil || slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return !decided(&pod) }) {
-			return false, err
-		}
-		for _, pod := range pods.Items {
-			nodes[pod.Name] = pod.Spec.NodeName
-		}
-		return true, nil
-	})
+	err := wait.PollUntilContextTimeout(w.t.Context(), 20*time.Millisecond, 4*time.Minute, true,
+		func(ctx context.Context) (bool, error) {
+			pods, err := c.Clientset.CoreV1().Pods(w.namespace).List(ctx, metav1.ListOptions{})
+			if err != nil || slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return !decided(&pod) }) {
+				return false, err
+			}
+			for _, pod := range pods.Items {
+				nodes[pod.Name] = pod.Spec.NodeName
+			}
+			return true, nil
+		})
 	cluster.Must(w.t, err)
 	return nodes
 }
 
 func (w *world) deletePod(name string) {
-	err := c.Clientset.CoreV1().Pods(w.namespace).Delete(w.t.Context(), name, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))})
+	err := c.Clientset.CoreV1().Pods(w.namespace).Delete(w.t.Context(), name, metav1.DeleteOptions{
+		GracePeriodSeconds: new(int64(0)),
+	})
 	cluster.Must(w.t, client.IgnoreNotFound(err))
 }
 
@@ -173,7 +176,9 @@ func (w *world) removeNodes(removed func(*corev1.Node) bool) (displaced []*corev
 }
 
 func (w *world) checkVerdicts(r result, displaced []*corev1.Pod, tally map[string]int) {
-	if want := len(slices.DeleteFunc(slices.Clone(displaced), func(pod *corev1.Pod) bool { return len(pod.Spec.Volumes) == 0 })); len(r.Pods) != want {
+	if want := len(slices.DeleteFunc(slices.Clone(displaced), func(pod *corev1.Pod) bool {
+		return len(pod.Spec.Volumes) == 0
+	})); len(r.Pods) != want {
 		w.t.Errorf("got %d verdicts for %d pods with volumes", len(r.Pods), want)
 	}
 	w.makeMoves(r)
@@ -217,7 +222,9 @@ func (w *world) makeMoves(r result) {
 				// A new local volume can be made on any node of the zone.
 				v.local("").volume.Spec.NodeAffinity = nodeAffinity(cluster.ZoneKey, move.ToZone)
 			}
-			volumes[slices.IndexFunc(volumes, func(v corev1.Volume) bool { return v.Name == move.Claim })].PersistentVolumeClaim.ClaimName = v.claim.Name
+			volumes[slices.IndexFunc(volumes, func(v corev1.Volume) bool {
+				return v.Name == move.Claim
+			})].PersistentVolumeClaim.ClaimName = v.claim.Name
 			made = append(made, v)
 		}
 	}
@@ -229,7 +236,8 @@ func (w *world) checkScaleUp(r result) {
 		like := w.nodes[slices.IndexFunc(w.nodes, func(n *corev1.Node) bool { return n.Name == wanted.Like })]
 		for j := range wanted.Count {
 			n := node(fmt.Sprintf("%s-new-%d-%d", w.namespace, i, j), wanted.Zone)
-			n.Labels["pool"], n.Spec.Taints, n.Status.Allocatable = like.Labels["pool"], like.Spec.Taints, like.Status.Allocatable
+			n.Labels["pool"] = like.Labels["pool"]
+			n.Spec.Taints, n.Status.Allocatable = like.Spec.Taints, like.Status.Allocatable
 			w.s.Create(attachLimit(n.Name, w.limits[like.Name]), n)
 		}
 	}

@@ -37,7 +37,8 @@ func TestAutomaticRecovery(t *testing.T) {
 		"replaces a Deployment's pod whose ephemeral disk is gone": recreatesEphemeralClaim,
 		"leaves a Lost claim with a disk to adopt":                 leavesLostClaimToAdopt,
 		"fails over only what the cloud confirms, and undoes it":   failsOver,
-	}, "--recreate", "--fail-over", "--recreate-after=1s", "--max-failures=10", "--namespaces="+listed, "--storage-classes="+listed)
+	}, "--recreate", "--fail-over", "--recreate-after=1s", "--max-failures=10", "--namespaces="+
+		listed, "--storage-classes="+listed)
 }
 
 func TestByDefaultItOnlyReports(t *testing.T) {
@@ -46,7 +47,8 @@ func TestByDefaultItOnlyReports(t *testing.T) {
 			t.Errorf("the controller wrote: %.200s", w.text)
 		}
 		w.send()
-	}, "--recreate-after=1s", "--namespaces=reported,reported-node", "--storage-classes=reported,reported-node", "--http-endpoint=127.0.0.1:9814").start()
+	}, "--recreate-after=1s", "--namespaces=reported,reported-node", "--storage-classes=reported,reported-node",
+		"--http-endpoint=127.0.0.1:9814").start()
 	w := define(t, c.NamedScope(t, "reported"), 1).run()
 	w.loseDisks(1)
 	w.AwaitEvent("db-0", "--recreate is off")
@@ -86,7 +88,9 @@ func (w *workload) loseVolume(volume *corev1.PersistentVolume) {
 func (w *workload) awaitNewClaim(name string) *corev1.PersistentVolumeClaim {
 	w.t.Helper()
 	claim := cluster.Claim(name, "", "1Gi")
-	w.Await(claim, "to be made again", func() bool { return "pvc-"+string(claim.UID) != w.volumes[name].Name && claim.DeletionTimestamp == nil })
+	w.Await(claim, "to be made again", func() bool {
+		return "pvc-"+string(claim.UID) != w.volumes[name].Name && claim.DeletionTimestamp == nil
+	})
 	return claim
 }
 
@@ -95,7 +99,8 @@ func recreatesOneAtATime(t *testing.T) {
 	w.loseDisks(2)
 	first := w.awaitNewClaim(dataClaim)
 	w.AwaitEvent("db-1", "once pod db-0 is ready")
-	if second := w.claim("data-db-1"); second.Spec.VolumeName != w.volumes["data-db-1"].Name || second.DeletionTimestamp != nil {
+	if second := w.claim("data-db-1"); second.Spec.VolumeName != w.volumes["data-db-1"].Name ||
+		second.DeletionTimestamp != nil {
 		t.Fatal("the second replica was taken before the first was ready")
 	}
 	w.provide(first)
@@ -136,7 +141,9 @@ func recreatesLocalClaim(t *testing.T) {
 	pod := cluster.Pod("db-0")
 	w.Await(pod, "to be refused", func() bool { return len(pod.Status.Conditions) > 0 })
 	w.Await(w.set, "to come to rest", func() bool { return w.set.Status.Replicas == 1 })
-	w.volumes[dataClaim] = &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pvc-" + string(w.claim(dataClaim).UID)}}
+	w.volumes[dataClaim] = &corev1.PersistentVolume{
+		ObjectMeta: metav1.ObjectMeta{Name: "pvc-" + string(w.claim(dataClaim).UID)},
+	}
 	// Any update of the pod would wake the StatefulSet, which then makes the claim itself. A quota keeps it from that.
 	quota := &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Name: "none"}, Spec: corev1.ResourceQuotaSpec{
 		Hard: corev1.ResourceList{corev1.ResourcePersistentVolumeClaims: resource.MustParse("0")},
@@ -153,15 +160,20 @@ func recreatesEphemeralClaim(t *testing.T) {
 	w := define(t, c.NamedScope(t, "ephemeral"), 1)
 	w.frozen.Store(true)
 	template := w.set.Spec.Template
-	template.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{
-		VolumeClaimTemplate: &corev1.PersistentVolumeClaimTemplate{Spec: w.set.Spec.VolumeClaimTemplates[0].Spec},
-	}}}}
-	w.Create(w.class, &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: "web"}, Spec: appsv1.DeploymentSpec{Selector: w.set.Spec.Selector, Template: template}})
+	template.Spec.Volumes = []corev1.Volume{{Name: "data",
+		VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{
+			VolumeClaimTemplate: &corev1.PersistentVolumeClaimTemplate{Spec: w.set.Spec.VolumeClaimTemplates[0].Spec},
+		}}}}
+	w.Create(w.class, &appsv1.Deployment{
+		ObjectMeta: metav1.ObjectMeta{Name: "web"},
+		Spec:       appsv1.DeploymentSpec{Selector: w.set.Spec.Selector, Template: template},
+	})
 	awaitClaim := func(other string) *corev1.PersistentVolumeClaim {
 		var list corev1.PersistentVolumeClaimList
 		cluster.Await(t, "one claim, of a new pod", func() error {
 			err := c.Client.List(t.Context(), &list, client.InNamespace(w.Namespace))
-			return cluster.Unless(err == nil && len(list.Items) == 1 && list.Items[0].Name != other, "there are %v (%v)", list.Items, err)
+			return cluster.Unless(err == nil && len(list.Items) == 1 &&
+				list.Items[0].Name != other, "there are %v (%v)", list.Items, err)
 		})
 		return &list.Items[0]
 	}
@@ -216,7 +228,9 @@ func awaitNodeEvent(t *testing.T, node *corev1.Node, text string) {
 	cluster.Await(t, fmt.Sprintf("an event that says %q", text), func() error {
 		var events corev1.EventList
 		err := c.Client.List(t.Context(), &events, client.MatchingFields{"involvedObject.name": node.Name})
-		return cluster.Unless(slices.ContainsFunc(events.Items, func(e corev1.Event) bool { return strings.Contains(e.Message, text) }), "there are %v (%v)", events.Items, err)
+		return cluster.Unless(slices.ContainsFunc(events.Items, func(e corev1.Event) bool {
+			return strings.Contains(e.Message, text)
+		}), "there are %v (%v)", events.Items, err)
 	})
 }
 

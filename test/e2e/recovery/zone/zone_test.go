@@ -1,0 +1,137 @@
+//go:build e2e
+
+// Package zone_test takes a zone away from PostgreSQL, on real kubelets.
+package zone_test
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/platter-csi/platter/api/v1alpha1"
+	"github.com/platter-csi/platter/internal/kube"
+	"github.com/platter-csi/platter/internal/sandbox/faults"
+	"github.com/platter-csi/platter/pkg/emulator"
+	"github.com/platter-csi/platter/test/e2e/cluster"
+	"github.com/platter-csi/platter/test/e2e/postgres"
+)
+
+var c *cluster.Cluster
+
+func TestMain(m *testing.M) {
+	cluster.Run(cluster.Options{Recovery: true, Plugin: true, Values: []string{
+		"recovery.failOver=true", "recovery.relocate=true", "recovery.relocateAfter=2s",
+		"recovery.placeholderImage=localhost/pause:e2e",
+		"recovery.namespaces={outage,stockout}", "recovery.storageClasses={forced,zonal,stockout}",
+	}}, func(up *cluster.Cluster) int { c = up; return m.Run() })
+}
+
+func cordon(t *testing.T, cordoned bool, nodes ...string) {
+	t.Helper()
+	c.Kubectl(t, append([]string{map[bool]string{true: "cordon", false: "uncordon"}[cordoned]}, nodes...)...)
+}
+
+func startInZoneB(t *testing.T, databases ...*postgres.Workload) {
+	cordon(t, true, cluster.NodeA1, cluster.NodeA2)
+	for _, db := range databases {
+		db.Start()
+	}
+	cordon(t, false, cluster.NodeA1, cluster.NodeA2)
+}
+
+func awaitNode(s *cluster.Scope, name string, ready bool) {
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	s.Await(node, fmt.Sprint("to have the readiness ", ready), func() bool { return kube.NodeReady(node) == ready })
+}
+
+func TestDatabasesOutliveTheirZone(t *testing.T) {
+	s := c.NamedScope(t, "outage")
+	s.Create(cluster.Class("zonal", nil), cluster.Class("forced", map[string]string{
+		"type": "pd-ssd", "replication-type": "regional-pd", "availability-class": "regional-hard-failover",
+	}))
+	regional := postgres.New(t, s, postgres.Options{Name: "regional", Class: "forced", Checkpoints: true})
+	for _, template := range regional.Set.Spec.VolumeClaimTemplates {
+		template.Spec.Resources.Requests[corev1.ResourceStorage] = resource.MustParse("10Gi")
+	}
+	zonal := postgres.New(t, s, postgres.Options{Name: "zonal", Class: "zonal", Light: true})
+	startInZoneB(t, regional, zonal)
+	bystander := s.AwaitRunning("zonal-0")
+
+	c.Cloud.SetLatency(emulator.RealisticLatency())
+	c.Break(t, faults.Zone, cluster.ZoneB)
+	awaitNode(s, cluster.NodeB1, false)
+	notReady := time.Now()
+	cluster.Await(t, "a commit in the other zone", func() error {
+		commits := regional.Commits("regional-0")
+		return cluster.Unless(commits[len(commits)-1].Node != cluster.NodeB1, "there is none")
+	})
+	t.Logf("the regional database wrote again %s after NotReady", time.Since(notReady).Round(time.Second/10))
+	c.Cloud.SetLatency(emulator.Latency{})
+	regional.Verify()
+	successor := s.AwaitRunning("regional-0")
+	pod := cluster.Pod("zonal-0")
+	s.Get(pod)
+	if pod.UID != bystander.UID || pod.DeletionTimestamp != nil {
+		t.Error("the pod with zonal disks was touched")
+	}
+
+	c.Mend(t, faults.Zone, cluster.ZoneB)
+	awaitNode(s, cluster.NodeB1, true)
+	for _, claim := range []string{"data-regional-0", "wal-regional-0"} {
+		handle := s.AwaitBound(claim).Spec.CSI.VolumeHandle
+		cluster.Await(t, "the detach from the old node", func() error {
+			disk, _ := c.Cloud.Disk(handle)
+			return cluster.Unless(len(disk.Users) == 1, "%s is attached to %v", claim, disk.Users)
+		})
+	}
+	regional.Verify()
+	zonal.Verify()
+	if s.AwaitRunning("regional-0").UID != successor.UID {
+		t.Error("the zone's return restarted the database")
+	}
+
+	// The old node has let go of the fenced disks, so the database can come back to it.
+	cordon(t, true, cluster.NodeA1, cluster.NodeA2)
+	s.Delete(successor)
+	regional.Verify()
+	cordon(t, false, cluster.NodeA1, cluster.NodeA2)
+	cluster.Must(t, c.CheckRefusals())
+}
+
+// The test stands in for the autoscaler: it answers the placeholder by uncordoning a node.
+func TestPendingDatabaseIsRelocatedToANewNode(t *testing.T) {
+	s := c.NamedScope(t, "stockout")
+	s.Create(cluster.Class("stockout", nil))
+	c.Kubectl(t, "label", "node", cluster.NodeA2, cluster.NodeB1, "pool=db")
+	db := postgres.New(t, s, postgres.Options{Class: "stockout", Checkpoints: true})
+	db.Set.Spec.Template.Spec.NodeSelector = map[string]string{"pool": "db"}
+	startInZoneB(t, db)
+
+	c.Break(t, faults.Stock, cluster.ZoneB)
+	cordon(t, true, cluster.NodeA2, cluster.NodeB1)
+	defer cordon(t, false, cluster.NodeB1)
+	// The copy takes long enough for the placeholder to be seen.
+	c.Cloud.SetLatency(emulator.Latency{Restore: 10 * time.Second})
+	defer c.Cloud.SetLatency(emulator.Latency{})
+	s.Delete(cluster.Pod("db-0"))
+	cluster.Await(t, "a placeholder that is unschedulable", func() error {
+		var pods corev1.PodList
+		err := c.Client.List(t.Context(), &pods, client.MatchingLabels{v1alpha1.CreatedByLabel: v1alpha1.ByRelocate})
+		return cluster.Unless(slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool {
+			return kube.PodCondition(&pod, corev1.PodScheduled).Reason == corev1.PodReasonUnschedulable &&
+				pod.Spec.NodeSelector[corev1.LabelTopologyZone] == cluster.ZoneA
+		}), "there is none (%v)", err)
+	})
+	cordon(t, false, cluster.NodeA2)
+	db.Verify()
+	if node := s.AwaitRunning("db-0").Spec.NodeName; node != cluster.NodeA2 {
+		t.Errorf("the database runs on %s", node)
+	}
+	cluster.Must(t, c.CheckRefusals())
+}
