@@ -56,7 +56,7 @@ type finishLoad func() (s *state.State, unchecked []string, err error)
 // The extra kinds, like VolumeMoves, are unchecked if they cannot be read. The caller must call finish.
 func (o *options) startLoad(ctx context.Context, extra state.Kind, withCloud bool) (*state.State, finishLoad, error) {
 	ctx, cancel := context.WithCancel(ctx)
-	query := state.Query{Kinds: state.Scheduling | extra, Optional: state.Moves | extra}
+	query := state.Query{Kinds: state.Scheduling | extra, Optional: state.Moves | extra, Unordered: true}
 	disks := &diskLister{options: o}
 	stop := func() {
 		cancel()

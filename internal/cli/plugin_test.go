@@ -205,8 +205,8 @@ func TestRequestsGrowOnlyWithPages(t *testing.T) {
 		d.addReplica(fmt.Sprint("big-", i), fmt.Sprint("node-", i/10), zoneA)
 	}
 	for _, line := range lines {
-		// Pods, claims and volumes have more than a page, and claims and volumes a short one first.
-		if kube, cloud := requests(d, line); kube != small[line]+3*(kubePages-1)+2 || cloud != cloudPages {
+		// Pods, claims and volumes have more than a page, and volumes a short one first.
+		if kube, cloud := requests(d, line); kube != small[line]+3*(kubePages-1)+1 || cloud != cloudPages {
 			t.Errorf("%s made %d requests to Kubernetes, after %d on a small cluster, and %d to the cloud",
 				line, kube, small[line], cloud)
 		}

@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// shortPage is the first page of a list that others wait for. Every page shows the moment of the first.
+// shortPage is the first page of the PVs, which the list of disks waits for. Every page shows the moment of the first.
 const shortPage = 50
 
 // Query says what Load reads.
@@ -26,6 +26,9 @@ type Query struct {
 	// Namespace limits the namespaced kinds. Empty means all namespaces.
 	Namespace  string
 	DriverName string
+	// Unordered saves a round trip by beginning all lists at once. It is for readers that change nothing on their own:
+	// a PVC that is bound in that very instant may seem to lack its PV.
+	Unordered bool
 	// PageSize must be 0 for a cache, which has no pages.
 	PageSize int64
 	// MayListDisks, if set, is called as soon as the nodes are in and the cloud may be read; see Cloud.
@@ -65,7 +68,9 @@ type loader struct {
 }
 
 func (l *loader) read(ctx context.Context, r resource) error {
-	l.awaitFirstPage(ctx, r.after)
+	if !l.Unordered {
+		l.awaitFirstPage(ctx, r.after)
+	}
 	err := l.list(ctx, r)
 	if err == nil && r.kind == Nodes && l.MayListDisks != nil {
 		l.awaitFirstPage(ctx, Volumes)
@@ -101,7 +106,7 @@ func (l *loader) list(ctx context.Context, r resource) error {
 	if !r.clusterScoped {
 		options.Namespace = l.Namespace
 	}
-	if r.kind == Claims || r.kind == Volumes {
+	if r.kind == Volumes {
 		options.Limit = min(l.PageSize, shortPage)
 	}
 	options.ApplyOptions(r.options)
