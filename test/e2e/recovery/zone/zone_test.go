@@ -32,6 +32,12 @@ func TestMain(m *testing.M) {
 	}}, func(up *cluster.Cluster) int { c = up; return m.Run() })
 }
 
+func platter(t *testing.T, s *cluster.Scope, args ...string) {
+	t.Helper()
+	args = append(args, "-n", s.Namespace, "--compute-endpoint", c.CloudURL, "--yes")
+	t.Log(c.Kubectl(t, append([]string{"platter"}, args...)...))
+}
+
 func cordon(t *testing.T, cordoned bool, nodes ...string) {
 	t.Helper()
 	c.Kubectl(t, append([]string{map[bool]string{true: "cordon", false: "uncordon"}[cordoned]}, nodes...)...)
@@ -62,6 +68,9 @@ func TestDatabasesOutliveTheirZone(t *testing.T) {
 	zonal := postgres.New(t, s, postgres.Options{Name: "zonal", Class: "zonal", Light: true})
 	startInZoneB(t, regional, zonal)
 	bystander := s.AwaitRunning("zonal-0")
+	beforeBackup := zonal.AwaitCommit("zonal-0")
+	platter(t, s, "snapshot", "statefulset/zonal", "--name", "nightly")
+	afterBackup := time.Now()
 
 	c.Cloud.SetLatency(emulator.RealisticLatency())
 	c.Break(t, faults.Zone, cluster.ZoneB)
@@ -80,6 +89,8 @@ func TestDatabasesOutliveTheirZone(t *testing.T) {
 	if pod.UID != bystander.UID || pod.DeletionTimestamp != nil {
 		t.Error("the pod with zonal disks was touched")
 	}
+	platter(t, s, "evacuate", "--zone", cluster.ZoneB, "--from-backup")
+	zonal.VerifyRolledBack("zonal-0", beforeBackup, afterBackup)
 
 	c.Mend(t, faults.Zone, cluster.ZoneB)
 	awaitNode(s, cluster.NodeB1, true)
@@ -91,7 +102,6 @@ func TestDatabasesOutliveTheirZone(t *testing.T) {
 		})
 	}
 	regional.Verify()
-	zonal.Verify()
 	if s.AwaitRunning("regional-0").UID != successor.UID {
 		t.Error("the zone's return restarted the database")
 	}
