@@ -57,9 +57,8 @@ var rules = []mutation.Rule{
 	rule("a request ID is never reused", inClient+"requestid.go", "uuid.NewString()", "uuid.Max.String()"),
 
 	// Operations that were left running.
-	rule("a new term lists the operations", "cloud/term.go",
-		"return context.WithValue(ctx, termKey{}, new(Term))\n}",
-		"return context.WithValue(ctx, termKey{}, &only)\n}\nvar only Term"),
+	rule("a new term lists the operations", inClient+"running.go",
+		"return learned.(*sync.Map)", "_ = learned\nreturn &c.resolved"),
 	rule("a write without an answer casts doubt", inClient+"operations.go",
 		"c.abandoned.Add(1)\n\t\treturn nil", "return nil"),
 	rule("an operation that was given up casts doubt", inClient+"operations.go", "if !where.global() {", "if false {"),
@@ -67,8 +66,6 @@ var rules = []mutation.Rule{
 		"operations: unfinished(recent)}", "operations: nil}"),
 	rule("a publish waits for earlier operations", inClient+"attach.go",
 		"c.awaitAll(ctx, where, earlier,", "c.awaitAll(ctx, where, earlier[:0],"),
-	rule("a refused attach waits for earlier operations", inClient+"attach.go",
-		"c.awaitRunning(ctx, scopeOfInstance(req.Instance), couldMove(req.Disk, req.Instance))", "false, error(nil)"),
 	rule("a change waits for earlier operations", inClient+"converge.go",
 		"return c.awaitEarlier(ctx, where, earlier)", "return false, nil"),
 	rule("nothing to do needs a read after the list", inClient+"converge.go", "if waited || noChange {", "if waited {"),

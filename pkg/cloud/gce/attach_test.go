@@ -177,6 +177,20 @@ func TestRequestThatChangesNothingWaitsForAnotherControllersOperation(t *testing
 	})
 }
 
+func TestAlreadyAttachedIsNoAnswerWhileAnotherControllersDetachIsQueued(t *testing.T) {
+	emulated(t, func(t *testing.T, r rig) {
+		disk := r.zonalDisk()
+		req := AttachRequest{Disk: disk.ID, Instance: r.vm}
+		must(r.Attach(r.term, req))(t)
+		r.cloud.FailNext("instances.detachDisk", 1, emulator.Fault{Stall: time.Minute})
+		if r.restarted().Detach(r.within(time.Second), disk.ID, r.vm) == nil {
+			t.Fatal("a stalled detach succeeded")
+		}
+		_, err := r.Attach(r.term, req)
+		wantKind(t, err, cloud.Transient)
+	})
+}
+
 func (r rig) life(vm cloud.InstanceID, name string) error {
 	ctx := r.term
 	disk, err := r.EnsureDisk(ctx, request(name, specIn(vm.Zone)))

@@ -30,15 +30,15 @@ type leftRunning struct {
 	operations []*computepb.Operation
 }
 
-// learnedKey is the key of a *leftRunning in a term.
-type learnedKey struct {
-	client *Client
-	where  scope
+// learnedIn maps each scope to its *leftRunning, as this client has learned it in the call's term.
+func (c *Client) learnedIn(ctx context.Context) *sync.Map {
+	learned, _ := cloud.TermOf(ctx).Learned.LoadOrStore(c, new(sync.Map))
+	return learned.(*sync.Map)
 }
 
 // learned returns nil if the scope's operations have to be listed.
 func (c *Client) learned(ctx context.Context, where scope) *leftRunning {
-	value, _ := cloud.TermOf(ctx).Learned.Load(learnedKey{c, where})
+	value, _ := c.learnedIn(ctx).Load(where)
 	if left, ok := value.(*leftRunning); ok && left.abandoned == c.abandoned.Load() {
 		return left
 	}
@@ -69,7 +69,7 @@ func (c *Client) recentOperations(ctx context.Context, where scope) ([]*computep
 		return nil, err
 	}
 	left := &leftRunning{abandoned: abandoned, operations: unfinished(recent)}
-	cloud.TermOf(ctx).Learned.Store(learnedKey{c, where}, left)
+	c.learnedIn(ctx).Store(where, left)
 	return recent, nil
 }
 
