@@ -12,7 +12,7 @@ import (
 
 	"github.com/platter-csi/platter/internal/growth"
 	"github.com/platter-csi/platter/internal/kube"
-	"github.com/platter-csi/platter/internal/operator/reconciler"
+	"github.com/platter-csi/platter/internal/state"
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/driver/controller/params"
 )
@@ -38,18 +38,14 @@ type volume struct {
 }
 
 func (c *Controller) listVolumes(ctx context.Context) ([]*volume, error) {
-	var (
-		pvcs    corev1.PersistentVolumeClaimList
-		sets    appsv1.StatefulSetList
-		classes storagev1.StorageClassList
-	)
-	if err := reconciler.ListAll(ctx, c.env.Cache, "", &pvcs, &sets, &classes); err != nil {
+	s, err := c.env.Load(ctx, c.env.Cache, state.Claims|state.StatefulSets|state.Classes, "")
+	if err != nil {
 		return nil, err
 	}
-	owners := newOwners(sets.Items, classes.Items)
+	owners := newOwners(s.StatefulSets, s.Classes)
 	byPV := map[string]*volume{}
-	for i := range pvcs.Items {
-		if v := owners.volumeOf(&pvcs.Items[i]); v != nil {
+	for i := range s.Claims {
+		if v := owners.volumeOf(&s.Claims[i]); v != nil {
 			byPV[v.pvc.Spec.VolumeName] = v
 		}
 	}
@@ -61,30 +57,26 @@ func (c *Controller) listVolumes(ctx context.Context) ([]*volume, error) {
 
 // locate finds each volume's disk and node, and leaves out the volumes of other drivers.
 func (c *Controller) locate(ctx context.Context, byPV map[string]*volume) ([]*volume, error) {
-	var (
-		pvs         corev1.PersistentVolumeList
-		attachments storagev1.VolumeAttachmentList
-		nodes       corev1.NodeList
-	)
-	if err := reconciler.ListAll(ctx, c.env.Cache, "", &pvs, &attachments, &nodes); err != nil {
+	s, err := c.env.Load(ctx, c.env.Cache, state.Volumes|state.Attachments|state.Nodes, "")
+	if err != nil {
 		return nil, err
 	}
 	readyNodes := map[string]*corev1.Node{}
-	for i := range nodes.Items {
-		if node := &nodes.Items[i]; kube.NodeReady(node) {
+	for i := range s.Nodes {
+		if node := &s.Nodes[i]; kube.NodeReady(node) {
 			readyNodes[node.Name] = node
 		}
 	}
-	for i := range attachments.Items {
-		attachment := &attachments.Items[i]
+	for i := range s.Attachments {
+		attachment := &s.Attachments[i]
 		pv, node := attachment.Spec.Source.PersistentVolumeName, readyNodes[attachment.Spec.NodeName]
 		if pv != nil && byPV[*pv] != nil && node != nil && attachment.Status.Attached {
 			byPV[*pv].node = node
 		}
 	}
 	var volumes []*volume
-	for i := range pvs.Items {
-		pv := &pvs.Items[i]
+	for i := range s.Volumes {
+		pv := &s.Volumes[i]
 		v := byPV[pv.Name]
 		if v == nil || (pv.Spec.CSI != nil && pv.Spec.CSI.Driver != c.env.DriverName) {
 			continue
