@@ -108,12 +108,26 @@ groups:
   - name: platter-recovery
     rules:
       - alert: PlatterMoveStuck
-        expr: sum by (namespace, phase) (platter_recovery_moves{phase=~"Stopping|Copying|Switching|Reverting|Restoring", reason!=""}) > 0
+        expr: sum by (namespace) (platter_recovery_moves{phase=~"Stopping|Copying|Switching|Reverting|Restoring", reason!~"Snapshotting|CreatingDisk"}) > 0
         for: 20m
         labels: {severity: critical}
         annotations:
-          summary: A move has a pod down and cannot go on.
-          description: kubectl get volumemoves -A -o wide says why. kubectl platter move abort goes back.
+          summary: A move has a pod down, and can go neither on nor back.
+          description: kubectl platter move list -A shows it, and move status says why.
+      - alert: PlatterMovedPodNotReady
+        expr: sum by (namespace) (platter_recovery_moves{reason="PodNotReady"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: A pod has not been ready on its new disks for ten minutes.
+          description: Run kubectl platter doctor -A. The old disks are still there, and move abort goes back to them.
+      - alert: PlatterMoveNotFinished
+        expr: max by (namespace) (platter_recovery_oldest_unfinished_move_seconds) > 7 * 86400
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: A move has kept both the old and the new disks for over a week.
+          description: kubectl platter move list -A shows it. Check the workload, then run move finish.
       - alert: PlatterBackupMissed
         expr: max by (namespace, schedule) (platter_recovery_backup_missed) > 0
         for: 10m

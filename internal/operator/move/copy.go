@@ -109,7 +109,7 @@ func tryDisks(ctx context.Context, s *swap.Swap, disks map[cloud.DiskID]cloud.Di
 		return swap.Gravest(errs...)
 	}
 	return s.Background(ctx, swap.Task{
-		Name: "checking that the cloud can create the new disks", Reason: v1alpha1.CheckingDestination,
+		Message: "checking that the cloud can create the new disks", Reason: v1alpha1.CheckingDestination,
 		Do: func(ctx context.Context) error {
 			created := each(func(id cloud.DiskID, spec cloud.DiskSpec) error {
 				if spec.Source = (cloud.Source{}); spec.AccessMode == cloud.ReadOnlyMany {
@@ -233,7 +233,7 @@ func (copyFill) Fallback(ctx context.Context, s *swap.Swap) error {
 	if len(s.Volumes) > 1 || s.Move.Status.StaleCopy || v.FinalSnapshot != "" {
 		return nil
 	}
-	if _, err := s.ReadOldDisk(ctx, v); cloud.KindOf(err) != cloud.Transient {
+	if _, err := s.ReadOldDisk(ctx, v); !gce.IsOutage(err) {
 		return nil
 	}
 	snapshot, err := newestSnapshot(ctx, s, v)

@@ -42,9 +42,8 @@ func ensureDisk(ctx context.Context, client *gce.Client, id cloud.DiskID, spec c
 func restoreDisk(ctx context.Context, s *swap.Swap, v *swap.Volume, spec cloud.DiskSpec) error {
 	id, env, own := swap.DiskID(v.Target), s.Env, v.Target.Volume
 	return s.Background(ctx, swap.Task{
-		Name: fmt.Sprintf("restoring %d GiB for PVC %s in %s, from snapshot %s",
-			spec.SizeGiB, v.Claim.Name, id.Location(), spec.Source.Snapshot.Name),
-		Reason: v1alpha1.CreatingDisk,
+		Message: fmt.Sprintf("restoring %d GiB for PVC %s in %s", spec.SizeGiB, v.Claim.Name, id.Location()),
+		Version: spec.Source.Snapshot.Name, Reason: v1alpha1.CreatingDisk,
 		Do: func(ctx context.Context) error {
 			disk, err := ensureDisk(ctx, env.Cloud, id, spec)
 			if err != nil || (disk.Source.Snapshot.Name == spec.Source.Snapshot.Name && disk.SizeGiB >= spec.SizeGiB) {

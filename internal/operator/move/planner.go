@@ -59,8 +59,9 @@ func planMove(
 	switch {
 	case refusal == nil:
 		return planned, disks.Err(), nil
-	case time.Since(s.Move.CreationTimestamp.Time) < cacheLag,
-		errors.Is(refusal, plan.ErrChanging) && s.Move.Status.Phase != "":
+	case time.Since(s.Move.CreationTimestamp.Time) < cacheLag:
+		return planned, nil, swap.Wait(v1alpha1.Waiting, "checking the request")
+	case errors.Is(refusal, plan.ErrChanging) && s.Move.Status.Phase != "":
 		return planned, nil, swap.Wait(v1alpha1.Waiting, "%v", refusal)
 	}
 	return planned, nil, swap.Refuse(v1alpha1.Infeasible, "%v", refusal)

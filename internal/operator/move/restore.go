@@ -3,7 +3,6 @@ package move
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -22,31 +21,41 @@ const retainWithin = time.Minute
 
 // restoreFill fills the new disks from backups while the pods still run, so that they are down only for a restart.
 type restoreFill struct {
-	once    sync.Once
-	backups map[string]backup.Backup
-	err     error
+	// backups has one value, which is nil until they have been read. Whoever takes it puts it back.
+	backups chan map[string]backup.Backup
+}
+
+func newRestoreFill() restoreFill {
+	f := restoreFill{backups: make(chan map[string]backup.Backup, 1)}
+	f.backups <- nil
+	return f
 }
 
 // resolve reads the backups once for each reconcile.
-func (f *restoreFill) resolve(ctx context.Context, s *swap.Swap) (map[string]backup.Backup, error) {
-	f.once.Do(func() {
-		f.backups = map[string]backup.Backup{}
-		for _, source := range s.Move.Spec.Sources {
-			if _, known := f.backups[source.BackupUID]; !known && f.err == nil {
-				f.backups[source.BackupUID], f.err = backup.Resolve(ctx, s.Kube, types.UID(source.BackupUID))
-			}
-		}
-	})
-	switch {
-	case !errors.Is(f.err, backup.ErrNotFound):
-		return f.backups, f.err
-	case time.Since(s.Move.CreationTimestamp.Time) < retainWithin:
-		return nil, swap.Wait(v1alpha1.Waiting, "%v", f.err)
+func (f restoreFill) resolve(ctx context.Context, s *swap.Swap) (backups map[string]backup.Backup, err error) {
+	backups = <-f.backups
+	defer func() { f.backups <- backups }()
+	if backups != nil {
+		return backups, nil
 	}
-	return nil, swap.Refuse(v1alpha1.Infeasible, "%v", f.err)
+	backups = map[string]backup.Backup{}
+	for _, source := range s.Move.Spec.Sources {
+		if _, known := backups[source.BackupUID]; !known && err == nil {
+			backups[source.BackupUID], err = backup.Resolve(ctx, s.Kube, types.UID(source.BackupUID))
+		}
+	}
+	switch {
+	case err == nil:
+		return backups, nil
+	case !errors.Is(err, backup.ErrNotFound):
+		return nil, err
+	case time.Since(s.Move.CreationTimestamp.Time) < retainWithin:
+		return nil, swap.Wait(v1alpha1.Waiting, "%v", err)
+	}
+	return nil, swap.Refuse(v1alpha1.Infeasible, "%v", err)
 }
 
-func (f *restoreFill) Plan(ctx context.Context, s *swap.Swap) (swap.Plan, error) {
+func (f restoreFill) Plan(ctx context.Context, s *swap.Swap) (swap.Plan, error) {
 	backups, err := f.resolve(ctx, s)
 	if err != nil {
 		return swap.Plan{}, err
@@ -59,7 +68,7 @@ func (f *restoreFill) Plan(ctx context.Context, s *swap.Swap) (swap.Plan, error)
 	return swapPlan(planned), nil
 }
 
-func (f *restoreFill) planner(ctx context.Context, s *swap.Swap) (plan.Planner, error) {
+func (f restoreFill) planner(ctx context.Context, s *swap.Swap) (plan.Planner, error) {
 	backups, err := f.resolve(ctx, s)
 	if err != nil {
 		return plan.Planner{}, err
@@ -69,7 +78,7 @@ func (f *restoreFill) planner(ctx context.Context, s *swap.Swap) (plan.Planner, 
 	return planner, err
 }
 
-func (f *restoreFill) Prepare(ctx context.Context, s *swap.Swap) error {
+func (f restoreFill) Prepare(ctx context.Context, s *swap.Swap) error {
 	if prepared(s) {
 		return nil
 	}
@@ -102,9 +111,9 @@ func (f *restoreFill) Prepare(ctx context.Context, s *swap.Swap) error {
 }
 
 // Fill has work only if a new disk has gone since it was made.
-func (f *restoreFill) Fill(ctx context.Context, s *swap.Swap) error { return f.Prepare(ctx, s) }
+func (f restoreFill) Fill(ctx context.Context, s *swap.Swap) error { return f.Prepare(ctx, s) }
 
-func (f *restoreFill) PV(ctx context.Context, s *swap.Swap, v *swap.Volume) (*corev1.PersistentVolume, error) {
+func (f restoreFill) PV(ctx context.Context, s *swap.Swap, v *swap.Volume) (*corev1.PersistentVolume, error) {
 	planner, err := f.planner(ctx, s)
 	if err != nil {
 		return nil, err

@@ -43,7 +43,7 @@ func recordSnapshot(v *swap.Volume, disk cloud.Disk) {
 func takeSnapshot(ctx context.Context, s *swap.Swap, v *swap.Volume, disk cloud.Disk) error {
 	id, client := snapshotID(v, snapshotName(v, disk)), s.Cloud
 	return s.Background(ctx, swap.Task{
-		Name: fmt.Sprintf("taking snapshot %s of PVC %s", id.Name, v.Claim.Name), Reason: v1alpha1.Snapshotting,
+		Message: "taking a snapshot of PVC " + v.Claim.Name, Version: id.Name, Reason: v1alpha1.Snapshotting,
 		Do: func(ctx context.Context) error {
 			if len(disk.Users) > 0 && len(recentSnapshots(ctx, client, disk)) >= snapshotsAnHour-1 {
 				return nil

@@ -1,6 +1,8 @@
 package reconciler
 
 import (
+	"time"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
@@ -20,6 +22,7 @@ const (
 type Metrics struct {
 	StuckPods, DownNodes, moves *prometheus.GaugeVec
 	Actions                     *prometheus.CounterVec
+	unfinished prometheus.Gauge
 	// moveLabels are those that the moves gauge has now.
 	moveLabels map[[2]string]int
 }
@@ -40,6 +43,10 @@ func NewMetrics(registry prometheus.Registerer) *Metrics {
 			Name: "platter_recovery_moves",
 			Help: "VolumeMoves that are not over, by phase and by what keeps them in it.",
 		}, []string{"phase", "reason"}),
+		unfinished: factory.NewGauge(prometheus.GaugeOpts{
+			Name: "platter_recovery_oldest_unfinished_move_seconds",
+			Help: "The longest time for which a VolumeMove has been in the phase Moved, with two sets of disks.",
+		}),
 		Actions: factory.NewCounterVec(prometheus.CounterOpts{
 			Name: "platter_recovery_actions_total",
 			Help: "Automatic actions: recreate, fail_over (a node), return (of a node), force_attach (a pod), relocate.",
@@ -55,9 +62,14 @@ func SetVerdicts(gauge *prometheus.GaugeVec, counts map[Verdict]int) {
 	}
 }
 
+// SetMoves replaces the gauges of VolumeMoves.
 func (m *Metrics) SetMoves(moves []v1alpha1.VolumeMove) {
 	counts := map[[2]string]int{}
+	var longest time.Duration
 	for _, move := range moves {
+		if move.Status.Phase == v1alpha1.Moved {
+			longest = max(longest, time.Since(move.Status.PhaseSince.Time))
+		}
 		if !move.Status.Phase.Final() {
 			counts[[2]string{string(move.Status.Phase), string(move.Status.Reason)}]++
 		}
@@ -71,4 +83,5 @@ func (m *Metrics) SetMoves(moves []v1alpha1.VolumeMove) {
 		m.moves.WithLabelValues(labels[:]...).Set(float64(count))
 	}
 	m.moveLabels = counts
+	m.unfinished.Set(longest.Seconds())
 }

@@ -147,15 +147,7 @@ func (s *Swap) podsOnNodes(volumes []*Volume) (pods []*corev1.Pod) {
 	return pods
 }
 
-// readyPod returns the pod for which the move has to await its turn, or nil.
-func (s *Swap) readyPod() *corev1.Pod {
-	pods := s.podsOnNodes(s.Volumes)
-	if i := slices.IndexFunc(pods, kube.Serving); i >= 0 && !s.severalReplicas() {
-		return pods[i]
-	}
-	return nil
-}
-
+// severalReplicas reports whether the swap stops a whole StatefulSet, or a part of one.
 func (s *Swap) severalReplicas() bool {
 	return len(s.Move.Spec.Sources) > 0 &&
 		slices.ContainsFunc(s.Volumes, func(v *Volume) bool { return v.Pod != s.Volumes[0].Pod })
@@ -168,7 +160,7 @@ func (s *Swap) awaitStop(ctx context.Context) error {
 		return err
 	}
 	pod := pods[0]
-	if s.nodeDown(ctx, pod) {
+	if s.nodeDown(ctx, pod) && !s.deletesByForce() {
 		return Wait(v1alpha1.Blocked, "pod %s cannot stop while node %s is not ready; "+
 			"once its instance is shut down, give the node the out-of-service taint", pod.Name, pod.Spec.NodeName)
 	}
@@ -182,6 +174,12 @@ func (s *Swap) awaitStop(ctx context.Context) error {
 func (s *Swap) nodeDown(ctx context.Context, pod *corev1.Pod) bool {
 	var node corev1.Node
 	return s.Cache.Get(ctx, client.ObjectKey{Name: pod.Spec.NodeName}, &node) == nil && !kube.NodeReady(&node)
+}
+
+// deletesByForce reports whether the user has given up what a pod on a dead node may still write to its old disks.
+func (s *Swap) deletesByForce() bool {
+	leavesZone := s.Move.Status.StaleCopy || (s.Move.Spec.Restores() && s.Move.Spec.ToZone != "")
+	return leavesZone && s.Move.Status.Phase != v1alpha1.Reverting
 }
 
 func (s *Swap) stopPods(ctx context.Context, pods []*corev1.Pod, dryRun bool) error {
@@ -203,10 +201,8 @@ func (s *Swap) stopPod(ctx context.Context, pod *corev1.Pod, dryRun bool) error 
 	if dryRun {
 		options.DryRun = []string{metav1.DryRunAll}
 	}
-	// In these two cases the user has given up what the pod may still write to its old disks.
-	leavesZone := s.Move.Status.StaleCopy || (s.Move.Spec.Restores() && s.Move.Spec.ToZone != "")
 	switch {
-	case leavesZone && s.Move.Status.Phase != v1alpha1.Reverting && s.nodeDown(ctx, pod):
+	case s.deletesByForce() && s.nodeDown(ctx, pod):
 		return s.Kube.Delete(ctx, pod, options, client.GracePeriodSeconds(0))
 	case pod.DeletionTimestamp != nil:
 		return nil

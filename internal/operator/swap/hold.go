@@ -1,6 +1,7 @@
 package swap
 
 import (
+	"cmp"
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
@@ -116,10 +117,14 @@ func (s *Swap) hold(ctx context.Context, v *Volume) error {
 }
 
 func (s *Swap) checkTurn() error {
-	if err := s.checkOwners(); err != nil {
-		return err
+	return cmp.Or(s.checkOwners(), s.checkOtherReplicas())
+}
+
+func (s *Swap) checkOtherReplicas() error {
+	if s.severalReplicas() {
+		return nil
 	}
-	if pod := s.readyPod(); pod != nil {
+	for _, pod := range s.podsOnNodes(s.Volumes) {
 		if err := disruption.MayStop(s.Namespace, pod, s.Move.UID); err != nil {
 			return Wait(v1alpha1.OtherReplicaDown, "%v", err)
 		}
@@ -130,13 +135,11 @@ func (s *Swap) checkTurn() error {
 // takeTurn holds the workload's lock from the check that no other replica is down until the journal says that
 // this one is. It puts the finalizer on every PVC before any is deleted.
 func (s *Swap) takeTurn(ctx context.Context, replica v1alpha1.Replica) error {
-	if pod := s.readyPod(); pod != nil {
-		unlock, err := s.Disruptions.Lock(ctx, pod)
-		if err != nil {
-			return err
-		}
-		defer unlock()
+	unlock, err := s.Disruptions.Lock(ctx, s.podsOnNodes(s.Volumes)...)
+	if err != nil {
+		return err
 	}
+	defer unlock()
 	if err := s.read(ctx); err != nil {
 		return err
 	}

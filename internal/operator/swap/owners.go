@@ -17,14 +17,6 @@ import (
 // passingFinalizers hold up no move. Kubernetes's own goes with the PVC's last pod.
 var passingFinalizers = []string{v1alpha1.MoveFinalizer, "kubernetes.io/pvc-protection"}
 
-// syncMarks are the labels and annotations that a GitOps tool puts on what it would create again.
-var syncMarks = []struct{ key, what string }{
-	{"argocd.argoproj.io/tracking-id", "Argo CD's sync of"},
-	{"argocd.argoproj.io/instance", "Argo CD's sync of"},
-	{"kustomize.toolkit.fluxcd.io/name", "Flux's Kustomization"},
-	{"helm.toolkit.fluxcd.io/name", "Flux's HelmRelease"},
-}
-
 // Owners lists what has to be paused before a move stops its pod, since it
 // might answer the missing pod or PVC with a replacement of its own.
 func Owners(s *state.State, namespace string, claims []string) []string {
@@ -32,10 +24,8 @@ func Owners(s *state.State, namespace string, claims []string) []string {
 	for _, name := range claims {
 		if pvc := s.Claim(namespace, name); pvc != nil {
 			owners = append(owners, operatorsOf("PVC", pvc)...)
-			for _, mark := range syncMarks {
-				if value := pvc.Annotations[mark.key] + pvc.Labels[mark.key]; value != "" {
-					owners = append(owners, fmt.Sprintf("pause %s %s, which manages PVC %s", mark.what, value, name))
-				}
+			if owner := kube.GitOpsOwner(pvc); owner != "" {
+				owners = append(owners, fmt.Sprintf("pause %s, which manages PVC %s", owner, name))
 			}
 		}
 		for _, m := range s.Makers(namespace, name) {

@@ -3,6 +3,7 @@ package swap
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	api "github.com/platter-csi/platter/api/v1alpha1"
@@ -89,20 +90,43 @@ func (s *Swap) turnBackIfAsked(ctx context.Context, t transition) (turned bool, 
 		return true, s.enter(ctx, api.Aborted)
 	}
 	err = s.checkWayBack(ctx, s.Move.Spec.DiscardWrites)
-	if obstacle := obstacleOf(err); obstacle.Final {
+	if err == nil {
+		err = s.turnBackInTurn(ctx, t)
+	}
+	switch obstacle := obstacleOf(err); {
+	case obstacle.Final, obstacle.Reason == api.OtherReplicaDown && s.stalledFor() > Patience:
 		s.decline(obstacle)
 		return false, nil
-	} else if err != nil {
-		return false, err
+	case obstacle.Reason == api.OtherReplicaDown && status.Phase != api.Moved:
+		return false, nil // the abort waits in Moved, where the move holds up no other
+	}
+	return err == nil, err
+}
+
+// turnBackInTurn stops a pod that serves from its new disks only when no other replica is down.
+func (s *Swap) turnBackInTurn(ctx context.Context, t transition) error {
+	if slices.ContainsFunc(s.Volumes, (*Volume).leftOld) {
+		unlock, err := s.Disruptions.Lock(ctx, s.podsOnNodes(s.Volumes)...)
+		if err != nil {
+			return err
+		}
+		defer unlock()
+		if err := s.read(ctx); err != nil {
+			return err
+		}
+		if err := s.checkOtherReplicas(); err != nil {
+			return err
+		}
 	}
 	s.saveNewPolicies()
-	return true, s.enter(ctx, t.back)
+	return s.enter(ctx, t.back)
 }
 
 // turnBackIfStuck ends a move that cannot go on, if that loses nothing. Otherwise it returns the failure.
 func (s *Swap) turnBackIfStuck(ctx context.Context, t transition, failure error) error {
 	status, obstacle := &s.Move.Status, obstacleOf(failure)
 	if offer := s.fallback(ctx, obstacle); offer != nil {
+		s.noteProgress() // so that the move gets its time again when the zone is back
 		return offer
 	}
 	if !obstacle.Final {
@@ -117,6 +141,9 @@ func (s *Swap) turnBackIfStuck(ctx context.Context, t transition, failure error)
 		return failure
 	}
 	if s.checkWayBack(ctx, false) != nil {
+		if obstacleOf(failure).Reason == api.ClaimReplaced {
+			s.noteProgress() // so that the move gets its time again when a person has cleared the way
+		}
 		return failure
 	}
 	s.saveNewPolicies()
@@ -128,7 +155,7 @@ func (s *Swap) turnBackIfStuck(ctx context.Context, t transition, failure error)
 func (s *Swap) fallback(ctx context.Context, obstacle Obstacle) error {
 	copier, copies := s.fill.(Copier)
 	phase := s.Move.Status.Phase
-	slow := phase == api.Stopping && s.stalledFor() > time.Minute
+	slow := phase == api.Stopping && time.Since(s.phaseSince()) > time.Minute
 	failing := phase == api.Copying && obstacle.Reason == api.CloudUnavailable
 	if copies && (slow || failing) {
 		return copier.Fallback(ctx, s)

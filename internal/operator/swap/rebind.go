@@ -7,7 +7,9 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	volumehelper "k8s.io/component-helpers/storage/volume"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
@@ -175,6 +177,8 @@ func (s *Swap) replaceClaim(ctx context.Context, v *Volume, side func(*Volume) e
 	case pvc.Spec.VolumeName != "" && pvc.Spec.VolumeName != to.Volume:
 		return Wait(v1alpha1.ClaimReplaced, "someone has created PVC %s again, on PV %s; the data is safe on disk "+
 			"%s, and is bound once you delete that PVC and its pod", pvc.Name, pvc.Spec.VolumeName, to.Disk)
+	case s.unlikeSaved(v, to):
+		return cmp.Or(s.deleteClaims(ctx, []*Volume{v}), binding)
 	case to.pv.Status.Phase != corev1.VolumeBound || to.pv.Spec.ClaimRef.UID != pvc.UID:
 		return binding
 	case pvc.Status.Phase != corev1.ClaimBound:
@@ -183,6 +187,19 @@ func (s *Swap) replaceClaim(ctx context.Context, v *Volume, side func(*Volume) e
 		return cmp.Or(err, binding)
 	}
 	return s.completeClaim(ctx, v, to)
+}
+
+// unlikeSaved reports whether a StatefulSet has created the PVC first, with a class or size from its template that
+// is not the PVC's. Neither can be corrected, so such a PVC is replaced once more unless a pod runs on it already.
+func (s *Swap) unlikeSaved(v *Volume, to end) bool {
+	pvc := v.PVC
+	running := func(pod *corev1.Pod) bool { return pod.Status.Phase != corev1.PodPending }
+	if v.original() || pvc.Annotations[v1alpha1.DiskAnnotation] != "" ||
+		slices.ContainsFunc(s.Namespace.PodsUsing(pvc.Namespace, pvc.Name), running) {
+		return false
+	}
+	return volumehelper.GetPersistentVolumeClaimClass(pvc) != to.Class ||
+		pvc.Spec.Resources.Requests.Storage().Value() < v.Claim.RequestBytes
 }
 
 // releaseClaim journals the PVC as it last was, and lets it go.
@@ -203,6 +220,16 @@ func (s *Swap) createClaim(ctx context.Context, v *Volume, to end) error {
 // StatefulSet created first, from the template, gets what the old PVC had.
 func (s *Swap) completeClaim(ctx context.Context, v *Volume, to end) error {
 	pvc, wanted := v.PVC, s.claimOn(v, to)
+	if pvc.Annotations[v1alpha1.DiskAnnotation] == "" && pvc.Spec.Resources.Requests.Storage().Value() < v.Claim.RequestBytes {
+		grown := pvc.DeepCopy()
+		err := s.Patch(ctx, grown, func() { grown.Spec.Resources.Requests = wanted.Spec.Resources.Requests })
+		// The template's class may not allow expansion.
+		if err == nil {
+			pvc = grown
+		} else if !apierrors.IsForbidden(err) {
+			return err
+		}
+	}
 	return s.Patch(ctx, pvc, func() {
 		controllerutil.RemoveFinalizer(pvc, v1alpha1.MoveFinalizer)
 		delete(pvc.Annotations, wokenAnnotation)
@@ -218,8 +245,5 @@ func (s *Swap) completeClaim(ctx context.Context, v *Volume, to end) error {
 		pvc.OwnerReferences = wanted.OwnerReferences
 		pvc.Spec.VolumeAttributesClassName = cmp.Or(
 			wanted.Spec.VolumeAttributesClassName, pvc.Spec.VolumeAttributesClassName)
-		if wanted.Spec.Resources.Requests.Storage().Cmp(*to.pv.Spec.Capacity.Storage()) > 0 {
-			pvc.Spec.Resources.Requests = wanted.Spec.Resources.Requests
-		}
 	})
 }

@@ -3,7 +3,6 @@ package swap
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -148,7 +147,7 @@ func (s *Swap) discardNew(ctx context.Context, v *Volume, round string) error {
 
 // sweep follows an abort. The cloud cancels nothing, and shows a disk or snapshot only some time after it was asked for.
 func (s *Swap) sweep(ctx context.Context, age time.Duration) error {
-	round := fmt.Sprintf(" (round %d)", age/maxPause)
+	round := age.Truncate(maxPause).String()
 	if err := s.read(ctx); err != nil {
 		return err
 	}
@@ -166,7 +165,7 @@ func (s *Swap) deleteDisk(ctx context.Context, id cloud.DiskID, pv *corev1.Persi
 		}
 	}
 	return s.Background(ctx, Task{
-		Name: "deleting disk " + id.Name + round, Reason: v1alpha1.CleaningUp,
+		Message: "deleting disk " + id.Name, Version: round, Reason: v1alpha1.CleaningUp,
 		Do: func(ctx context.Context) error { return recyclebin.DeleteDisk(ctx, s.Env, id, own) },
 	})
 }
@@ -177,7 +176,7 @@ func (s *Swap) deleteSnapshots(ctx context.Context, v *Volume, round string) err
 	}
 	names, project := slices.Clone(v.Snapshots), DiskID(v.Target).Project
 	return s.Background(ctx, Task{
-		Name: "deleting the snapshots of PVC " + v.Claim.Name + round, Reason: v1alpha1.CleaningUp,
+		Message: "deleting the snapshots of PVC " + v.Claim.Name, Version: round, Reason: v1alpha1.CleaningUp,
 		Do: func(ctx context.Context) (err error) {
 			for _, name := range names {
 				id := cloud.SnapshotID{Project: project, Kind: cloud.Snapshots, Name: name}

@@ -31,6 +31,10 @@ func (s *Swap) readRequest() {
 	if edited && spec.AcceptStaleCopy && status.Reason == v1alpha1.StaleCopyOffered {
 		status.StaleCopy, status.ProgressTime = true, metav1.Now()
 	}
+	// An outcome that has to wait does so for a limited time.
+	if edited && status.Phase == v1alpha1.Moved {
+		status.ProgressTime = metav1.Now()
+	}
 	// Moves that were stored by version 0.1.0 have no times, and only their reason shows a declined outcome.
 	if status.StartTime.IsZero() && status.Phase != "" {
 		status.StartTime, status.ProgressTime = s.Move.CreationTimestamp, metav1.Now()

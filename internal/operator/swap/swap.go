@@ -29,6 +29,7 @@ import (
 	"github.com/platter-csi/platter/internal/operator/reconciler"
 	"github.com/platter-csi/platter/internal/state"
 	"github.com/platter-csi/platter/pkg/cloud"
+	"github.com/platter-csi/platter/pkg/cloud/gce"
 )
 
 const (
@@ -169,8 +170,10 @@ func (s *Swap) ReadDisk(ctx context.Context, id cloud.DiskID) (cloud.Disk, error
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	disk, err := s.Cloud.Disk(ctx, id)
-	if cloud.KindOf(err) == cloud.Transient || errors.Is(err, context.DeadlineExceeded) {
-		return disk, cloud.Errorf(cloud.Transient, "%s does not answer for disk %s: %v", id.Location(), id.Name, err)
+	if gce.IsOutage(err) {
+		return disk, fmt.Errorf("%s does not answer for disk %s: %w", id.Location(), id.Name, err)
+	} else if errors.Is(err, context.DeadlineExceeded) {
+		return disk, cloud.Errorf(cloud.Transient, "disk %s in %s could not be read in time", id.Name, id.Location())
 	}
 	return disk, err
 }

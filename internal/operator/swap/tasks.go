@@ -33,9 +33,10 @@ type tasks struct {
 type task struct {
 	running bool
 	// since is when the last try began or, if it is not running, ended.
-	since    time.Time
-	failures int
-	err      error
+	since          time.Time
+	failures       int
+	longestFailure time.Duration
+	err            error
 }
 
 // tasksOf cancels the tasks of an earlier phase.
@@ -62,9 +63,9 @@ func (r *Runner) Forget(move client.ObjectKey) {
 
 // Task is slow work in the cloud.
 type Task struct {
-	// Name says what is being done, and tells the task from the move's others.
-	Name   string
-	Reason v1alpha1.Reason
+	// Message says what is being done. With Version, it tells the task from the move's others.
+	Message, Version string
+	Reason           v1alpha1.Reason
 	// Do must be safe to repeat. It outlives the reconcile, so it must not touch the Swap's objects.
 	Do func(context.Context) error
 	// Copying is set for a snapshot or a restore. It reports whether the cloud shows data on its way.
@@ -75,15 +76,15 @@ type Task struct {
 // Until then it returns an Obstacle or the last failure.
 func (s *Swap) Background(ctx context.Context, work Task) error {
 	t := s.advance(work)
-	// A try that is about to fail shows as under way for a moment too.
-	lasting := t.running && time.Since(t.since) > time.Minute
+	// A try that is going to fail shows as under way too, so it counts only once it has got further than the failed ones.
+	lasting := t.running && time.Since(t.since) > max(time.Minute, 2*t.longestFailure)
 	switch {
 	case lasting && work.Copying != nil && work.Copying(ctx):
 		s.noteProgress()
 	case !t.running || t.err != nil:
 		return t.err
 	}
-	return Wait(work.Reason, "%s", work.Name)
+	return Wait(work.Reason, "%s", work.Message)
 }
 
 // advance starts the task's first or next try if it is due, and returns its state.
@@ -91,13 +92,13 @@ func (s *Swap) advance(work Task) task {
 	all, key := s.tasks, client.ObjectKeyFromObject(s.Move)
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	t, pauses := all.byName[work.Name], retryPauses
+	t, pauses := all.byName[work.Message+work.Version], retryPauses
 	if work.Copying != nil {
 		pauses = rationedPauses
 	}
 	if t == nil {
 		t = &task{}
-		all.byName[work.Name] = t
+		all.byName[work.Message+work.Version] = t
 	} else if t.running || t.err == nil || time.Since(t.since) < pauses[min(t.failures, len(pauses))-1] {
 		return *t
 	}
@@ -105,10 +106,10 @@ func (s *Swap) advance(work Task) task {
 	go func() {
 		err := work.Do(all.ctx)
 		all.mu.Lock()
-		t.running, t.since, t.err = false, time.Now(), err
 		if err != nil {
-			t.failures++
+			t.failures, t.longestFailure = t.failures+1, max(t.longestFailure, time.Since(t.since))
 		}
+		t.running, t.since, t.err = false, time.Now(), err
 		all.mu.Unlock()
 		if s.Wake != nil {
 			s.Wake(key)

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -23,6 +24,9 @@ import (
 
 // replacedTogether is how close the creation of two PVCs is if one restart of their pod has replaced both.
 const replacedTogether = 5 * time.Minute
+
+// ErrIntact means that a replica is bound to its PVs, and that no others were found.
+var ErrIntact = errors.New("there is nothing to adopt")
 
 // Adoption gives a PVC a disk back.
 type Adoption struct {
@@ -81,7 +85,7 @@ func AdoptReplica(s *state.State, replica state.Replica, named cloud.DiskID) ([]
 	for _, name := range replica.Named {
 		a, err := Adopt(s, replica.Namespace, name, named)
 		// A pod stands for those of its PVCs that have something to get back.
-		if err != nil && (len(replica.Named) == 1 || !intact(s, replica.Namespace, name)) {
+		if err != nil && (named != cloud.DiskID{} || !intact(s, replica.Namespace, name)) {
 			return nil, err
 		} else if err == nil {
 			adoptions = append(adoptions, a)
@@ -89,7 +93,7 @@ func AdoptReplica(s *state.State, replica state.Replica, named cloud.DiskID) ([]
 		firstErr = cmp.Or(firstErr, err)
 	}
 	if len(adoptions) == 0 {
-		return nil, firstErr
+		return nil, fmt.Errorf("%w: %w", ErrIntact, firstErr)
 	}
 	first := s.Claim(replica.Namespace, adoptions[0].Claim)
 	for _, name := range replica.Claims {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/platter-csi/platter/api/v1alpha1"
 	"github.com/platter-csi/platter/internal/backup"
+	"github.com/platter-csi/platter/internal/operator/recyclebin"
 	"github.com/platter-csi/platter/internal/operator/swap"
 )
 
@@ -121,6 +122,10 @@ func (p Planner) locateAdopted(move *v1alpha1.VolumeMove, v *v1alpha1.MovedVolum
 	}
 	disk, err := p.diskOf(pv, false)
 	v.Target, v.NewReclaimPolicy = locationOf(pv, disk, pv.Spec.StorageClassName), corev1.PersistentVolumeReclaimRetain
+	// A PV that a move has left with an expiry had the Delete policy before.
+	if _, expires := recyclebin.Expiry(pv); expires && pv.Annotations[v1alpha1.LeftByAnnotation] != "" {
+		v.NewReclaimPolicy = cmp.Or(v.ReclaimPolicy, v.NewReclaimPolicy)
+	}
 	return err
 }
 
