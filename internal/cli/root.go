@@ -106,6 +106,7 @@ func newRootCommand(o *options) *cobra.Command {
 		newDrainCheckCommand(o),
 		newEvacuateCommand(o),
 		newMoveCommand(o),
+		newRestoreCommand(o),
 		newResizeCommand(o),
 		newSnapshotCommand(o),
 		newSnapshotsCommand(o),

@@ -3,6 +3,7 @@
 package controlplane_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"math"
 	"slices"
@@ -22,7 +23,7 @@ import (
 
 const (
 	// writesToMoved is about what a move of one claim takes.
-	writesToMoved = 22
+	writesToMoved = 24
 	// idleLife is the time given to the moves that were waiting, and may have nothing to write.
 	idleLife = 300 * time.Millisecond
 )
@@ -40,10 +41,11 @@ type victim struct {
 	abortedIn  v1alpha1.Phase
 
 	// turn is held during a write. The fields below it are the arena's to guard.
-	turn   sync.Mutex
-	names  []string
-	writes int
-	spent  bool
+	turn    sync.Mutex
+	names   []string
+	writes  int
+	spent   bool
+	journal string
 }
 
 // arena runs all victims under one controller, which it kills once each has had its write.
@@ -78,13 +80,29 @@ func (a *arena) admit(v *victim, w write) (answer bool) {
 	if spent || w.ctx.Err() != nil {
 		return false
 	}
-	if !w.send() {
+	if !w.send() || !v.counts(w.text) {
 		return true
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	v.spent, v.writes, a.lastWrite = true, v.writes+1, time.Now()
 	return false
+}
+
+// counts leaves out the writes that a new life would make again, and so never get past: the
+// trial disk, the deletion of a disk, and a status in which only the reason has changed.
+func (v *victim) counts(text string) bool {
+	if strings.Contains(text, "/disks") && strings.Contains(text, " /compute/") {
+		return strings.Contains(text, "sourceSnapshot")
+	}
+	var move v1alpha1.VolumeMove
+	if _, body, isStatus := strings.Cut(text, "/volumemoves/move/status "); !isStatus ||
+		json.Unmarshal([]byte(body), &move) != nil {
+		return true
+	}
+	before := v.journal
+	v.journal = fmt.Sprint(move.Status.Phase, move.Status.Volumes, move.Status.Declined)
+	return v.journal != before
 }
 
 // steer plays the user between two lives, and reports whether the move is over.

@@ -15,6 +15,7 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -23,39 +24,26 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/platter-csi/platter/api/v1alpha1"
-	"github.com/platter-csi/platter/pkg/emulator"
 	"github.com/platter-csi/platter/test/e2e/cluster"
 )
 
+// TestMove has the cases that depend on a real API server or on Kubernetes's controllers. test/moves has the rest.
 func TestMove(t *testing.T) {
 	together(t, map[string]func(*testing.T){
 		"waits for a disruption budget":                        waitsForBudget,
 		"deletes no claim if the budget closes at the last":    budgetClosesLate,
-		"waits for the region's quota":                         waitsForQuota,
 		"stops nothing if the claim may not be deleted":        waitsForAdmission,
-		"waits to be told that an operator is paused":          waitsForOperator,
+		"stops nothing if the claim may not be created":        waitsForCreation,
+		"lets its namespace be deleted":                        yieldsToNamespaceDeletion,
 		"changes nothing without consent":                      needsConsent,
-		"copies again if the old disk was attached meanwhile":  copiesAgain,
-		"takes no last snapshot of an attached disk":           waitsForCloudDetach,
-		"does not bring back a claim that its owner deleted":   respectsDeletion,
-		"deletes nothing if the claim was made on another":     stopsAtForeignClaim,
 		"takes an in-tree volume":                              movesInTreeVolume,
-		"outlasts a failed snapshot":                           outlastsFailedSnapshot,
 		"evacuates running and stranded pods one at a time":    evacuates,
 		"reaches no other namespace through spec or journal":   staysInNamespace,
-		"lets its namespace be deleted":                        yieldsToNamespaceDeletion,
-		"leaves the new volume the policy that it is given":    keepsLaterPolicy,
 		"lets the new disk be adopted if its volume is lost":   outlivesNewVolume,
 		"finish frees a claim that a declined abort had taken": finishFreesClaim,
-		"abort demands discard-writes once a disk is attached": abortDemandsDiscard,
 		"abort yields to an attach that races it":              abortYieldsToLateAttach,
-		"abort needs nothing from a zone that is out of stock": abortsDuringStockOut,
-		"abort removes a disk that appears late":               abortSweepsLateDisk,
 		"abort copes with a changed attributes class":          abortsWithAttributesClass,
 		"finish keeps the old disk if the new one is gone":     finishNeedsNewDisk,
-		"finish keeps a disk that another volume names":        finishSparesSharedDisk,
-		"finish keeps a retained disk":                         finishKeepsRetained,
-		"deleting it gives up neither disk":                    deletionAwaitsOutcome,
 	})
 }
 
@@ -101,7 +89,7 @@ func (w *workload) pauseAt(words ...string) (whilePaused func(func())) {
 func waitsForBudget(t *testing.T) {
 	w := running(t)
 	pod, budget, move := w.AwaitRunning("db-0"), w.closeBudget(), w.moveToB()
-	w.await(move, v1alpha1.Preparing, "disruption budget")
+	w.await(move, v1alpha1.Preparing, "PodDisruptionBudget")
 	w.wantUntouched(pod)
 	if n := len(w.snapshots()); n != 1 {
 		t.Errorf("there are %d snapshots while the pod runs, want the warm one", n)
@@ -115,7 +103,7 @@ func budgetClosesLate(t *testing.T) {
 	w := running(t)
 	pod, paused, move := w.AwaitRunning("db-0"), w.pauseAt(`"phase":"Stopping"`), w.moveToB()
 	paused(func() { w.closeBudget() })
-	w.await(move, v1alpha1.Stopping, "disruption budget")
+	w.await(move, v1alpha1.Stopping, "PodDisruptionBudget")
 	w.wantPlatter(true, "Aborted", "move", "abort", "pvc/"+dataClaim)
 	w.wantUntouched(pod)
 	w.wantClean(cluster.ZoneA)
@@ -123,9 +111,30 @@ func budgetClosesLate(t *testing.T) {
 
 func waitsForAdmission(t *testing.T) {
 	w := running(t)
+	w.wantWaitFor("DELETE", func() error { return c.Client.Delete(t.Context(), w.claim(dataClaim), client.DryRunAll) })
+}
+
+// The quota is full too, which must neither hide the policy nor hold up the move once that is gone.
+func waitsForCreation(t *testing.T) {
+	w := running(t)
+	quota := &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Name: "full"}, Spec: corev1.ResourceQuotaSpec{
+		Hard: corev1.ResourceList{corev1.ResourcePersistentVolumeClaims: resource.MustParse("1")},
+	}}
+	w.Create(quota)
+	w.Await(quota, "to be counted", func() bool { return len(quota.Status.Used) > 0 })
+	w.wantWaitFor("CREATE", func() error {
+		claim := cluster.Claim("other", w.class.Name, "1Gi")
+		claim.Namespace = w.Namespace
+		return c.Client.Create(t.Context(), claim, client.DryRunAll)
+	})
+}
+
+// wantWaitFor checks that a move waits for as long as an admission policy forbids an operation on PVCs.
+func (w *workload) wantWaitFor(operation string, try func() error) {
+	t := w.t
 	policy := &admissionv1.ValidatingAdmissionPolicy{ObjectMeta: metav1.ObjectMeta{Name: w.Namespace}}
 	cluster.Must(t, yaml.UnmarshalStrict([]byte(`
-matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [persistentvolumeclaims]}]}
+matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [`+operation+`], resources: [persistentvolumeclaims]}]}
 validations: [{expression: "request.namespace != '`+w.Namespace+`'", message: claims are precious}]`), &policy.Spec))
 	binding := &admissionv1.ValidatingAdmissionPolicyBinding{
 		ObjectMeta: policy.ObjectMeta,
@@ -133,47 +142,21 @@ validations: [{expression: "request.namespace != '`+w.Namespace+`'", message: cl
 	}
 	w.Create(policy, binding)
 	cluster.Await(t, "the policy to apply", func() error {
-		return cluster.Unless(c.Client.Delete(t.Context(), w.claim(dataClaim), client.DryRunAll) != nil, "the claim can be deleted")
+		err := try()
+		return cluster.Unless(err != nil && strings.Contains(err.Error(), "precious"), "got %v", err)
 	})
 	pod, move := w.AwaitRunning("db-0"), w.moveToB()
 	w.await(move, v1alpha1.Preparing, "claims are precious")
 	w.wantUntouched(pod)
-}
-
-func waitsForQuota(t *testing.T) {
-	w := define(t, c.Scope(t), 1)
-	w.addClaimTemplate("logs")
-	w.run()
-	// Each disk grows to the type's least size, 4 GiB, so either alone would fit.
-	gce.SetQuota(emulator.DefaultRegion, "HDB_TOTAL_GB", 7)
-	pod, class := w.AwaitRunning("db-0"), cluster.Class("hyperdisk", map[string]string{"type": "hyperdisk-balanced"})
-	move := &v1alpha1.VolumeMove{ObjectMeta: metav1.ObjectMeta{Name: "move"}, Spec: v1alpha1.VolumeMoveSpec{Claims: []string{dataClaim, "logs-db-0"}, ToClass: class.Name}}
-	w.Create(class, move)
-	w.await(move, v1alpha1.Preparing, "has quota for 7 GiB more of hyperdisk-balanced, and the move needs 8")
-	w.wantUntouched(pod)
-	gce.SetQuota(emulator.DefaultRegion, "HDB_TOTAL_GB", 100)
+	w.Delete(binding)
 	w.finish(move)
-	w.wantClean(cluster.ZoneA)
-}
-
-func waitsForOperator(t *testing.T) {
-	w := define(t, c.Scope(t), 1)
-	owner := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "postgres"}}
-	w.Create(owner)
-	w.set.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "ConfigMap", Name: owner.Name, UID: owner.UID}}
-	pod := w.run().AwaitRunning("db-0")
-	w.wantPlatter(false, "pause what runs ConfigMap postgres", "move", "pvc/"+dataClaim, "--to-zone", cluster.ZoneB)
-	w.wantUntouched(pod)
-	w.wantPlatter(true, "Resume what you paused", "move", "continue", "pvc/"+dataClaim)
-	w.wantPlatter(true, "pause once more", "move", "abort", "pvc/"+dataClaim, "--dry-run")
-	w.wantPlatter(true, "Finished", "move", "finish", "pvc/"+dataClaim)
 	w.wantClean(cluster.ZoneB)
 }
 
 func needsConsent(t *testing.T) {
 	w := running(t)
 	args := []string{"move", "PVC/" + dataClaim, "--to-zone", " US-Central1-B "}
-	w.wantPlatter(true, "us-central1-b pd-balanced", append(args, "--dry-run")...)
+	w.wantPlatter(true, "us-central1-a   us-central1-b", append(args, "--dry-run")...)
 	w.wantPlatter(true, "moves to us-central1-b", "evacuate", "--zone", cluster.ZoneA, "--dry-run")
 	for _, answer := range []string{"n\n", "\n", ""} {
 		if out, err := w.platter(answer, args...); err == nil || !strings.Contains(out, "nothing was changed") {
@@ -188,65 +171,6 @@ func needsConsent(t *testing.T) {
 	}
 }
 
-func copiesAgain(t *testing.T) {
-	w := running(t)
-	paused, move := w.pauseAt(`"phase":"Switching"`), w.moveToB()
-	paused(func() {
-		cluster.Must(t, gce.AttachDisk(w.oldDisk(), instanceOf(cluster.NodeA1, cluster.ZoneA), "by-hand-"+w.Namespace))
-		w.write(dataClaim, w.oldDisk())
-		cluster.Must(t, gce.DetachDisk(w.oldDisk()))
-	})
-	w.finish(move)
-	w.wantClean(cluster.ZoneB)
-}
-
-func waitsForCloudDetach(t *testing.T) {
-	w := running(t)
-	paused, move := w.pauseAt(`"phase":"Copying"`), w.moveToB()
-	paused(func() {
-		cluster.Must(t, gce.AttachDisk(w.oldDisk(), instanceOf(cluster.NodeA1, cluster.ZoneA), "by-hand-"+w.Namespace))
-	})
-	w.await(move, v1alpha1.Copying, "still attached")
-	w.write(dataClaim, w.oldDisk())
-	cluster.Must(t, gce.DetachDisk(w.oldDisk()))
-	w.finish(move)
-	w.wantClean(cluster.ZoneB)
-}
-
-func respectsDeletion(t *testing.T) {
-	w := running(t)
-	w.closeBudget()
-	move := w.moveToB()
-	w.await(move, v1alpha1.Preparing, "disruption budget")
-	w.Delete(w.set, w.claim(dataClaim))
-	w.await(move, v1alpha1.Aborted, dataClaim)
-	volume := w.volumes[dataClaim]
-	w.Await(volume, "to be left to its policy", func() bool {
-		return volume.Status.Phase == corev1.VolumeReleased && volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
-	})
-}
-
-func stopsAtForeignClaim(t *testing.T) {
-	w := running(t)
-	w.scale(0)
-	paused, move := w.pauseAt(`"phase":"Switching"`), w.moveToB()
-	paused(func() {
-		claim := w.claim(dataClaim)
-		w.Update(claim, func() { claim.Finalizers = nil })
-		stranger := cluster.Claim(dataClaim, w.class.Name, "1Gi")
-		stranger.Spec.VolumeName = "elsewhere"
-		w.Create(stranger)
-	})
-	w.await(move, v1alpha1.Switching, "someone has made claim")
-	if n := len(w.disks()); n != 2 {
-		t.Fatalf("%d disks are left, want both", n)
-	}
-	w.Delete(w.claim(dataClaim))
-	w.finish(move)
-	w.scale(1)
-	w.wantClean(cluster.ZoneB)
-}
-
 func movesInTreeVolume(t *testing.T) {
 	w := define(t, c.Scope(t), 1)
 	w.class.Provisioner = "kubernetes.io/gce-pd"
@@ -259,28 +183,6 @@ func movesInTreeVolume(t *testing.T) {
 	if fsType := w.AwaitBound(dataClaim).Spec.CSI.FSType; fsType != "xfs" {
 		t.Errorf("the filesystem is %q", fsType)
 	}
-}
-
-// moveWithFault begins a move whose calls of this method, for the new disk or its snapshots, meet a fault.
-func (w *workload) moveWithFault(method string, fault emulator.Fault) (move *v1alpha1.VolumeMove, heal func()) {
-	paused := w.pauseAt(`"snapshots":`)
-	move = w.moveToB()
-	paused(func() {
-		w.Get(move)
-		heal = inject(w.t, method+" .*"+move.Status.Volumes[0].Target.Volume, fault)
-	})
-	return move, heal
-}
-
-func outlastsFailedSnapshot(t *testing.T) {
-	w := running(t)
-	pod := w.AwaitRunning("db-0")
-	move, heal := w.moveWithFault(`(snapshots\.insert|disks\.createSnapshot)`, emulator.Fault{LeaveFailed: true})
-	w.await(move, v1alpha1.Preparing, "snapshot disk")
-	w.wantUntouched(pod)
-	heal()
-	w.finish(move)
-	w.wantClean(cluster.ZoneB)
 }
 
 func evacuates(t *testing.T) {
@@ -354,7 +256,7 @@ func TestDefinitionKeepsEveryFieldAndFixesTheDestination(t *testing.T) {
 	if diff := cmp.Diff(want.Spec, move.Spec) + cmp.Diff(want.Status, move.Status); diff != "" {
 		t.Error(diff)
 	}
-	for _, change := range []string{`"claims":["other"]`, `"toZone":"us-central1-c"`, `"toClass":null`} {
+	for _, change := range []string{`"claims":["other"]`, `"toZone":"us-central1-c"`, `"toClass":null`, `"sources":[{"claim":"data-db-0","backupUID":"a"}]`} {
 		if err := c.Client.Patch(t.Context(), move, client.RawPatch(types.MergePatchType, []byte(`{"spec":{`+change+`}}`))); !apierrors.IsInvalid(err) {
 			t.Errorf("%s: got %v", change, err)
 		}

@@ -224,7 +224,14 @@ func (w *workload) wantClean(zone string) {
 	}
 	cluster.Await(w.t, w.Namespace+" to have one disk and one volume for each claim, and no snapshot", func() error {
 		disks, volumes, snapshots := len(w.disks()), len(w.ownVolumes()), len(w.snapshots())
-		return cluster.Unless(disks == len(w.volumes) && volumes == len(w.volumes) && snapshots == 0, "there are %d, %d and %d", disks, volumes, snapshots)
+		want := len(w.volumes)
+		for _, volume := range w.ownVolumes() {
+			if w.mayRollBack && volume.Annotations[v1alpha1.DeleteAfterAnnotation] != "" {
+				want++ // it is in the recycle bin
+			}
+		}
+		return cluster.Unless(disks == want && volumes == want && snapshots == 0,
+			"there are %d, %d and %d", disks, volumes, snapshots)
 	})
 	w.wantNoProblems()
 }

@@ -1,0 +1,181 @@
+package moves_test
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/platter-csi/platter/api/v1alpha1"
+	fake "github.com/platter-csi/platter/test/fakecluster"
+)
+
+// span is the commits that a backup can hold.
+type span struct{ first, last fake.Commit }
+
+// backUp takes the backup "nightly", and lets the pods go on for a while.
+func (w *world) backUp() (s span) {
+	w.t.Helper()
+	newest := func() (commit fake.Commit) {
+		for _, disk := range w.Cloud.Disks() {
+			commit = max(commit, w.CommitOn(disk.Path()))
+		}
+		return commit
+	}
+	s.first = newest() + 1
+	time.Sleep(fake.CommitPeriod)
+	w.platter("snapshot statefulset/db --name nightly", 0)
+	s.last = newest()
+	time.Sleep(5 * time.Minute)
+	return s
+}
+
+// wantRestored checks the last starts of n pods.
+func (w *world) wantRestored(n int, s span) {
+	w.t.Helper()
+	starts := w.Starts()
+	for _, start := range starts[len(starts)-n:] {
+		if start.Torn() || start.Found[0] < s.first || start.Found[0] > s.last {
+			w.t.Errorf("want a commit from %d to %d, but %s", s.first, s.last, start)
+		}
+	}
+}
+
+func TestARestoreStopsThePodOnlyForARestartAndCanBeAborted(t *testing.T) {
+	run(t, func(w *world) {
+		backup := w.backUp()
+		var stopped time.Time
+		w.when(entering(v1alpha1.Stopping), func() { stopped = time.Now() })
+		// One PVC stands for its replica.
+		w.platter("restore pvc/wal-db-0 --from Nightly", 0, "db-0 gets the data that shop/db-0 had", "only for a restart")
+		w.wantRestored(1, backup)
+		if down := w.lastStart().At.Sub(stopped); down > time.Minute {
+			w.t.Errorf("the pod was down for %s", down)
+		}
+		before := w.lastStart().Acknowledged
+		w.platter("move abort pod/db-0 --discard-writes", 0)
+		w.wantClean(zoneA, 2)
+		if start := w.lastStart(); !slices.Equal(start.Found, before) {
+			w.t.Errorf("want the commits %v of before the restore, but %s", before, start)
+		}
+	})
+}
+
+func TestAStatefulSetIsRestoredAsAWhole(t *testing.T) {
+	run(t, func(w *world) {
+		backup := w.backUp()
+		w.closeBudget()
+		// One pod is slow to stop.
+		slow := fake.Pod("db-2")
+		w.Update(slow, func() { slow.Finalizers = []string{"example.com/slow"} })
+		w.platterFor(5*time.Minute, "restore statefulset/db --from nightly")
+		if starts := w.Starts(); len(starts) != 3 {
+			w.t.Fatalf("a replica has started while a newer one was there: %v", starts)
+		}
+		w.Update(slow, func() { slow.Finalizers = nil })
+		w.platter("restore statefulset/db --from nightly", 0, "begun already")
+		w.wantStarts(6)
+		w.wantRestored(3, backup)
+		w.platter("move finish statefulset/db", 0, "kept for 3d")
+		w.wantClean(zoneA, 6)
+	}, replicas(3))
+}
+
+func TestARestoreIsRefusedIfAReplicaWouldKeepNewerData(t *testing.T) {
+	run(t, func(w *world) {
+		w.backUp()
+		w.scale(2)
+		w.platter("restore statefulset/db --from nightly", 2, "nothing for db-1")
+		w.platter("restore pod/db-1 --from nightly", 2, "has nothing for pod/db-1; it has db-0")
+		w.platter("restore pod/db-0 --from weekly", 2, "none named weekly")
+		w.platter("restore pod/db-0", 2, "name the backup with --from")
+
+		w.platter("restore pod/db-0 --from nightly --wait=false", 0)
+		source := w.move().Spec.Sources[0]
+		w.platter("move abort pod/db-0", 0)
+		time.Sleep(time.Minute)
+		w.apply(v1alpha1.VolumeMoveSpec{Claims: []string{source.Claim}, Sources: []v1alpha1.Source{source}})
+		w.await(v1alpha1.Refused, "restored only together")
+		w.wantStarts(2)
+	})
+}
+
+func TestARestoreBringsBackDeletedPVCsWithoutAStartOnEmptyDisks(t *testing.T) {
+	for name, damage := range map[string]func(*world){
+		"terminating": (*world).deletePVCs,
+		"gone":        func(w *world) { w.scale(0); w.deletePVCs(); time.Sleep(time.Minute) },
+		"one is gone": func(w *world) { w.scale(0); w.Delete(w.pvc(wal)); time.Sleep(time.Minute) },
+		"disk is gone": func(w *world) {
+			w.scale(0)
+			w.must(w.Cloud.DeleteDisk(w.diskOf(data)))
+			w.scale(1)
+		},
+		"grown": func(w *world) {
+			pvc := w.pvc(data)
+			w.Update(pvc, func() { pvc.Spec.Resources.Requests[corev1.ResourceStorage] = resource.MustParse("30Gi") })
+			time.Sleep(time.Minute)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(w *world) {
+				backup := w.backUp()
+				damage(w)
+				w.platter("restore statefulset/db --from nightly", 0)
+				w.platter("move finish statefulset/db", 0)
+				w.scale(1)
+				w.wantStarts(2)
+				w.wantRestored(1, backup)
+			})
+		})
+	}
+}
+
+func TestARestoreBringsBackADeletedNamespace(t *testing.T) {
+	run(t, func(w *world) {
+		backup := w.backUp()
+		w.Delete(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: fake.Namespace}})
+		time.Sleep(10 * time.Minute)
+		w.platter("restore statefulset/db --from nightly", 0, "Namespace shop is created", "Finished")
+		w.Create(fake.StatefulSet("db", "balanced", 2, "data", "wal"))
+		w.AwaitReady("db-0", "db-1")
+		w.wantRestored(2, backup)
+		w.wantClean(zoneA, 0)
+	}, replicas(2))
+}
+
+func TestARestoreClonesToAnotherNamespaceAndName(t *testing.T) {
+	run(t, func(w *world) {
+		backup := w.backUp()
+		w.platter("restore statefulset/copy -n staging --from nightly --from-namespace shop --to-class ssd", 0,
+			"copy-1 gets the data that shop/db-1 had")
+		set := fake.StatefulSet("copy", "ssd", 2, "data", "wal")
+		set.Namespace = "staging"
+		w.Create(set)
+		time.Sleep(5 * time.Minute)
+		w.wantStarts(4)
+		w.wantRestored(2, backup)
+	}, replicas(2))
+}
+
+func TestARestoreNeedsTheBackupsUID(t *testing.T) {
+	run(t, func(w *world) {
+		w.backUp()
+		w.apply(v1alpha1.VolumeMoveSpec{Claims: []string{data}, Sources: []v1alpha1.Source{{Claim: data, BackupUID: "nightly"}}})
+		w.await(v1alpha1.Refused, "no retained content has UID nightly")
+	})
+}
+
+func TestARestoreLeavesAZoneThatIsDown(t *testing.T) {
+	run(t, func(w *world) {
+		backup := w.backUp()
+		w.breakZoneA()
+		w.platter(fmt.Sprint("restore pod/db-0 --from nightly --to-zone ", zoneB), 0, "deleted by force")
+		w.wantRestored(1, backup)
+		w.platter("move finish pod/db-0", 0, "kept until")
+		w.wantClean(zoneB, 2)
+	})
+}
