@@ -55,8 +55,7 @@ func (c *Cluster) installAddOns(ctx context.Context) error {
 	if _, err := output(ctx, "kubectl", "create", "--kustomize", c.paths.Tools["snapshot-crds"]); err != nil {
 		return err
 	}
-	err := c.daemon("snapshot-controller", "--kubeconfig="+c.Kubeconfig, "--kube-api-qps=50", "--kube-api-burst=100",
-		"--feature-gates=CSIVolumeGroupSnapshot=true")
+	err := c.daemon("snapshot-controller", "--kubeconfig="+c.Kubeconfig, "--kube-api-qps=50", "--kube-api-burst=100")
 	if err != nil {
 		return err
 	}

@@ -97,6 +97,8 @@ func (c *Cluster) startAPIServer(files credentials) error {
 		"--service-cluster-ip-range=" + serviceAddress + "/24",
 		"--allow-privileged", "--kubelet-preferred-address-types=InternalIP",
 		"--enable-priority-and-fairness=false",
+		// With etcd 3.4, the estimate's count of each resource only ever times out.
+		"--feature-gates=SizeBasedListCostEstimate=false",
 		"--audit-policy-file=" + files.auditPolicy, "--audit-log-path=" + c.auditLog(),
 	}
 	if c.options.ControlPlaneOnly {
