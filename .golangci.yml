@@ -83,11 +83,11 @@ linters:
           deny:
             - {pkg: github.com/platter-csi/platter, desc: imports point down}
         state:
-          files: ["**/internal/{kube,state,scheduling,drain,doctor,inventory}/**", "!$test"]
+          files: ["**/internal/{kube,state,scheduling,drain,inventory,usage,resize,claimtemplate}/**", "!$test"]
           deny:
             - {pkg: github.com/platter-csi/platter/internal/operator, desc: imports point down}
             - {pkg: github.com/platter-csi/platter/internal/cli, desc: imports point down}
         recovery:
-          files: ["**/internal/operator/**", "!$test"]
+          files: ["**/internal/{operator,doctor}/**", "!$test"]
           deny:
             - {pkg: github.com/platter-csi/platter/internal/cli, desc: imports point down}
