@@ -31,7 +31,7 @@ func (c *evacuateCommand) carryOut(ctx context.Context, result evacuationResult)
 		return err
 	}
 	if len(planned) > 0 {
-		c.say("Created %s. They go on if this command is interrupted.", count(len(planned), "VolumeMove"))
+		c.say("Created %s. The controller goes on if this command is interrupted.", count(len(planned), "VolumeMove"))
 	}
 	total := len(result.with(underWay))
 	if c.wait && total > 0 {

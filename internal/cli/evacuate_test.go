@@ -16,12 +16,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/platter-csi/platter/api/v1alpha1"
 	"github.com/platter-csi/platter/internal/cli"
 	"github.com/platter-csi/platter/internal/kube"
 	"github.com/platter-csi/platter/internal/operator/move"
 	"github.com/platter-csi/platter/internal/operator/reconciler"
+	"github.com/platter-csi/platter/internal/operator/schedule"
 	"github.com/platter-csi/platter/pkg/emulator"
 	fake "github.com/platter-csi/platter/test/fakecluster"
 )
@@ -215,9 +217,56 @@ func TestEveryMoveThatScaleDownAdvisesIsAcceptedAndFreesTheNode(t *testing.T) {
 		e.startController()
 		e.expect("drain-check --scale-down", 0, "No node below 50%")
 		e.Delete(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: fake.NodeA2}})
-		e.expect("drain-check --scale-down", 1, fake.NodeA1, "move pvc/data-db-0 -n shop --to-zone "+fake.ZoneB)
-		e.expect("evacuate --yes --node "+fake.NodeA1, 0)
+		_, advice, _ := strings.Cut(e.expect("drain-check --scale-down", 1, fake.NodeA1), "kubectl platter ")
+		advice, _, _ = strings.Cut(advice, "\n")
+		e.expect(advice+" --yes", 0)
 		e.wantIn(fake.ZoneB, "data-db-0", "wal-db-0")
 		e.expect("drain-check --scale-down --utilization NaN", 2, "a share above 0")
 	})
+}
+
+func TestDeadZoneIsEvacuatedFromItsLastBackupsOnlyOnRequest(t *testing.T) {
+	for name, outage := range map[string]emulator.LocationState{"503": emulator.Unreachable, "hang": emulator.Hanging} {
+		t.Run(name, func(t *testing.T) { withEstate(t, func(e estate) { e.loseZoneWithBackups(outage) }) })
+	}
+}
+
+func (e estate) loseZoneWithBackups(outage emulator.LocationState) {
+	const evacuate = "evacuate --yes --zone " + fake.ZoneA
+	e.Create(fake.SnapshotClasses()...)
+	e.database("db", "balanced", 2)
+	e.database("cache", "balanced", 1)
+	e.startController()
+	p := e.NewProcess()
+	p.ReconcileKey(client.ObjectKey{Name: fake.Namespace}, schedule.NewKeeper(p.Env(reconciler.Policy{})))
+	e.expect("snapshot statefulset/db --name older --yes -n shop", 0)
+	time.Sleep(time.Hour)
+	before := e.Acknowledged(client.ObjectKey{Namespace: fake.Namespace, Name: "data-db-0"})
+	e.expect("snapshot statefulset/db --name last --yes -n shop", 0)
+	time.Sleep(10 * time.Minute)
+	e.expect(evacuate+" --from-backup", 1, "its pod is ready", "There is nothing to move")
+
+	oldDisk := e.PV("wal-db-1").Spec.CSI.VolumeHandle
+	e.Cloud.SetLocation(fake.ZoneA, outage)
+	e.SetNodeReachable(fake.NodeA1, false)
+	e.SetNodeReachable(fake.NodeA2, false)
+	time.Sleep(time.Minute)
+	e.expect(evacuate, 1, "give --from-backup", "There is nothing to move")
+	starts := len(e.Starts())
+	e.expect(evacuate+" --from-backup", 1, "from backup last, which is 1", "Moved 2 of 2 replicas; 1 left",
+		"no backup that is ready has data-cache-0 and wal-cache-0")
+	e.AwaitReady("db-0", "db-1")
+	e.wantIn(fake.ZoneB, "data-db-0", "wal-db-1")
+	for _, start := range e.Starts()[starts:] {
+		if start.Torn() || start.Found[0]+3 < before {
+			e.t.Errorf("want the last backup, of commit %d, but %s", before, start)
+		}
+	}
+
+	e.Cloud.SetLocation(fake.ZoneA, emulator.Up)
+	e.SetNodeReachable(fake.NodeA1, true)
+	time.Sleep(time.Hour)
+	if e.CommitOn(oldDisk) <= before || !e.Ready("db-1") {
+		e.t.Error("the zone's return cost the old disk, or the new pod")
+	}
 }

@@ -68,6 +68,9 @@ func TestOneReplicaStopsAtATimeAcrossActions(t *testing.T) {
 		{"the set would not start it again", "until db-0 is ready", all(budgeted, stranded, ordered)},
 		{"another is down, without a budget", "db-0 is not ready", stranded},
 		{"another is missing, without a budget", "db-0 is not ready", func(w *world) { w.Pods = w.Pods[1:] }},
+		{"its relocation is no longer needed", "needs no relocation", all(moving(v1alpha1.Preparing, db), func(w *world) {
+			w.Moves[0].UID, w.Moves[0].Labels = "own", map[string]string{v1alpha1.CreatedByLabel: v1alpha1.ByRelocate}
+		})},
 		{"another of a Deployment is down", "db-0 is not ready", all(deployed, stranded)},
 
 		{"another is down, and a budget decides", "", all(budgeted, stranded)},

@@ -5,7 +5,10 @@ package zone_test
 
 import (
 	"fmt"
+	"path"
 	"slices"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -89,8 +92,22 @@ func TestDatabasesOutliveTheirZone(t *testing.T) {
 	if pod.UID != bystander.UID || pod.DeletionTimestamp != nil {
 		t.Error("the pod with zonal disks was touched")
 	}
+	// The old pod commits on while the restored one starts, so what is kept and lost is counted by time.
+	commitsIn := func(from, to time.Time) string {
+		return zonal.SQL("zonal-0", fmt.Sprintf("SELECT count(*) FROM commits WHERE time BETWEEN %d AND %d",
+			from.UnixMicro(), to.UnixMicro()))
+	}
+	beforeRestore := time.Now()
 	platter(t, s, "evacuate", "--zone", cluster.ZoneB, "--from-backup")
-	zonal.VerifyRolledBack("zonal-0", beforeBackup, afterBackup)
+	s.AwaitRunning("zonal-0")
+	backedUp := slices.DeleteFunc(zonal.Commits("zonal-0"), func(c postgres.Commit) bool {
+		return c.Time.After(beforeBackup)
+	})
+	early, late := commitsIn(backedUp[0].Time, beforeBackup), commitsIn(afterBackup, beforeRestore)
+	if early != strconv.Itoa(len(backedUp)) || late != "0" {
+		t.Errorf("the restored database has %s of %d commits from before the backup, and %s from after it",
+			early, len(backedUp), late)
+	}
 
 	c.Mend(t, faults.Zone, cluster.ZoneB)
 	awaitNode(s, cluster.NodeB1, true)
@@ -102,6 +119,14 @@ func TestDatabasesOutliveTheirZone(t *testing.T) {
 		})
 	}
 	regional.Verify()
+	cluster.Await(t, "the old pod of the restored database to stop", func() error {
+		left := slices.ContainsFunc(c.Cloud.Disks(), func(d emulator.Disk) bool {
+			return path.Base(d.Zone) == cluster.ZoneB && len(d.Users) > 0 && strings.Contains(d.Description, "zonal-0")
+		})
+		return cluster.Unless(!left, "its disks are attached")
+	})
+	s.Exec("zonal-0", "postgres-workload forget")
+	zonal.Verify()
 	if s.AwaitRunning("regional-0").UID != successor.UID {
 		t.Error("the zone's return restarted the database")
 	}
