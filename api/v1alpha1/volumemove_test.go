@@ -32,7 +32,8 @@ func TestAStoredMoveIsReadAndWrittenBackWhole(t *testing.T) {
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
 	}
-	if disks := move.Disks(); len(disks) != 2 || disks[1] != move.Status.Volumes[0].Target.Disk || !move.Holds("data-db-0") {
+	if disks := move.Disks(); len(disks) != 2 || disks[1] != move.Status.Volumes[0].Target.Disk ||
+		!move.Holds("data-db-0") {
 		t.Errorf("it holds %v", disks)
 	}
 	if move.Status.Phase = v1alpha1.Finished; len(move.Disks()) > 0 || move.Holds("data-db-0") {

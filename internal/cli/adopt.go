@@ -58,7 +58,8 @@ this only creates the PV again; the other cases need the recovery controller.`,
 			return c.run(cmd.Context(), targets[0].Namespace)
 		},
 	}
-	cmd.Flags().StringVar(&c.disk, "disk", "", "The disk to use: its name, or its ID or link if several zones have that name.")
+	cmd.Flags().StringVar(&c.disk, "disk", "",
+		"The disk to use: its name, or its ID or link if several zones have that name.")
 	c.addFlags(cmd)
 	return cmd
 }
@@ -230,7 +231,9 @@ func (c *adoptCommand) plan(ctx context.Context, namespace string) (*adoptPlan, 
 }
 
 // planReplica plans the move against the cluster as it will be once the plugin has offered the PVs.
-func (c *adoptCommand) planReplica(p *adoptPlan, planner plan.Planner, namespace string, adoptions []plan.Adoption) error {
+func (c *adoptCommand) planReplica(
+	p *adoptPlan, planner plan.Planner, namespace string, adoptions []plan.Adoption,
+) error {
 	var spec v1alpha1.VolumeMoveSpec
 	for _, a := range adoptions {
 		p.Notes = append(p.Notes, describeAdoption(a)...)
@@ -253,7 +256,9 @@ func (c *adoptCommand) planReplica(p *adoptPlan, planner plan.Planner, namespace
 		a.PV = a.PV.DeepCopy()
 		markForAdoption(a.PV, move.Key())
 		p.moved, p.PVs = append(p.moved, a), append(p.PVs, a.PV)
-		objects.Volumes = slices.DeleteFunc(objects.Volumes, func(pv corev1.PersistentVolume) bool { return pv.Name == a.PV.Name })
+		objects.Volumes = slices.DeleteFunc(objects.Volumes, func(pv corev1.PersistentVolume) bool {
+			return pv.Name == a.PV.Name
+		})
 		objects.Volumes = append(objects.Volumes, *a.PV)
 	}
 	planner.State = state.New(objects, planner.Cloud)

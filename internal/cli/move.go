@@ -98,13 +98,16 @@ func (c *moveCommand) run(ctx context.Context, args []string) error {
 	return c.proposeAndMove(ctx, planner.State, targets, result)
 }
 
-func (c *moveCommand) proposeAndMove(ctx context.Context, s *state.State, targets []kube.Ref, result *movesResult) error {
+func (c *moveCommand) proposeAndMove(
+	ctx context.Context, s *state.State, targets []kube.Ref, result *movesResult,
+) error {
 	if c.updateTemplate {
 		// The templates are updated only when no move is under way any more.
 		objects := s.Objects
 		objects.Moves = nil
 		var err error
-		result.Templates, err = c.planTemplates(ctx, state.New(objects, s.Cloud), targets, movedClaims(s, result), c.ownersPaused)
+		result.Templates, err = c.planTemplates(ctx, state.New(objects, s.Cloud), targets, movedClaims(s, result),
+			c.ownersPaused)
 		if err != nil {
 			return err
 		}

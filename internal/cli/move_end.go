@@ -92,7 +92,8 @@ func describeFinish(p *page, move *v1alpha1.VolumeMove) error {
 			move.Name, cmp.Or(status.Phase, "new"), move.Namespace)
 	}
 	for _, v := range status.Volumes {
-		fate := p.paint(red, "deleted") + " if the new one has all its data and the pod is ready, and else kept for " + keptFor
+		fate := p.paint(red, "deleted") + " if the new one has all its data and the pod is ready, " +
+			"and else kept for " + keptFor
 		switch {
 		case v.Source.Volume == "":
 			continue
@@ -159,7 +160,9 @@ func describeAbort(p *page, move *v1alpha1.VolumeMove, discardWrites bool) error
 }
 
 // endMove asks for an outcome. One that is not carried out is taken out of the spec again.
-func (o *options) endMove(ctx context.Context, move *v1alpha1.VolumeMove, outcome v1alpha1.Outcome, discard bool) error {
+func (o *options) endMove(
+	ctx context.Context, move *v1alpha1.VolumeMove, outcome v1alpha1.Outcome, discard bool,
+) error {
 	withdraw := func(spec *v1alpha1.VolumeMoveSpec) { spec.Outcome, spec.DiscardWrites = "", false }
 	// The controller takes the same request as a new one only after it has seen it withdrawn.
 	if move.Status.Declined != nil || podGivenUp(move.Status) {
@@ -170,7 +173,9 @@ func (o *options) endMove(ctx context.Context, move *v1alpha1.VolumeMove, outcom
 			return err
 		}
 	}
-	err := o.editMove(ctx, move, func(spec *v1alpha1.VolumeMoveSpec) { spec.Outcome, spec.DiscardWrites = outcome, discard })
+	err := o.editMove(ctx, move, func(spec *v1alpha1.VolumeMoveSpec) {
+		spec.Outcome, spec.DiscardWrites = outcome, discard
+	})
 	if err != nil {
 		return err
 	}

@@ -128,7 +128,9 @@ func (o *options) followToMoved(ctx context.Context, move *v1alpha1.VolumeMove) 
 
 // follow prints the move's progress until it has ended, or done accepts
 // the controller's answer to the latest spec. It keeps move up to date.
-func (o *options) follow(ctx context.Context, move *v1alpha1.VolumeMove, done func(v1alpha1.VolumeMoveStatus) bool) error {
+func (o *options) follow(
+	ctx context.Context, move *v1alpha1.VolumeMove, done func(v1alpha1.VolumeMoveStatus) bool,
+) error {
 	cluster, err := o.client()
 	if err != nil {
 		return err

@@ -255,7 +255,9 @@ func TestALongRestoreIsProgressEvenAcrossARestart(t *testing.T) {
 }
 
 func TestAMoveGoesOnIfTheOldZoneDiesAfterTheFinalSnapshot(t *testing.T) {
-	for _, moment := range []func(v1alpha1.VolumeMoveStatus) bool{at(v1alpha1.CreatingDisk), entering(v1alpha1.Switching)} {
+	for _, moment := range []func(v1alpha1.VolumeMoveStatus) bool{
+		at(v1alpha1.CreatingDisk), entering(v1alpha1.Switching),
+	} {
 		run(t, func(w *world) {
 			w.when(func(s v1alpha1.VolumeMoveStatus) bool {
 				return moment(s) && s.Volumes[0].FinalSnapshot != "" && s.Volumes[1].FinalSnapshot != ""
@@ -332,6 +334,19 @@ func TestReplicasMoveOneAtATime(t *testing.T) {
 		w.wantClean(zoneB, 0)
 		w.WantNoLoss()
 	}, replicas(3), func(w *world) { w.set.Spec.PodManagementPolicy = "Parallel" })
+}
+
+func TestAnAbortAwaitsItsTurn(t *testing.T) {
+	run(t, func(w *world) {
+		w.platter("move pod/db-0 --to-zone "+zoneB, 0)
+		w.platter("move pod/db-1 --to-zone "+zoneB+" --wait=false", 0)
+		w.await(v1alpha1.Copying, "")
+		w.platter("move abort pod/db-0 --discard-writes", 0, "pod db-1 is not back", "Aborted")
+		w.AwaitReady("db-0")
+		if last := w.lastStart(); last.Pod.Name != "db-0" || !w.Ready("db-1") {
+			w.t.Errorf("db-0 did not wait for db-1: %v", w.Starts())
+		}
+	}, replicas(2))
 }
 
 func TestARefusalReadsNothingFromTheCloud(t *testing.T) {

@@ -62,7 +62,8 @@ func TestThePlanShowsEveryDifferenceAndThePVCTellsTheTruth(t *testing.T) {
 				t.Errorf("the plan lacks %q", row)
 			}
 		}
-		if pvc := w.pvc(data); pvc.Spec.VolumeAttributesClassName != nil || pvc.Status.CurrentVolumeAttributesClassName != nil {
+		if pvc := w.pvc(data); pvc.Spec.VolumeAttributesClassName != nil ||
+			pvc.Status.CurrentVolumeAttributesClassName != nil {
 			t.Errorf("the PVC reports rates that its disk lacks: %v", pvc)
 		}
 		w.platter("move abort pod/db-0 --discard-writes", 0)
@@ -145,7 +146,8 @@ func TestMoveChangesNothingWithoutAGoodRequest(t *testing.T) {
 		}
 		out := w.platter("move PVC/data-db-0 pvc/wal-db-0 --to-zone US-Central1-B --dry-run -o json", 0)
 		w.must(json.Unmarshal([]byte(out), &plan))
-		if len(plan.Moves) != 1 || len(plan.Moves[0].VolumeMove.Spec.Claims) != 2 || plan.Moves[0].Differences[0].To != zoneB {
+		if len(plan.Moves) != 1 || len(plan.Moves[0].VolumeMove.Spec.Claims) != 2 ||
+			plan.Moves[0].Differences[0].To != zoneB {
 			t.Errorf("got the plan %+v", plan)
 		}
 		if w.move() != nil {

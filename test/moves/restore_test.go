@@ -164,7 +164,9 @@ func TestARestoreClonesToAnotherNamespaceAndName(t *testing.T) {
 func TestARestoreNeedsTheBackupsUID(t *testing.T) {
 	run(t, func(w *world) {
 		w.backUp()
-		w.apply(v1alpha1.VolumeMoveSpec{Claims: []string{data}, Sources: []v1alpha1.Source{{Claim: data, BackupUID: "nightly"}}})
+		w.apply(v1alpha1.VolumeMoveSpec{
+			Claims: []string{data}, Sources: []v1alpha1.Source{{Claim: data, BackupUID: "nightly"}},
+		})
 		w.await(v1alpha1.Refused, "no retained content has UID nightly")
 	})
 }

@@ -45,7 +45,8 @@ func unreadable(planned plan.Plan, err error) error {
 	if cloud.KindOf(err) == cloud.Denied {
 		return err
 	}
-	return swap.Wait(v1alpha1.CloudUnavailable, "a copy needs the disks in %v, or else restore a backup with --to-zone: %v",
+	return swap.Wait(v1alpha1.CloudUnavailable,
+		"a copy needs the disks in %v, or else restore a backup with --to-zone: %v",
 		planned.Move.Status.Volumes[0].Source.Zones, err)
 }
 
@@ -94,7 +95,8 @@ func prepared(s *swap.Swap) bool {
 }
 
 // tryDisks creates blank disks like the new ones, all at once, and deletes them again. That finds a stock-out, a full
-// quota, a key that cannot be used and a missing permission while the pod runs, and spends none of a snapshot's restores.
+// quota, a key that cannot be used and a missing permission while the pod runs.
+// It spends none of a snapshot's restores.
 func tryDisks(ctx context.Context, s *swap.Swap, disks map[cloud.DiskID]cloud.DiskSpec) error {
 	client := s.Cloud
 	each := func(do func(cloud.DiskID, cloud.DiskSpec) error) error {

@@ -17,14 +17,16 @@ import (
 	"github.com/platter-csi/platter/pkg/cloud"
 )
 
-// bindingAnnotations describe a PVC's way to its old PV. A new PVC that had them would count as Lost, or get a new disk.
+// bindingAnnotations describe a PVC's way to its old PV.
+// A new PVC that had them would count as Lost, or get a new disk.
 var bindingAnnotations = []string{
 	volumehelper.AnnBindCompleted, volumehelper.AnnBoundByController, volumehelper.AnnSelectedNode,
 	volumehelper.AnnMigratedTo, volumehelper.AnnStorageProvisioner, volumehelper.AnnBetaStorageProvisioner,
 	corev1.BetaStorageClassAnnotation, "volume.kubernetes.io/storage-resizer", v1alpha1.DiskAnnotation, wokenAnnotation,
 }
 
-// SaveClaim returns what the journal keeps of a PVC. A data source and a selector have done their work, and are left out.
+// SaveClaim returns what the journal keeps of a PVC.
+// A data source and a selector have done their work, and are left out.
 func SaveClaim(pvc *corev1.PersistentVolumeClaim) v1alpha1.SavedClaim {
 	annotations := maps.Clone(pvc.Annotations)
 	for _, key := range bindingAnnotations {

@@ -67,5 +67,7 @@ func Gravest(errs ...error) error {
 		}
 		return 3
 	}
-	return slices.MaxFunc(append(slices.Clip(errs), nil), func(a, b error) int { return cmp.Compare(gravity(a), gravity(b)) })
+	return slices.MaxFunc(append(slices.Clip(errs), nil), func(a, b error) int {
+		return cmp.Compare(gravity(a), gravity(b))
+	})
 }

@@ -220,7 +220,8 @@ func (s *Swap) createClaim(ctx context.Context, v *Volume, to end) error {
 // StatefulSet created first, from the template, gets what the old PVC had.
 func (s *Swap) completeClaim(ctx context.Context, v *Volume, to end) error {
 	pvc, wanted := v.PVC, s.claimOn(v, to)
-	if pvc.Annotations[v1alpha1.DiskAnnotation] == "" && pvc.Spec.Resources.Requests.Storage().Value() < v.Claim.RequestBytes {
+	if pvc.Annotations[v1alpha1.DiskAnnotation] == "" &&
+		pvc.Spec.Resources.Requests.Storage().Value() < v.Claim.RequestBytes {
 		grown := pvc.DeepCopy()
 		err := s.Patch(ctx, grown, func() { grown.Spec.Resources.Requests = wanted.Spec.Resources.Requests })
 		// The template's class may not allow expansion.

@@ -3,7 +3,9 @@ package swap
 import (
 	"context"
 	"errors"
+	"math/bits"
 	"slices"
+	"strconv"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -83,7 +85,8 @@ func (s *Swap) discardOld(ctx context.Context, v *Volume, superseded bool) error
 	return err
 }
 
-// releaseNew ends the move on the old disks. It frees the PVCs and the old PVs first, which need not wait for the cloud.
+// releaseNew ends the move on the old disks.
+// It frees the PVCs and the old PVs first, which need not wait for the cloud.
 func (s *Swap) releaseNew(ctx context.Context) error {
 	for _, v := range s.Volumes {
 		// If another move holds the PV, the PVC's finalizer is that move's too.
@@ -145,9 +148,10 @@ func (s *Swap) discardNew(ctx context.Context, v *Volume, round string) error {
 	return s.deletePV(ctx, v.NewPV)
 }
 
-// sweep follows an abort. The cloud cancels nothing, and shows a disk or snapshot only some time after it was asked for.
+// sweep follows an abort. The cloud cancels nothing, and shows a disk or
+// snapshot only some time after it was asked for.
 func (s *Swap) sweep(ctx context.Context, age time.Duration) error {
-	round := age.Truncate(maxPause).String()
+	round := strconv.Itoa(bits.Len(uint(age.Seconds()))) // each is twice as long as the one before
 	if err := s.read(ctx); err != nil {
 		return err
 	}

@@ -67,7 +67,9 @@ func AttributesClass(pvc *corev1.PersistentVolumeClaim) *string {
 
 // StandIn returns another PV for the old disk if the old PV cannot be reserved for its PVC, and otherwise nil. That is
 // so if it is being deleted, or has an attributes class that the template lacks and Kubernetes will not let it drop.
-func StandIn(s *state.State, move *v1alpha1.VolumeMove, old *corev1.PersistentVolume) (*corev1.PersistentVolume, error) {
+func StandIn(
+	s *state.State, move *v1alpha1.VolumeMove, old *corev1.PersistentVolume,
+) (*corev1.PersistentVolume, error) {
 	claim := old.Spec.ClaimRef.Name
 	standIn, err := Reserve(s, &corev1.PersistentVolume{Spec: old.Spec, ObjectMeta: metav1.ObjectMeta{
 		Name:   NewVolumeName(move, old.Name+"/"+claim),

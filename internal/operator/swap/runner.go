@@ -89,7 +89,7 @@ func (s *Swap) close(ctx context.Context) (result reconcile.Result, err error) {
 		if err := s.sweep(ctx, age); !obstacleOf(err).Reason.Progressing() {
 			slog.WarnContext(ctx, "clean up after a move", "move", s.Move.Key(), "error", err)
 		}
-		return reconcile.Result{RequeueAfter: maxPause}, nil
+		return reconcile.Result{RequeueAfter: max(age/2, 2*minPause)}, nil
 	}
 	s.Forget(client.ObjectKeyFromObject(s.Move))
 	if s.Move.Spec.TTLSecondsAfterFinished == nil {

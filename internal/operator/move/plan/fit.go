@@ -33,7 +33,9 @@ func (p Planner) checkNodes(target v1alpha1.Location) error {
 		return fmt.Errorf("no node in %s is ready and schedulable; %s", where, others)
 	}
 	kind := cloud.DiskKind{Type: target.Type, Regional: len(target.Zones) > 1}
-	if !slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return !cloud.MachineOfNode(node.Labels).Refuses(kind) }) {
+	if !slices.ContainsFunc(nodes, func(node *corev1.Node) bool {
+		return !cloud.MachineOfNode(node.Labels).Refuses(kind)
+	}) {
 		return fmt.Errorf("no node in %s can attach a %s disk; move to a class of another type", where, kind)
 	}
 	return nil
@@ -78,7 +80,9 @@ func (p Planner) afterMove(pods []*corev1.Pod, plan Plan) *state.State {
 			pvc.DeletionTimestamp = nil
 		}
 		// An evicted pod's successor gets new ephemeral volumes, wherever it runs.
-		if slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" && metav1.IsControlledBy(pvc, pod) }) {
+		if slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
+			return pod.Spec.NodeName != "" && metav1.IsControlledBy(pvc, pod)
+		}) {
 			pvc.Spec.VolumeName, pvc.Status = "", corev1.PersistentVolumeClaimStatus{}
 		}
 	}

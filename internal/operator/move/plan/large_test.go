@@ -17,7 +17,7 @@ import (
 )
 
 func BenchmarkLargeCluster(b *testing.B) {
-	run := func(name string, damage func(*operatortest.World), work func(*operatortest.World) error) {
+	run := func(name string, damage func(*world), work func(*world) error) {
 		b.Run(name, func(b *testing.B) {
 			w := operatortest.LargeWorld()
 			damage(w)
@@ -28,35 +28,36 @@ func BenchmarkLargeCluster(b *testing.B) {
 			}
 		})
 	}
-	run("move", func(*operatortest.World) {}, func(w *operatortest.World) error {
-		_, err := plan.Move(w.State(), operatortest.Request(operatortest.Data0, operatortest.ZoneB, ""))
+	run("move", func(*world) {}, func(w *world) error {
+		_, err := plan.Move(w.State(), request(data0, zoneB, ""))
 		return err
 	})
-	run("evacuate", func(*operatortest.World) {}, func(w *operatortest.World) error {
+	run("evacuate", func(*world) {}, func(w *world) error {
 		s := w.State()
-		for _, o := range drain.Evacuate(s, drain.Scenario{Zone: operatortest.ZoneA}, "") {
-			swap.Owners(s, operatortest.Shop, []string{o.Moves[0]})
-			if err := plan.Screen(s, operatortest.Request(o.Moves[0], o.ToZone, "")); err != nil {
+		for _, o := range drain.Evacuate(s, drain.Scenario{Zone: zoneA}, "") {
+			swap.Owners(s, shop, []string{o.Moves[0]})
+			if err := plan.Screen(s, request(o.Moves[0], o.ToZone, "")); err != nil {
 				return err
 			}
 		}
 		return nil
 	})
-	run("adopt", func(w *operatortest.World) { w.RemoveVolume(operatortest.Data0) }, func(w *operatortest.World) error {
-		_, err := plan.Adopt(w.State(), operatortest.Shop, operatortest.Data0, cloud.DiskID{})
+	run("adopt", func(w *world) { w.RemoveVolume(data0) }, func(w *world) error {
+		_, err := plan.Adopt(w.State(), shop, data0, cloud.DiskID{})
 		return err
 	})
-	survey := func(want int) func(*operatortest.World) error {
-		return func(w *operatortest.World) error {
+	survey := func(want int) func(*world) error {
+		return func(w *world) error {
 			stuck := recreate.Decide(w.State(), operatortest.Policy(), nil)
-			if len(stuck) != want || slices.ContainsFunc(stuck, func(p recreate.StuckPod) bool { return p.Verdict != reconciler.TooMany }) {
+			if len(stuck) != want || slices.ContainsFunc(stuck,
+				func(p recreate.StuckPod) bool { return p.Verdict != reconciler.TooMany }) {
 				return fmt.Errorf("%d pods are stuck, want %d, all as too many", len(stuck), want)
 			}
 			return nil
 		}
 	}
-	run("survey", func(*operatortest.World) {}, survey(0))
-	run("survey of lost disks", func(w *operatortest.World) {
+	run("survey", func(*world) {}, survey(0))
+	run("survey of lost disks", func(w *world) {
 		w.Disks = nil
 		for i := range w.Pods {
 			w.Pods[i].Status.Phase = corev1.PodPending

@@ -80,7 +80,9 @@ func (p Planner) NewVolume(move *v1alpha1.VolumeMove, v v1alpha1.MovedVolume, or
 }
 
 // diskRequest lacks the tags and the usage.
-func (p Planner) diskRequest(move *v1alpha1.VolumeMove, v v1alpha1.MovedVolume, origin Origin) (provision.Request, error) {
+func (p Planner) diskRequest(
+	move *v1alpha1.VolumeMove, v v1alpha1.MovedVolume, origin Origin,
+) (provision.Request, error) {
 	old := origin.Disk
 	if old.UID != 0 {
 		v.Source.Type = old.Type
@@ -124,7 +126,8 @@ func (p Planner) diskRequest(move *v1alpha1.VolumeMove, v v1alpha1.MovedVolume, 
 	return request, nil
 }
 
-// attributesOf returns what the PVC's VolumeAttributesClass asks for. If that cannot be read, the disk's rates stand in.
+// attributesOf returns what the PVC's VolumeAttributesClass asks for.
+// If that cannot be read, the disk's rates stand in.
 func (p Planner) attributesOf(v v1alpha1.MovedVolume, old cloud.Disk) params.Attributes {
 	if v.Claim.AttributesClass == "" {
 		return params.Attributes{}

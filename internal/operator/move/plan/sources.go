@@ -117,7 +117,8 @@ func (p Planner) checkAdoptable(move *v1alpha1.VolumeMove, source v1alpha1.Sourc
 
 func (p Planner) locateAdopted(move *v1alpha1.VolumeMove, v *v1alpha1.MovedVolume) error {
 	pv := p.Volume(move.Spec.SourceOf(v.Claim.Name).PersistentVolume)
-	if pvc := p.Claim(move.Namespace, v.Claim.Name); pvc != nil && pvc.DeletionTimestamp == nil && p.BoundVolume(pvc) == pv {
+	if pvc := p.Claim(move.Namespace, v.Claim.Name); pvc != nil && pvc.DeletionTimestamp == nil &&
+		p.BoundVolume(pvc) == pv {
 		return fmt.Errorf("%w: PVC %s has PV %s already", ErrInPlace, pvc.Name, pv.Name)
 	}
 	disk, err := p.diskOf(pv, false)

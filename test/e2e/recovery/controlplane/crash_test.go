@@ -29,7 +29,9 @@ const (
 )
 
 // abortable phases get a move each, since the number of writes that lead to one varies with timing.
-var abortable = []v1alpha1.Phase{v1alpha1.Preparing, v1alpha1.Stopping, v1alpha1.Copying, v1alpha1.Switching, v1alpha1.Starting, v1alpha1.Moved}
+var abortable = []v1alpha1.Phase{
+	v1alpha1.Preparing, v1alpha1.Stopping, v1alpha1.Copying, v1alpha1.Switching, v1alpha1.Starting, v1alpha1.Moved,
+}
 
 // victim is a move that gets one write from each life of the controller.
 type victim struct {
@@ -200,7 +202,9 @@ func TestMoveEndsCleanlyWhenTheControllerIsKilledAfterEveryWrite(t *testing.T) {
 	// What an abort left queued in the cloud is removed by a controller that lives.
 	newController(t, trip).start()
 	for _, v := range a.victims {
-		v.wantClean(map[v1alpha1.Phase]string{v1alpha1.Finished: cluster.ZoneB, v1alpha1.Aborted: cluster.ZoneA}[v.move.Status.Phase])
+		v.wantClean(map[v1alpha1.Phase]string{
+			v1alpha1.Finished: cluster.ZoneB, v1alpha1.Aborted: cluster.ZoneA,
+		}[v.move.Status.Phase])
 	}
 	for _, exposure := range exposures() {
 		t.Error(exposure)
@@ -208,7 +212,8 @@ func TestMoveEndsCleanlyWhenTheControllerIsKilledAfterEveryWrite(t *testing.T) {
 	t.Logf("%d kills; outcomes %v", lives, outcomes)
 }
 
-// watchForExposure sees every version of every claim and volume, and notes each instant at which data could have been lost.
+// watchForExposure sees every version of every claim and volume, and notes
+// each instant at which data could have been lost.
 func watchForExposure(t *testing.T) (result func() []string) {
 	core := c.Clientset.CoreV1()
 	now, err := core.PersistentVolumeClaims("").List(t.Context(), metav1.ListOptions{})
@@ -242,7 +247,9 @@ func watchForExposure(t *testing.T) (result func() []string) {
 func exposure(event watch.Event, first []corev1.PersistentVolumeClaim) []string {
 	switch object := event.Object.(type) {
 	case *corev1.PersistentVolumeClaim:
-		isFirst := slices.ContainsFunc(first, func(claim corev1.PersistentVolumeClaim) bool { return claim.UID == object.UID })
+		isFirst := slices.ContainsFunc(first, func(claim corev1.PersistentVolumeClaim) bool {
+			return claim.UID == object.UID
+		})
 		if !isFirst && object.Annotations[volumehelper.AnnStorageProvisioner] != "" {
 			return []string{fmt.Sprintf("claim %s/%s asked for an empty disk", object.Namespace, object.Name)}
 		}

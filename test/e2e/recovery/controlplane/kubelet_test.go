@@ -69,7 +69,9 @@ func (k kubelets) start(ctx context.Context, w *workload, pod *corev1.Pod, insta
 		k.mounts[pod.UID][name] = disk.String()
 		w.write(name, disk.String())
 	}
-	pod.Status.Phase, pod.Status.Conditions = corev1.PodRunning, []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+	pod.Status.Phase, pod.Status.Conditions = corev1.PodRunning, []corev1.PodCondition{{
+		Type: corev1.PodReady, Status: corev1.ConditionTrue,
+	}}
 	return c.Client.Status().Update(ctx, pod)
 }
 

@@ -55,7 +55,8 @@ func setUp(ctx context.Context, dir string) error {
 	gce = emulator.New(emulator.Config{Dir: dir, Permissions: operator.Permissions})
 	gce.SetFaults(chooseFault)
 	cloudURL = httptest.NewServer(gce).URL
-	err := errors.Join(os.Setenv("GCE_METADATA_HOST", strings.TrimPrefix(cloudURL, "http://")), v1alpha1.AddToScheme(c.Client.Scheme()), install(ctx))
+	err := errors.Join(os.Setenv("GCE_METADATA_HOST", strings.TrimPrefix(cloudURL, "http://")),
+		v1alpha1.AddToScheme(c.Client.Scheme()), install(ctx))
 	if err != nil {
 		return err
 	}
@@ -75,12 +76,14 @@ func install(ctx context.Context) error {
 		helm install platter ../../../../deploy/chart --namespace platter --create-namespace --set "$1"
 		kubectl wait --for condition=Established crd/volumemoves.platter-csi.github.io --timeout 4m`, "sh",
 		"image=none,driver.enabled=false,recovery.enabled=true,recovery.replicas=0,"+
-			"recovery.recreate=true,recovery.failOver=true,recovery.namespaces={any},recovery.storageClasses={any}").CombinedOutput()
+			"recovery.recreate=true,recovery.failOver=true,"+
+			"recovery.namespaces={any},recovery.storageClasses={any}").CombinedOutput()
 	if err != nil {
 		return fmt.Errorf("%w: %s", err, out)
 	}
 	request := &authenticationv1.TokenRequest{}
-	if request, err = c.Clientset.CoreV1().ServiceAccounts(cluster.Release).CreateToken(ctx, "platter-recovery", request, metav1.CreateOptions{}); err != nil {
+	accounts := c.Clientset.CoreV1().ServiceAccounts(cluster.Release)
+	if request, err = accounts.CreateToken(ctx, "platter-recovery", request, metav1.CreateOptions{}); err != nil {
 		return err
 	}
 	token = request.Status.Token

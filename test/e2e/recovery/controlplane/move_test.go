@@ -64,7 +64,8 @@ func (w *workload) closeBudget() *policyv1.PodDisruptionBudget {
 	return budget
 }
 
-// pauseAt holds back the first of the controller's writes in this namespace that has all the words, while the test does something.
+// pauseAt holds back the first of the controller's writes in this namespace that
+// has all the words, while the test does something.
 func (w *workload) pauseAt(words ...string) (whilePaused func(func())) {
 	reached, resume := make(chan struct{}), make(chan struct{})
 	before(func() {
@@ -134,11 +135,15 @@ func (w *workload) wantWaitFor(operation string, try func() error) {
 	t := w.t
 	policy := &admissionv1.ValidatingAdmissionPolicy{ObjectMeta: metav1.ObjectMeta{Name: w.Namespace}}
 	cluster.Must(t, yaml.UnmarshalStrict([]byte(`
-matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [`+operation+`], resources: [persistentvolumeclaims]}]}
+matchConstraints:
+  resourceRules:
+  - {apiGroups: [""], apiVersions: [v1], operations: [`+operation+`], resources: [persistentvolumeclaims]}
 validations: [{expression: "request.namespace != '`+w.Namespace+`'", message: claims are precious}]`), &policy.Spec))
 	binding := &admissionv1.ValidatingAdmissionPolicyBinding{
 		ObjectMeta: policy.ObjectMeta,
-		Spec:       admissionv1.ValidatingAdmissionPolicyBindingSpec{PolicyName: policy.Name, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny}},
+		Spec: admissionv1.ValidatingAdmissionPolicyBindingSpec{
+			PolicyName: policy.Name, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny},
+		},
 	}
 	w.Create(policy, binding)
 	cluster.Await(t, "the policy to apply", func() error {
@@ -176,7 +181,9 @@ func movesInTreeVolume(t *testing.T) {
 	w.class.Provisioner = "kubernetes.io/gce-pd"
 	w.tweak = func(volume *corev1.PersistentVolume) {
 		volume.Labels = map[string]string{corev1.LabelTopologyZone: cluster.ZoneA}
-		volume.Spec.CSI, volume.Spec.GCEPersistentDisk = nil, &corev1.GCEPersistentDiskVolumeSource{PDName: "kubernetes-dynamic-" + volume.Name, FSType: "xfs"}
+		volume.Spec.CSI, volume.Spec.GCEPersistentDisk = nil, &corev1.GCEPersistentDiskVolumeSource{
+			PDName: "kubernetes-dynamic-" + volume.Name, FSType: "xfs",
+		}
 	}
 	w.run().finish(w.moveToB())
 	w.wantClean(cluster.ZoneB)
@@ -212,7 +219,8 @@ func staysInNamespace(t *testing.T) {
 	other, own := running(t), running(t)
 	own.Create(&rbacv1.RoleBinding{
 		ObjectMeta: metav1.ObjectMeta{Name: "mover"},
-		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "platter-mover"}, Subjects: []rbacv1.Subject{{Kind: "User", Name: "tenant"}},
+		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "platter-mover"},
+		Subjects:   []rbacv1.Subject{{Kind: "User", Name: "tenant"}},
 	})
 	cluster.Await(t, "the role to apply", func() error {
 		out, err := own.platter("", "move", "pvc/"+dataClaim, "--to-zone", cluster.ZoneB, "--yes", "--as", "tenant")
@@ -256,8 +264,12 @@ func TestDefinitionKeepsEveryFieldAndFixesTheDestination(t *testing.T) {
 	if diff := cmp.Diff(want.Spec, move.Spec) + cmp.Diff(want.Status, move.Status); diff != "" {
 		t.Error(diff)
 	}
-	for _, change := range []string{`"claims":["other"]`, `"toZone":"us-central1-c"`, `"toClass":null`, `"sources":[{"claim":"data-db-0","backupUID":"a"}]`} {
-		if err := c.Client.Patch(t.Context(), move, client.RawPatch(types.MergePatchType, []byte(`{"spec":{`+change+`}}`))); !apierrors.IsInvalid(err) {
+	for _, change := range []string{
+		`"claims":["other"]`, `"toZone":"us-central1-c"`, `"toClass":null`,
+		`"sources":[{"claim":"data-db-0","backupUID":"a"}]`,
+	} {
+		if err := c.Client.Patch(t.Context(), move,
+			client.RawPatch(types.MergePatchType, []byte(`{"spec":{`+change+`}}`))); !apierrors.IsInvalid(err) {
 			t.Errorf("%s: got %v", change, err)
 		}
 	}

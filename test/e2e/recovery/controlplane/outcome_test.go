@@ -80,7 +80,10 @@ func finishFreesClaim(t *testing.T) {
 // changeAttributesClass gives the claim a class that its template lacks, so a volume that kept it would be passed over.
 func (w *workload) changeAttributesClass() {
 	w.AwaitBound(dataClaim)
-	w.Create(&storagev1.VolumeAttributesClass{ObjectMeta: metav1.ObjectMeta{Name: w.Namespace}, DriverName: cluster.DriverName, Parameters: map[string]string{"labels": "a=b"}})
+	w.Create(&storagev1.VolumeAttributesClass{
+		ObjectMeta: metav1.ObjectMeta{Name: w.Namespace}, DriverName: cluster.DriverName,
+		Parameters: map[string]string{"labels": "a=b"},
+	})
 	claim, volume := w.claim(dataClaim), w.volumes[dataClaim]
 	w.Update(claim, func() { claim.Spec.VolumeAttributesClassName = &w.Namespace })
 	w.Update(volume, func() { volume.Spec.VolumeAttributesClassName = &w.Namespace })

@@ -48,8 +48,10 @@ type workload struct {
 
 func define(t *testing.T, s *cluster.Scope, replicas int32) *workload {
 	w := &workload{
-		Scope: s, t: t, set: cluster.StatefulSet("db", s.Namespace, replicas), class: cluster.Class(s.Namespace, map[string]string{"type": "pd-balanced"}),
-		volumes: map[string]*corev1.PersistentVolume{}, counters: map[string]uint64{}, tweak: func(*corev1.PersistentVolume) {},
+		Scope: s, t: t, set: cluster.StatefulSet("db", s.Namespace, replicas),
+		class:   cluster.Class(s.Namespace, map[string]string{"type": "pd-balanced"}),
+		volumes: map[string]*corev1.PersistentVolume{}, counters: map[string]uint64{},
+		tweak: func(*corev1.PersistentVolume) {},
 	}
 	// With this mode, Kubernetes asks for an empty disk the moment that a claim finds no volume.
 	w.class.VolumeBindingMode = new(storagev1.VolumeBindingImmediate)
@@ -86,7 +88,8 @@ func (w *workload) run() *workload {
 // provision makes a claim, and does for it what the driver and its provisioner would.
 func (w *workload) provision(name string) {
 	claim := cluster.Claim(name, w.class.Name, "1Gi")
-	claim.Labels, claim.Annotations = map[string]string{"app": "db", "tier": "gold"}, map[string]string{"backup": "nightly"}
+	claim.Labels, claim.Annotations = map[string]string{"app": "db", "tier": "gold"},
+		map[string]string{"backup": "nightly"}
 	w.Create(claim)
 	w.volumes[name] = w.provide(claim)
 }
@@ -94,18 +97,25 @@ func (w *workload) provision(name string) {
 func (w *workload) provide(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolume {
 	name := "pvc-" + string(claim.UID)
 	tags := cloud.Tags{ClaimName: claim.Name, ClaimNamespace: w.Namespace, VolumeName: name, CreatedBy: cluster.DriverName}
-	disk, err := gce.AddDisk(emulator.DiskSpec{Name: "kubernetes-dynamic-" + name, Zone: cluster.ZoneA, SizeGiB: 1, Description: tags.Description()})
+	disk, err := gce.AddDisk(emulator.DiskSpec{
+		Name: "kubernetes-dynamic-" + name, Zone: cluster.ZoneA, SizeGiB: 1, Description: tags.Description(),
+	})
 	cluster.Must(w.t, err)
+	inZoneA := []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{
+		{Key: cluster.ZoneKey, Operator: corev1.NodeSelectorOpIn, Values: []string{cluster.ZoneA}},
+	}}}
 	volume := &corev1.PersistentVolume{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{volumehelper.AnnDynamicallyProvisioned: cluster.DriverName}},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: name, Annotations: map[string]string{volumehelper.AnnDynamicallyProvisioned: cluster.DriverName},
+		},
 		Spec: corev1.PersistentVolumeSpec{
 			Capacity: claim.Spec.Resources.Requests, AccessModes: claim.Spec.AccessModes, StorageClassName: w.class.Name,
 			PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
 			ClaimRef:                      &corev1.ObjectReference{Namespace: w.Namespace, Name: claim.Name, UID: claim.UID},
-			PersistentVolumeSource:        corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: cluster.DriverName, VolumeHandle: disk}},
-			NodeAffinity: &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
-				MatchExpressions: []corev1.NodeSelectorRequirement{{Key: cluster.ZoneKey, Operator: corev1.NodeSelectorOpIn, Values: []string{cluster.ZoneA}}},
-			}}}},
+			PersistentVolumeSource: corev1.PersistentVolumeSource{
+				CSI: &corev1.CSIPersistentVolumeSource{Driver: cluster.DriverName, VolumeHandle: disk},
+			},
+			NodeAffinity: &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: inZoneA}},
 		},
 	}
 	w.tweak(volume)
@@ -119,7 +129,8 @@ func (w *workload) write(claim, disk string) {
 	defer w.mu.Unlock()
 	was, err := bump(disk)
 	if err == nil && was != w.counters[claim] && (!w.mayRollBack || was == 0) {
-		w.problems = append(w.problems, fmt.Sprintf("claim %s had %d writes, and disk %s has %d", claim, w.counters[claim], disk, was))
+		w.problems = append(w.problems, fmt.Sprintf("claim %s had %d writes, and disk %s has %d", claim,
+			w.counters[claim], disk, was))
 	}
 	w.counters[claim] = was + 1
 }
@@ -131,7 +142,8 @@ func (w *workload) allowRollBack() {
 }
 
 func (w *workload) oldDisk() string {
-	return fmt.Sprintf("projects/%s/zones/%s/disks/kubernetes-dynamic-%s", emulator.DefaultProject, cluster.ZoneA, w.volumes[dataClaim].Name)
+	return fmt.Sprintf("projects/%s/zones/%s/disks/kubernetes-dynamic-%s", emulator.DefaultProject, cluster.ZoneA,
+		w.volumes[dataClaim].Name)
 }
 
 func (w *workload) claim(name string) *corev1.PersistentVolumeClaim {
@@ -150,7 +162,11 @@ func (w *workload) scale(replicas int32) {
 }
 
 func (w *workload) moveToB() *v1alpha1.VolumeMove {
-	move := &v1alpha1.VolumeMove{ObjectMeta: metav1.ObjectMeta{Name: "move"}, Spec: v1alpha1.VolumeMoveSpec{Claims: []string{dataClaim}, ToZone: cluster.ZoneB}}
+	move := &v1alpha1.VolumeMove{
+		ObjectMeta: metav1.ObjectMeta{Name: "move"}, Spec: v1alpha1.VolumeMoveSpec{
+			Claims: []string{dataClaim}, ToZone: cluster.ZoneB,
+		},
+	}
 	w.Create(move)
 	return move
 }
@@ -162,13 +178,15 @@ func (w *workload) await(move *v1alpha1.VolumeMove, phase v1alpha1.Phase, text s
 		*move = v1alpha1.VolumeMove{ObjectMeta: metav1.ObjectMeta{Name: move.Name}}
 		w.Get(move)
 		s := move.Status
-		return cluster.Unless(s.Phase == phase && strings.Contains(s.Message, text) && (phase.Final() || s.ObservedGeneration == move.Generation), "it is %s: %s", s.Phase, s.Message)
+		return cluster.Unless(s.Phase == phase && strings.Contains(s.Message, text) &&
+			(phase.Final() || s.ObservedGeneration == move.Generation), "it is %s: %s", s.Phase, s.Message)
 	})
 }
 
 // platter runs the plugin, with input as the answer to its question.
 func (w *workload) platter(input string, args ...string) (string, error) {
-	cmd := exec.CommandContext(w.t.Context(), "kubectl-platter", append(args, "-n", w.Namespace, "--compute-endpoint", cloudURL)...)
+	cmd := exec.CommandContext(w.t.Context(), "kubectl-platter",
+		append(args, "-n", w.Namespace, "--compute-endpoint", cloudURL)...)
 	cmd.Stdin = strings.NewReader(input)
 	out, err := cmd.CombinedOutput()
 	return string(out), err
@@ -183,11 +201,15 @@ func (w *workload) wantPlatter(succeeds bool, text string, args ...string) {
 }
 
 func (w *workload) disks() []emulator.Disk {
-	return slices.DeleteFunc(gce.Disks(), func(d emulator.Disk) bool { return cloud.ParseTags(d.Description).ClaimNamespace != w.Namespace })
+	return slices.DeleteFunc(gce.Disks(), func(d emulator.Disk) bool {
+		return cloud.ParseTags(d.Description).ClaimNamespace != w.Namespace
+	})
 }
 
 func (w *workload) snapshots() []emulator.Snapshot {
-	return slices.DeleteFunc(gce.Snapshots(), func(s emulator.Snapshot) bool { return cloud.ParseTags(s.Description).ClaimNamespace != w.Namespace })
+	return slices.DeleteFunc(gce.Snapshots(), func(s emulator.Snapshot) bool {
+		return cloud.ParseTags(s.Description).ClaimNamespace != w.Namespace
+	})
 }
 
 func (w *workload) ownVolumes() []corev1.PersistentVolume {
@@ -203,21 +225,25 @@ func (w *workload) wantUntouched(pod *corev1.Pod) {
 	w.t.Helper()
 	claim, now := w.claim(dataClaim), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: pod.Name}}
 	w.Get(now)
-	if "pvc-"+string(claim.UID) != w.volumes[dataClaim].Name || claim.DeletionTimestamp != nil || now.UID != pod.UID || now.DeletionTimestamp != nil {
+	if "pvc-"+string(claim.UID) != w.volumes[dataClaim].Name || claim.DeletionTimestamp != nil ||
+		now.UID != pod.UID || now.DeletionTimestamp != nil {
 		w.t.Fatalf("the claim or its pod was deleted:\n%v\n%v", claim.ObjectMeta, now.ObjectMeta)
 	}
 }
 
-// wantClean checks the end of a move: the pod runs in the zone with its data, each claim is as it was, and nothing else is left.
+// wantClean checks the end of a move: the pod runs in the zone with its data,
+// each claim is as it was, and nothing else is left.
 func (w *workload) wantClean(zone string) {
 	w.t.Helper()
 	w.AwaitRunning("db-0")
 	for name := range w.volumes {
 		claim, volume := w.claim(name), w.AwaitBound(name)
-		if claim.Labels["tier"] != "gold" || claim.Annotations["backup"] != "nightly" || slices.Contains(claim.Finalizers, v1alpha1.MoveFinalizer) {
+		if claim.Labels["tier"] != "gold" || claim.Annotations["backup"] != "nightly" ||
+			slices.Contains(claim.Finalizers, v1alpha1.MoveFinalizer) {
 			w.t.Errorf("%s: claim %s is not as it was: %v", w.Namespace, name, claim.ObjectMeta)
 		}
-		if volume.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete || volume.Annotations[v1alpha1.HeldByAnnotation] != "" ||
+		if volume.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete ||
+			volume.Annotations[v1alpha1.HeldByAnnotation] != "" ||
 			slices.Contains(volume.Finalizers, v1alpha1.MoveFinalizer) || !strings.Contains(volume.Spec.CSI.VolumeHandle, zone) {
 			w.t.Errorf("%s: claim %s should have a plain volume in %s: %v", w.Namespace, name, zone, volume)
 		}
