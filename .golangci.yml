@@ -26,7 +26,7 @@ linters:
     nolintlint:
       require-explanation: true
       require-specific: true
-    # Imports point one way; docs/architecture.md has the order.
+    # Imports point one way; docs/contributing/architecture.md has the order.
     depguard:
       rules:
         compute-library:

@@ -258,9 +258,9 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 	}
 }
 
-// docs/flags.md holds each program's help, and has its own test against the programs.
+// docs/reference/flags.md holds each program's help, and has its own test against the programs.
 func TestProgramsGetOnlyFlagsThatTheyKnow(t *testing.T) {
-	all, reference := render(t, "platter", everything), string(readFile(t, "../docs/flags.md"))
+	all, reference := render(t, "platter", everything), string(readFile(t, "../docs/reference/flags.md"))
 	for name := range all.pods() {
 		_, help, _ := strings.Cut(reference, "## "+name+"\n")
 		help, _, _ = strings.Cut(help, "\n## ")

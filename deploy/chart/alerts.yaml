@@ -57,7 +57,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: A volume cannot be mounted, or its filesystem is damaged, read-only, frozen or without a working disk.
-          description: The labels name the volume and the reason, which docs/node.md explains. Take a snapshot before any repair.
+          description: The labels name the volume and the reason, which docs/reference/node.md explains. Take a snapshot before any repair.
       - alert: PlatterVolumeAlmostFull
         expr: platter_volume_available_bytes / (platter_volume_available_bytes + platter_volume_used_bytes) < 0.05
         for: 1m

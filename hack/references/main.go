@@ -27,11 +27,11 @@ type page struct {
 var pages = []page{
 	{"docs/reference/commands.md", pluginCommands},
 	{"docs/reference/crds.md", crdTables},
-	{"docs/chart.md", valuesTable},
-	{"docs/flags.md", helpTexts},
+	{"docs/reference/chart.md", valuesTable},
+	{"docs/reference/flags.md", helpTexts},
 	{"docs/install.md", roleCommand("platter", gce.Permissions)},
-	{"docs/metrics.md", metricsTable},
-	{"docs/monitoring.md", alertsTable},
+	{"docs/reference/metrics.md", metricsTable},
+	{"docs/reference/monitoring.md", alertsTable},
 	{"docs/recovery.md", roleCommand("platter_recovery", operator.Permissions)},
 }
 

@@ -1,7 +1,7 @@
 // Package emulator stands in for the parts of Compute Engine that a disk
 // driver uses: the Compute API, the metadata server and Resource Manager's tag
 // look-ups. It follows the real service, not Platter, and shares no code with
-// the driver. docs/emulator.md says which behaviour has a source.
+// the driver. docs/contributing/emulator.md says which behaviour has a source.
 //
 // Its Go methods name resources by their paths, such as
 // projects/P/zones/Z/disks/NAME, which are also the driver's IDs.

@@ -1,7 +1,7 @@
 //go:build linux
 
 // Command bench times CSI drivers against the emulator, and prints Markdown.
-// docs/performance.md gives the method.
+// docs/contributing/performance.md gives the method.
 package main
 
 import (

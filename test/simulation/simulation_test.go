@@ -1,6 +1,6 @@
 // Package simulation drives the real controller against the emulator, as the
 // sidecars do, through every kind of fault, and checks each answer against the cloud.
-// docs/simulation.md describes the model and its limits.
+// docs/contributing/simulation.md describes the model and its limits.
 package simulation
 
 import (

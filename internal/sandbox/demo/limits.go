@@ -10,7 +10,7 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// Limits on the input; docs/sandbox.md states them.
+// Limits on the input; docs/reference/sandbox.md states them.
 const (
 	maxFileBytes = 4 << 20
 	// maxExpandedBytes counts a file with its YAML aliases written out.

@@ -34,7 +34,7 @@ var quickSpecs = selection{
 	atLeast: 117,
 }
 
-// skipped specs are left out of every selection. docs/testing.md has those that skip themselves.
+// skipped specs are left out of every selection. docs/contributing/testing.md has those that skip themselves.
 var skipped = []string{
 	// They restart the kubelet over SSH.
 	`\[Disruptive\]`,

@@ -1,5 +1,5 @@
 // Package groups simulates group and instant snapshots: a real controller on a faulty cloud, killed at random, while
-// databases write to their disks. docs/simulation.md says how to run more seeds.
+// databases write to their disks. docs/contributing/simulation.md says how to run more seeds.
 package groups
 
 import (

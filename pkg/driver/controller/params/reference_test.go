@@ -10,9 +10,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-const referencePath = "../../../../docs/parameters.md"
+const referencePath = "../../../../docs/reference/parameters.md"
 
-var update = flag.Bool("update", false, "rewrite docs/parameters.md")
+var update = flag.Bool("update", false, "rewrite docs/reference/parameters.md")
 
 const referenceHead = `# Class parameters
 
@@ -83,6 +83,6 @@ func TestReferenceIsCurrent(t *testing.T) {
 	}
 	got, err := os.ReadFile(referencePath)
 	if diff := cmp.Diff(want, string(got)); err != nil || diff != "" {
-		t.Errorf("docs/parameters.md is stale (%v); run go test ./pkg/driver/controller/params -update\n%s", err, diff)
+		t.Errorf("docs/reference/parameters.md is stale (%v); run go test ./pkg/driver/controller/params -update\n%s", err, diff)
 	}
 }

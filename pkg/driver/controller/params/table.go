@@ -1,6 +1,6 @@
 // Package params reads the parameters of StorageClasses, VolumeAttributesClasses
 // and VolumeSnapshotClasses, and says what disk a class makes. Each parameter is
-// declared once; docs/parameters.md is generated from the declarations.
+// declared once; docs/reference/parameters.md is generated from the declarations.
 package params
 
 import (
