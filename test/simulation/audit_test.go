@@ -204,7 +204,7 @@ func (w *world) leftovers(when moment) (left []leftover) {
 	for id, s := range now.snapshots {
 		// A call cannot delete a failed snapshot: if it was handed out, a retry would put a later
 		// point in time under its ID. The sweep does so once the VolumeSnapshotContent is gone.
-		if when == afterSweep || s.Status != "FAILED" || s.Kind != "compute#snapshot" {
+		if when == afterSweep || (s.Status != "FAILED" && s.Status != "DELETING") || s.Kind != "compute#snapshot" {
 			left = append(left, leftover{"leaked snapshot", s.Name, fmt.Sprintf("%s (%s) has no VolumeSnapshot", id, s.Status)})
 		}
 	}

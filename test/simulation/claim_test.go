@@ -13,6 +13,7 @@ import (
 
 	"github.com/platter-csi/platter/pkg/driver"
 	"github.com/platter-csi/platter/pkg/driver/controller/cluster"
+	"github.com/platter-csi/platter/pkg/emulator"
 )
 
 const (
@@ -318,7 +319,9 @@ func (c *claim) snapshot(s step, name string) {
 			Type: &csi.VolumeContentSource_Snapshot{Snapshot: &csi.VolumeContentSource_SnapshotSource{SnapshotId: id}},
 		})
 	}
-	if id == "" {
+	// Under the deletion policy Retain, a failed snapshot is left to the sweep.
+	failed := func(s emulator.Snapshot) bool { return s.Path() == id && s.Status == "FAILED" }
+	if id == "" || (s.Patience > 0 && slices.ContainsFunc(c.cloud.Snapshots(), failed)) {
 		return
 	}
 	c.change(func() { c.readySnapshot = "" })

@@ -116,8 +116,11 @@ func (w *world) pickFault(call emulator.Call) (string, emulator.Fault) {
 		return "", emulator.Fault{}
 	}
 	name := w.Faults[w.random.IntN(len(w.Faults))]
+	// So few requests can meet these that they need better odds.
 	if isCopy(call) && w.random.IntN(2) == 0 {
-		name = "ready late" // so few requests can meet it that it needs better odds
+		name = "ready late"
+	} else if call.Method == "snapshots.insert" && w.random.IntN(2) == 0 {
+		name = "left failed"
 	}
 	f := faults[slices.IndexFunc(faults, func(f fault) bool { return f.name == name })]
 	if !f.applies(call) {

@@ -51,7 +51,7 @@ func (w *world) startProcess() *process {
 	})
 	w.background.Go(func() { p.sweeper.Run(alive) })
 	p.ControllerServer = controller.New(client, controller.Config{
-		Defaults: provision.Defaults{ClusterName: clusterName}, Sweeper: p.sweeper,
+		Defaults: provision.Defaults{ClusterName: clusterName}, ClusterID: clusterID, Sweeper: p.sweeper,
 	})
 	p.kill = func() {
 		cancel()

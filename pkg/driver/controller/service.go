@@ -21,6 +21,8 @@ import (
 type Config struct {
 	// DriverName is recorded in each disk's tags. Empty is the default name.
 	DriverName string
+	// ClusterID is recorded in the tags too. Empty is that of Cluster, if there is one.
+	ClusterID string
 	provision.Defaults
 	// Cluster is nil without a Kubernetes API.
 	Cluster *cluster.Cluster
@@ -51,6 +53,9 @@ type subject struct {
 // New returns a Service that works through client.
 func New(client *gce.Client, config Config) *Service {
 	config.DriverName = cmp.Or(config.DriverName, cloud.DefaultDriverName)
+	if config.Cluster != nil {
+		config.ClusterID = cmp.Or(config.ClusterID, config.Cluster.ID)
+	}
 	return &Service{
 		cloud:     client,
 		config:    config,
@@ -61,10 +66,7 @@ func New(client *gce.Client, config Config) *Service {
 
 // sign marks tags as this driver's and this cluster's.
 func (s *Service) sign(tags cloud.Tags) cloud.Tags {
-	tags.CreatedBy = s.config.DriverName
-	if s.config.Cluster != nil {
-		tags.ClusterID = s.config.Cluster.ID
-	}
+	tags.CreatedBy, tags.ClusterID = s.config.DriverName, s.config.ClusterID
 	return tags
 }
 

@@ -89,7 +89,7 @@ func New(client *gce.Client, kubernetes Kubernetes, config Config) *Sweeper {
 
 // Tag adds to a new disk's tags what lets the sweep delete it. Only CreateVolume may use it.
 func (s *Sweeper) Tag(tags cloud.Tags, source cloud.Source) cloud.Tags {
-	tags.ClusterID, tags.CreatedAs = s.config.ClusterID, createdCopy
+	tags.CreatedAs = createdCopy
 	if source.Blank() {
 		tags.CreatedAs = createdBlank
 	}
