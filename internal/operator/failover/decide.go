@@ -140,7 +140,7 @@ func (d DownNode) decide(
 	switch {
 	case power == PowerUnknown:
 		return reconciler.Unconfirmed.Because("the node is not ready, " +
-"and the cloud does not say whether its instance runs; the controller's log has the error")
+			"and the cloud does not say whether its instance runs; the controller's log has the error")
 	case power == PowerOn:
 		return reconciler.Alive.Because("the node is not ready, but its instance may still write to its disks; " +
 			"stop the instance to let them go")

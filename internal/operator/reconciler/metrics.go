@@ -22,7 +22,7 @@ const (
 type Metrics struct {
 	StuckPods, DownNodes, moves *prometheus.GaugeVec
 	Actions                     *prometheus.CounterVec
-	unfinished prometheus.Gauge
+	unfinished                  prometheus.Gauge
 	// moveLabels are those that the moves gauge has now.
 	moveLabels map[[2]string]int
 }

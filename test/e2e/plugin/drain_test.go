@@ -23,7 +23,10 @@ func TestBlockedAgreesWithEvictionAPI(t *testing.T) {
 	pod := cluster.Pod("db", "data")
 	pod.Labels, pod.Spec.NodeName = map[string]string{"app": "db"}, "a"
 	p.Create(pod)
-	pod.Status = corev1.PodStatus{Phase: corev1.PodRunning, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}}
+	pod.Status = corev1.PodStatus{
+		Phase:      corev1.PodRunning,
+		Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}},
+	}
 	cluster.Must(t, c.Client.Status().Update(t.Context(), pod))
 	budget := &policyv1.PodDisruptionBudget{
 		ObjectMeta: metav1.ObjectMeta{Name: "db"},
@@ -41,7 +44,8 @@ func TestBlockedAgreesWithEvictionAPI(t *testing.T) {
 			DeleteOptions: &metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}},
 		}))
 		if refused != (minimum == 1) || len(r.Pods) != 1 || (r.Pods[0].Blocked != "") != refused || (r.code == 1) != refused {
-			t.Errorf("with minAvailable %d the API refuses: %t; drain-check exited with %d and said:\n%s", minimum, refused, r.code, r.stdout)
+			t.Errorf("with minAvailable %d the API refuses: %t; drain-check exited with %d and said:\n%s",
+				minimum, refused, r.code, r.stdout)
 		}
 	}
 }
@@ -52,12 +56,16 @@ func TestSpreadWaitsForDeletionOfDrainedNode(t *testing.T) {
 	peer, pod := cluster.Pod("peer"), cluster.Pod("db", "data")
 	peer.Labels, pod.Labels = map[string]string{"app": "db"}, map[string]string{"app": "db"}
 	pod.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{
-		{MaxSkew: 1, TopologyKey: corev1.LabelHostname, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: &metav1.LabelSelector{MatchLabels: pod.Labels}},
+		{
+			MaxSkew: 1, TopologyKey: corev1.LabelHostname, WhenUnsatisfiable: corev1.DoNotSchedule,
+			LabelSelector: &metav1.LabelSelector{MatchLabels: pod.Labels},
+		},
 	}
 	successor := pod.DeepCopy()
 	peer.Spec.NodeName, pod.Spec.NodeName = "b", "a"
 	p.Create(peer, pod)
-	if r := report(t, "drain-check", "--node", "a"); r.Pods[0].Verdict != drain.Fits || !strings.Contains(r.Pods[0].Reason, "deleted") {
+	if r := report(t, "drain-check", "--node", "a"); r.Pods[0].Verdict != drain.Fits ||
+		!strings.Contains(r.Pods[0].Reason, "deleted") {
 		t.Fatalf("want the pod to fit once the node is deleted:\n%s", r.stdout)
 	}
 	p.Update(p.a, func() { p.a.Spec.Unschedulable = true })
@@ -69,19 +77,23 @@ func TestSpreadWaitsForDeletionOfDrainedNode(t *testing.T) {
 
 func TestListedMovesLetThePodRun(t *testing.T) {
 	p := newScene(t)
-	bind(t, p.Scope, storage(p.Namespace, "data", cluster.ZoneA).inTree(), storage(p.Namespace, "cache", cluster.ZoneA).local("a"))
+	bind(t, p.Scope, storage(p.Namespace, "data", cluster.ZoneA).inTree(),
+		storage(p.Namespace, "cache", cluster.ZoneA).local("a"))
 	pod := cluster.Pod("db", "data", "cache")
 	p.Create(pod)
 	p.scheduled(pod)
-	if r := report(t, "drain-check", "--zone", cluster.ZoneA, "--movable-class", "disks"); r.Pods[0].Verdict != drain.Stranded {
+	onlyDisks := []string{"drain-check", "--zone", cluster.ZoneA, "--movable-class", "disks"}
+	if r := report(t, onlyDisks...); r.Pods[0].Verdict != drain.Stranded {
 		t.Errorf("the local volume should still strand the pod:\n%s", r.stdout)
 	}
 	r := report(t, "drain-check", "--zone", cluster.ZoneA, "--movable-class", "disks,local")
 	o := r.Pods[0]
 	if o.Verdict != drain.Fits || len(o.Moves) != 2 || o.Moves[0].LeavesData || !o.Moves[1].LeavesData || r.code != 1 {
-		t.Fatalf("want the disk to move and the cache to stay behind; drain-check exited with %d and said:\n%s", r.code, r.stdout)
+		t.Fatalf("want the disk to move and the cache to stay behind; drain-check exited with %d and said:\n%s",
+			r.code, r.stdout)
 	}
-	bind(t, p.Scope, storage(p.Namespace, "moved", o.Moves[0].ToZone), storage(p.Namespace, "empty", o.Moves[1].ToZone).local(o.Node))
+	bind(t, p.Scope, storage(p.Namespace, "moved", o.Moves[0].ToZone),
+		storage(p.Namespace, "empty", o.Moves[1].ToZone).local(o.Node))
 	successor := cluster.Pod("successor", "moved", "empty")
 	p.Create(successor)
 	p.Await(successor, "to be placed on "+o.Node, func() bool { return successor.Spec.NodeName == o.Node })

@@ -57,7 +57,9 @@ func stopNode(b *testing.B, s *cluster.Scope) time.Time {
 func awaitWrite(b *testing.B, l *ledger, writer string, since time.Time) time.Duration {
 	ctx, cancel := context.WithTimeout(b.Context(), 20*time.Minute)
 	defer cancel()
-	cluster.Must(b, cluster.Poll(ctx, writer+" to write again", func() error { return cluster.Unless(l.account(writer).heard.After(since), "it is silent") }))
+	cluster.Must(b, cluster.Poll(ctx, writer+" to write again", func() error {
+		return cluster.Unless(l.account(writer).heard.After(since), "it is silent")
+	}))
 	return time.Since(since)
 }
 

@@ -51,7 +51,8 @@ func newLedger(t testing.TB, s *cluster.Scope) *ledger {
 	listener, err := net.Listen("tcp", cloudURL.Hostname()+":0")
 	cluster.Must(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
-	l := &ledger{t: t, s: s, address: strings.Replace(listener.Addr().String(), ":", "/", 1), writers: map[string]*account{}}
+	address := strings.Replace(listener.Addr().String(), ":", "/", 1)
+	l := &ledger{t: t, s: s, address: address, writers: map[string]*account{}}
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 			go l.listen(conn)
@@ -116,7 +117,9 @@ func (l *ledger) verify(pods ...string) {
 	for _, pod := range pods {
 		l.s.AwaitRunning(pod)
 		before := l.account(pod).last
-		cluster.Await(l.t, pod+" to write", func() error { return cluster.Unless(l.account(pod).last > before+1, "it is at record %d", before) })
+		cluster.Await(l.t, pod+" to write", func() error {
+			return cluster.Unless(l.account(pod).last > before+1, "it is at record %d", before)
+		})
 		acknowledged := l.account(pod).last
 		records := strings.Split(l.s.Exec(pod, "cat /data/records"), "\n")
 		for n := 1; n <= acknowledged; n++ {

@@ -33,7 +33,8 @@ func TestMain(m *testing.M) {
 
 func platter(t testing.TB, s *cluster.Scope, args ...string) string {
 	t.Helper()
-	return c.Kubectl(t, slices.Concat([]string{"platter"}, args, []string{"-n", s.Namespace, "--compute-endpoint", c.CloudURL, "--yes"})...)
+	flags := []string{"-n", s.Namespace, "--compute-endpoint", c.CloudURL, "--yes"}
+	return c.Kubectl(t, slices.Concat([]string{"platter"}, args, flags)...)
 }
 
 func diskOf(t testing.TB, s *cluster.Scope, claim string) emulator.Disk {
@@ -47,11 +48,14 @@ func diskOf(t testing.TB, s *cluster.Scope, claim string) emulator.Disk {
 
 // prefer has the set's pods go to this node whenever their disks and its health allow.
 func prefer(node string, pod *corev1.PodSpec) {
-	pod.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{{
+	terms := []corev1.PreferredSchedulingTerm{{
 		Weight: 100, Preference: corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{
 			{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{node}},
 		}},
-	}}}}
+	}}
+	pod.Affinity = &corev1.Affinity{
+		NodeAffinity: &corev1.NodeAffinity{PreferredDuringSchedulingIgnoredDuringExecution: terms},
+	}
 }
 
 func wantZone(t *testing.T, s *cluster.Scope, pod, zone string) {
@@ -62,7 +66,9 @@ func wantZone(t *testing.T, s *cluster.Scope, pod, zone string) {
 }
 
 func outOfService(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })
+	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool {
+		return t.Key == corev1.TaintNodeOutOfService
+	})
 }
 
 // database is a StatefulSet of two writers, of which a budget lets one be down.
@@ -95,14 +101,20 @@ func TestEveryAcknowledgedRecordSurvivesMovesADeadNodeAndADrainedZone(t *testing
 	if snapshots := c.Cloud.Snapshots(); len(snapshots) > 0 {
 		t.Errorf("snapshots are left: %v", snapshots)
 	}
-	disks := slices.DeleteFunc(c.Cloud.Disks(), func(d emulator.Disk) bool { return !strings.Contains(d.Description, `"shop"`) })
+	disks := slices.DeleteFunc(c.Cloud.Disks(), func(d emulator.Disk) bool {
+		return !strings.Contains(d.Description, `"shop"`)
+	})
 	if len(disks) != 2 {
 		t.Errorf("the two claims have %d disks: %v", len(disks), disks)
 	}
 	// The provisioner must take the last volumes for its own.
 	s.Delete(set, cluster.Claim("data-db-0", "", "1Gi"), cluster.Claim("data-db-1", "", "1Gi"))
 	cluster.Await(t, "the disks to go with their claims", func() error {
-		return cluster.Unless(!slices.ContainsFunc(disks, func(d emulator.Disk) bool { _, ok := c.Cloud.Disk(d.Path()); return ok }), "one is left")
+		exists := func(d emulator.Disk) bool {
+			_, ok := c.Cloud.Disk(d.Path())
+			return ok
+		}
+		return cluster.Unless(!slices.ContainsFunc(disks, exists), "one is left")
 	})
 	if refusals, err := c.Refusals(); err != nil || len(refusals) > 0 {
 		t.Errorf("the chart's roles lack something: %v %v", refusals, err)
@@ -125,7 +137,8 @@ func (db database) changeZone(t *testing.T) {
 func (db database) changeType(t *testing.T) {
 	platter(t, db.Scope, "move", "pvc/data-db-0", "--to-class", "ssd")
 	platter(t, db.Scope, "move", "finish", "pvc/data-db-0")
-	if disk := diskOf(t, db.Scope, "data-db-0"); path.Base(disk.Type) != "pd-ssd" || path.Base(disk.Zone) != cluster.ZoneA {
+	if disk := diskOf(t, db.Scope, "data-db-0"); path.Base(disk.Type) != "pd-ssd" ||
+		path.Base(disk.Zone) != cluster.ZoneA {
 		t.Fatalf("the disk is a %s in %s", disk.Type, disk.Zone)
 	}
 }
@@ -136,7 +149,9 @@ func (db database) loseNode(t *testing.T) {
 		t.Fatalf("db-0 runs on %s, which cannot be stopped", pod.Spec.NodeName)
 	}
 	c.Node(cluster.NodeA2).Stop(t)
-	db.Await(pod, "to run on the zone's other node", func() bool { return pod.Spec.NodeName == cluster.NodeA1 && cluster.PodReady(pod) })
+	db.Await(pod, "to run on the zone's other node", func() bool {
+		return pod.Spec.NodeName == cluster.NodeA1 && cluster.PodReady(pod)
+	})
 	c.Node(cluster.NodeA2).Start(t)
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: cluster.NodeA2}}
 	db.Await(node, "to be back in service", func() bool { return !outOfService(node) })
@@ -166,9 +181,8 @@ func TestRawBlockVolumeMovesAndItsPodGetsANewEphemeralOne(t *testing.T) {
 	s := c.Scope(t)
 	set := cluster.StatefulSet("raw", s.Namespace, 1)
 	pod, claim := &set.Spec.Template.Spec, &set.Spec.VolumeClaimTemplates[0].Spec
-	pod.Volumes = []corev1.Volume{{Name: "scratch", VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{
-		VolumeClaimTemplate: &corev1.PersistentVolumeClaimTemplate{Spec: *claim},
-	}}}}
+	scratch := &corev1.EphemeralVolumeSource{VolumeClaimTemplate: &corev1.PersistentVolumeClaimTemplate{Spec: *claim}}
+	pod.Volumes = []corev1.Volume{{Name: "scratch", VolumeSource: corev1.VolumeSource{Ephemeral: scratch}}}
 	claim.VolumeMode = new(corev1.PersistentVolumeBlock)
 	pod.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "scratch", MountPath: "/scratch"}}
 	pod.Containers[0].VolumeDevices = []corev1.VolumeDevice{{Name: "data", DevicePath: "/dev/data"}}
@@ -176,7 +190,8 @@ func TestRawBlockVolumeMovesAndItsPodGetsANewEphemeralOne(t *testing.T) {
 	s.Create(cluster.Class(s.Namespace, nil), set)
 	wantZone(t, s, "raw-0", cluster.ZoneA)
 	const ends = "(dd if=/dev/data bs=1M count=1; dd if=/dev/data bs=1M skip=1023) 2>/dev/null | sha256sum"
-	written := s.Exec("raw-0", "for at in 0 1023; do dd if=/dev/urandom of=/dev/data bs=1M count=1 seek=$at conv=fsync status=none; done; "+ends)
+	written := s.Exec("raw-0",
+		"for at in 0 1023; do dd if=/dev/urandom of=/dev/data bs=1M count=1 seek=$at conv=fsync status=none; done; "+ends)
 
 	platter(t, s, "move", "pvc/data-raw-0", "--to-zone", cluster.ZoneB)
 	platter(t, s, "move", "finish", "pvc/data-raw-0")
@@ -202,7 +217,8 @@ func TestClaimThatWasGrownWithoutAPodMovesAndGrowsAtItsNextMount(t *testing.T) {
 	platter(t, s, "move", "pvc/data", "--to-zone", cluster.ZoneB)
 	s.Create(cluster.Pod("second", "data"))
 	wantZone(t, s, "second", cluster.ZoneB)
-	if got := s.Exec("second", "echo $(cat /data/file; df --block-size=1G --output=size /data | tail -1)"); got != "kept 3" {
+	const fileAndSize = "echo $(cat /data/file; df --block-size=1G --output=size /data | tail -1)"
+	if got := s.Exec("second", fileAndSize); got != "kept 3" {
 		t.Errorf("the file and the filesystem's GiB are %q", got)
 	}
 	platter(t, s, "move", "finish", "pvc/data")

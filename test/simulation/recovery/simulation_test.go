@@ -1,5 +1,6 @@
 // Package recovery runs the recovery controller on a cluster in memory, while people and faults get in its way,
-// and checks that no replica is torn, loses data or stays down. docs/contributing/recovery-simulation.md describes the model.
+// and checks that no replica is torn, loses data or stays down.
+// docs/contributing/recovery-simulation.md describes the model.
 package recovery
 
 import (

@@ -83,6 +83,6 @@ func TestReferenceIsCurrent(t *testing.T) {
 	}
 	got, err := os.ReadFile(referencePath)
 	if diff := cmp.Diff(want, string(got)); err != nil || diff != "" {
-		t.Errorf("docs/reference/parameters.md is stale (%v); run go test ./pkg/driver/controller/params -update\n%s", err, diff)
+		t.Errorf("docs/reference/parameters.md is stale (%v); run make generate\n%s", err, diff)
 	}
 }
