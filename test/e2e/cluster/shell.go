@@ -16,7 +16,10 @@ func ForPeople() Options {
 	return Options{
 		Recovery: true,
 		Plugin:   true,
-		Values:   []string{"storageClasses.standard.parameters.type=pd-balanced"},
+		Values: []string{
+			"storageClasses.standard.parameters.type=pd-balanced",
+			"recovery.failOver=true", "recovery.namespaces={shop}", "recovery.storageClasses={regional}",
+		},
 	}
 }
 
