@@ -125,6 +125,7 @@ func describe(v *csi.Volume, disks []emulator.Disk) outcome {
 			})
 		}
 	}
+	slices.SortFunc(o.Disks, func(a, b madeDisk) int { return strings.Compare(a.Path, b.Path) })
 	return o
 }
 
