@@ -119,7 +119,7 @@ func (d *doctor) stuckAttachment(attachment *storagev1.VolumeAttachment) *Findin
 func (d *doctor) cannotAttach(claim *pvc) bool {
 	return d.brokenDisk(claim) != nil || d.heldDisk(claim) != nil || d.runsNowhere(d.driverOf(claim)) ||
 		slices.ContainsFunc(d.PodsUsing(claim.Namespace, claim.Name), func(pod *corev1.Pod) bool {
-			return d.onNode(pod) && d.wrongNode(d.Info(pod)) != nil
+			return d.onNode(pod) && (d.wrongNode(d.Info(pod)) != nil || d.driverNotOnNode(d.Info(pod)) != nil)
 		})
 }
 

@@ -96,7 +96,7 @@ func (d *doctor) driverNotOnNode(pod *scheduling.PodInfo) *Finding {
 		}
 		name := kube.AsCSI(v.PV).Spec.CSI.Driver
 		named := func(driver storagev1.CSINodeDriver) bool { return driver.Name == name }
-		if !slices.ContainsFunc(record.Spec.Drivers, named) {
+		if !slices.ContainsFunc(record.Spec.Drivers, named) && !d.runsNowhere(name) {
 			return problem(DriverMissing, podRef(pod.Pod), "The pod is on %s, where the driver %s is not running.",
 				pod.Node.Name, name).withData(d.dataOf(v.PV)).
 				advise("See why the driver's pod is not there, or not ready.", ListPodsOnNode, pod.Node.Name)

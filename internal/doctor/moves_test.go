@@ -52,5 +52,9 @@ var moveCases = []findingCase{
 		status := w.move(v1alpha1.Aborted, "")
 		status.Failure, status.CompletionTime = &v1alpha1.Cause{Message: "stock-out"}, justNow
 	}, doctor.MoveFailed, doctor.Unaffected, "stock-out."},
+	{"move is taking an idle PVC out of an empty zone", func(w *world) {
+		w.move(v1alpha1.Preparing, v1alpha1.Snapshotting)
+		w.NodeList = w.NodeList[1:]
+	}, doctor.BeingMoved, doctor.Unaffected, "Preparing"},
 	{"move has finished", func(w *world) { w.move(v1alpha1.Finished, ""); w.Leases = nil }, "", "", ""},
 }

@@ -33,11 +33,10 @@ func (d *doctor) startingPod(pod *corev1.Pod) *Finding {
 	if f := d.wrongNode(info); f != nil || !kube.NodeReady(info.Node.Node) {
 		return f
 	}
-	if slices.ContainsFunc(info.Volumes, d.failsBeforeMount) {
-		return nil
+	if f := d.driverNotOnNode(info); f != nil || slices.ContainsFunc(info.Volumes, d.failsBeforeMount) {
+		return f
 	}
 	return first(
-		func() *Finding { return d.driverNotOnNode(info) },
 		func() *Finding { return d.heldByOtherPod(info) },
 		func() *Finding { return d.notMounted(info) },
 	)

@@ -35,6 +35,11 @@ var nodeCases = []findingCase{
 		w.LimitAttachments("a1", 9)
 	}, "", "", ""},
 
+	{"attach fails because the driver is not on the node", func(w *world) {
+		w.Attaching(justNow).Status.AttachError = &storagev1.VolumeError{Message: "CSINode a1 does not contain driver"}
+		w.WithoutDriver("a1")
+		w.LimitAttachments("b1", 9)
+	}, doctor.DriverMissing, doctor.Safe, "spec.nodeName=a1"},
 	{"attach under way", func(w *world) { w.Attaching(justNow) }, "", "", ""},
 	{"attach never tried", func(w *world) { w.Attaching(longAgo) }, doctor.AttachStuck, doctor.Safe, "its attacher"},
 	{"attach fails", func(w *world) {

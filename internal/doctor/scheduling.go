@@ -123,7 +123,7 @@ func (d *doctor) adviseOnDeadZone(f *Finding, volume *pv) bool {
 func (d *doctor) unreachableIdlePVC(claim *pvc) *Finding {
 	v := &scheduling.VolumeInfo{Name: claim.Name, PVC: claim, PV: d.BoundVolume(claim)}
 	if v.PV == nil || claim.DeletionTimestamp != nil || len(d.PodsUsing(claim.Namespace, claim.Name)) > 0 ||
-		d.DiskGone(v.PV) {
+		d.DiskGone(v.PV) || d.Holder(claim.Namespace, claim.Name) != nil {
 		return nil
 	}
 	d.Locate(v)
