@@ -312,7 +312,9 @@ func movedOutOfEmptyZone(p *scene) {
 	p.try(p.finding(doctor.NoNodeFits, doctor.Safe))        // it ends when it needs Flux paused
 	p.follow(p.finding(doctor.MoveStuck, doctor.Unaffected))
 	p.follow(p.finding(doctor.MoveNotFinished, doctor.Unaffected))
-	if handle := p.AwaitBound("data").Spec.CSI.VolumeHandle; !strings.Contains(handle, cluster.ZoneB) {
+	handle := p.AwaitBound("data").Spec.CSI.VolumeHandle
+	defer func() { cluster.Must(p.t, c.Cloud.DeleteDisk(handle)) }()
+	if !strings.Contains(handle, cluster.ZoneB) {
 		p.t.Errorf("the PVC is on %s", handle)
 	}
 	p.healthy()
@@ -360,8 +362,9 @@ func replacedPVC(p *scene) {
 	if !strings.Contains(f.Cause, old.disk.Name) {
 		p.t.Errorf("the old disk is not named: %s", f.Cause)
 	}
-	p.follow(f)
-	if handle := p.AwaitBound("data-db-0").Spec.CSI.VolumeHandle; handle != old.diskID() {
-		p.t.Errorf("the PVC is on %s", handle)
-	}
+	p.follow(f, " --disk ", " --wait=false --disk ") // without a kubelet, the pod never gets ready
+	pvc := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: old.claim.Name}}
+	p.Await(pvc, "to be on its old PV", func() bool {
+		return pvc.Status.Phase == corev1.ClaimBound && pvc.Spec.VolumeName == old.volume.Name
+	})
 }

@@ -82,8 +82,8 @@ func TestListedMovesLetThePodRun(t *testing.T) {
 	pod := cluster.Pod("db", "data", "cache")
 	p.Create(pod)
 	p.scheduled(pod)
-	onlyDisks := []string{"drain-check", "--zone", cluster.ZoneA, "--movable-class", "disks"}
-	if r := report(t, onlyDisks...); r.Pods[0].Verdict != drain.Stranded {
+	onlyDisks := []string{"--zone", cluster.ZoneA, "--movable-class", "disks"}
+	if r := report(t, "drain-check", onlyDisks...); r.Pods[0].Verdict != drain.Stranded {
 		t.Errorf("the local volume should still strand the pod:\n%s", r.stdout)
 	}
 	r := report(t, "drain-check", "--zone", cluster.ZoneA, "--movable-class", "disks,local")
