@@ -84,13 +84,15 @@ func (s *Swap) fence(ctx context.Context, leaves func(*Volume) bool) error {
 }
 
 func (s *Swap) deleteClaims(ctx context.Context, open []*Volume) error {
-	if err := s.dryRunFence(ctx, open); err != nil {
-		return err
-	}
 	for _, v := range open {
 		if err := s.setClaimFinalizer(ctx, v.PVC, controllerutil.AddFinalizer); err != nil {
 			return err
 		}
+	}
+	if err := s.dryRunFence(ctx, open); err != nil {
+		return err
+	}
+	for _, v := range open {
 		if err := s.retainVolumeOf(ctx, v); err != nil {
 			return err
 		}

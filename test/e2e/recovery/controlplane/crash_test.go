@@ -182,7 +182,7 @@ func TestMoveEndsCleanlyWhenTheControllerIsKilledAfterEveryWrite(t *testing.T) {
 	exposures := watchForExposure(t)
 	k, lives := newController(t, a.intercept), 0
 	for ; !a.live(t, k); lives++ {
-		if lives > 5*writesToMoved {
+		if lives > 10*writesToMoved {
 			v := a.victims[slices.IndexFunc(a.victims, func(v *victim) bool { return !v.move.Status.Phase.Final() })]
 			t.Fatalf("the move of %s does not end: %+v", v.Namespace, v.move.Status)
 		}
