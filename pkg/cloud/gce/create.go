@@ -3,6 +3,7 @@ package gce
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/platter-csi/platter/pkg/cloud"
@@ -140,7 +141,13 @@ func (c *Client) create(ctx context.Context, req DiskRequest, spec cloud.DiskSpe
 		}
 	}
 	c.lastInsert.Store(req.Name, scopeOfDisk(id))
-	op, failure := c.start(ctx, c.insertDisk(id, c.preferInstantSource(ctx, id, spec)))
+	return c.insert(ctx, req, id, c.preferInstantSource(ctx, id, spec))
+}
+
+func (c *Client) insert(
+	ctx context.Context, req DiskRequest, id cloud.DiskID, spec cloud.DiskSpec,
+) (disk cloud.Disk, err error) {
+	op, failure := c.start(ctx, c.insertDisk(id, spec))
 	if failure == nil {
 		if op, err = c.await(ctx, op); err != nil {
 			return cloud.Disk{}, err
@@ -156,7 +163,14 @@ func (c *Client) create(ctx context.Context, req DiskRequest, spec cloud.DiskSpe
 		id = cmp.Or(diskOfLink(op.GetTargetLink()), id)
 		return cloud.Disk{ID: id, DiskSpec: spec, UID: op.GetTargetId(), Status: cloud.StatusReady}, nil
 	}
-	return c.insertedDisk(ctx, req, id, failure)
+	disk, err = c.insertedDisk(ctx, req, id, failure)
+	// Every retry would choose the same instant snapshot, so one that cannot be restored would block a sound backup.
+	leftNothing := failure != nil && errors.Is(err, failure)
+	if spec.InstantSource != "" && leftNothing && cloud.KindOf(failure) != cloud.Exhausted {
+		spec.InstantSource = ""
+		return c.insert(ctx, req, id, spec)
+	}
+	return disk, err
 }
 
 // insertedDisk reads what has come of an insert. A failure is final only if it has left no disk.

@@ -209,7 +209,9 @@ func (c *Client) preferInstantSource(ctx context.Context, id cloud.DiskID, spec 
 	readDisk := async(func() (cloud.Disk, error) { return c.getDisk(ctx, snapshot.Disk) })
 	source, err := c.getInstantSnapshot(ctx, instantIDOfLink("/"+snapshot.InstantSnapshot))
 	disk, diskErr := readDisk()
-	if err == nil && diskErr == nil && source.uid == snapshot.InstantSnapshotUID && source.status == cloud.StatusReady &&
+	// An instant snapshot is stored with its disk, so it is no sounder than that.
+	if err == nil && diskErr == nil && isReady(disk) &&
+		source.uid == snapshot.InstantSnapshotUID && source.status == cloud.StatusReady &&
 		sameZones(disk.Zones, spec.Zones) && disk.Type == spec.Type && disk.Confidential == spec.Confidential &&
 		cloud.UnversionedKey(disk.KMSKey) == cloud.UnversionedKey(spec.KMSKey) {
 		spec.InstantSource = source.path

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/platter-csi/platter/pkg/cloud"
+	"github.com/platter-csi/platter/pkg/emulator"
 )
 
 // wantInstantRestore restores a snapshot, and checks whether its instant snapshot served.
@@ -93,4 +94,37 @@ func TestUploadNeedNotNameTheDiskBehindItsInstantSnapshot(t *testing.T) {
 			}
 		}
 	})
+}
+
+// uploadedInstantSnapshot returns a ready snapshot of the disk, whose instant snapshot is still there.
+func (r rig) uploadedInstantSnapshot(disk cloud.Disk) cloud.SnapshotID {
+	id := cloud.SnapshotID{Project: r.project, Kind: cloud.Snapshots, Name: scratchName()}
+	must(r.EnsureSnapshot(r.term, id, cloud.SnapshotSpec{Disk: disk.ID, Instant: true}))(r.t)
+	must(r.AwaitSnapshot(r.term, id))(r.t)
+	return id
+}
+
+func TestBackupOfAFailedDiskIsRestoredFromItsUpload(t *testing.T) {
+	emulated(t, func(t *testing.T, r rig) {
+		source := r.zonalDisk()
+		id := r.uploadedInstantSnapshot(source)
+		check(t, r.cloud.SetDiskStatus(source.ID.String(), string(cloud.StatusFailed)))
+		r.wantInstantRestore(id, specIn(r.vm.Zone), false)
+	})
+}
+
+func TestRestoreFallsBackOnTheUploadIfTheInstantSnapshotIsRefused(t *testing.T) {
+	for name, fault := range map[string]emulator.Fault{
+		"refused": {Refuse: emulator.ErrForbidden},
+		"failed":  {FailOperation: emulator.ErrInternal, LeaveFailed: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			emulated(t, func(t *testing.T, r rig) {
+				id := r.uploadedInstantSnapshot(r.zonalDisk())
+				r.cloud.FailNext("disks.insert", 1, fault)
+				r.wantInstantRestore(id, specIn(r.vm.Zone), false)
+				r.wantDisks(2) // the source and the restore
+			})
+		})
+	}
 }
