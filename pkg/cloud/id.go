@@ -15,21 +15,21 @@ const multiZone = "multi-zone"
 // MaxNameLength is the longest name of a disk, snapshot, image or instance.
 const MaxNameLength = 63
 
-const (
-	letters        = "abcdefghijklmnopqrstuvwxyz"
-	nameCharacters = letters + "0123456789-"
-)
+func isLetter(r rune) bool { return 'a' <= r && r <= 'z' }
+
+func illegalInName(r rune) bool { return !isLetter(r) && (r < '0' || r > '9') && r != '-' }
 
 // ValidName reports whether s is a legal name for a Compute resource: [a-z]([-a-z0-9]*[a-z0-9])?.
 // It is called for each disk of a list, where a regular expression is too slow.
 func ValidName(s string) bool {
-	return s != "" && len(s) <= MaxNameLength && strings.Trim(s, nameCharacters) == "" &&
-		strings.Contains(letters, s[:1]) && !strings.HasSuffix(s, "-")
+	return s != "" && len(s) <= MaxNameLength && !strings.ContainsFunc(s, illegalInName) &&
+		isLetter(rune(s[0])) && !strings.HasSuffix(s, "-")
 }
 
 // ValidProject reports whether s can be a project's ID or number. Domain-scoped projects look like example.com:name.
 func ValidProject(s string) bool {
-	return s != "" && len(s) <= 255 && strings.Trim(s, nameCharacters+".:") == "" && !strings.ContainsAny(s[:1], "-.:")
+	illegal := func(r rune) bool { return illegalInName(r) && r != '.' && r != ':' }
+	return s != "" && len(s) <= 255 && !strings.ContainsFunc(s, illegal) && !strings.ContainsAny(s[:1], "-.:")
 }
 
 // RegionOf returns the region of a zone such as us-central1-a.

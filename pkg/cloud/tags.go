@@ -35,6 +35,9 @@ const DefaultDriverName = "pd.csi.storage.gke.io"
 
 // ParseTags reads a description. Free text gives no tags.
 func ParseTags(description string) Tags {
+	if description == "" { // as for each disk of a long list
+		return Tags{}
+	}
 	// What the GCE PD CSI driver writes when its sidecar sends no metadata.
 	if description == "Disk created by GCE-PD CSI Driver" || description == "Regional disk created by GCE-PD CSI Driver" {
 		return Tags{CreatedBy: DefaultDriverName}

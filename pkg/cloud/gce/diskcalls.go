@@ -142,12 +142,12 @@ func (d *listedDisk) disk() cloud.Disk {
 	})
 }
 
-// diskLister lists a zone or a region.
-func (c *Client) diskLister(where scope) lister[cloud.Disk] {
-	return lister[cloud.Disk]{
+// diskLister lists a zone or a region. A cloud.Disk is large, so the items stay small until their pages are joined.
+func (c *Client) diskLister(where scope) lister[*listedDisk] {
+	return lister[*listedDisk]{
 		method: diskMethod(where.region != "", "list"),
 		fields: "items(selfLink,sizeGb,status,users,replicaZones,labels)",
-		fetch:  fetchList(c, where, "disks", nil, (*listedDisk).disk),
+		fetch:  fetchList(c, where, "disks", nil, func(d *listedDisk) *listedDisk { return d }),
 	}
 }
 

@@ -44,17 +44,21 @@ func (c *Client) ListDisks(ctx context.Context, limit int, token string) (result
 	if err != nil {
 		return result, err
 	}
-	listerOf := func(part string) lister[cloud.Disk] {
+	listerOf := func(part string) lister[*listedDisk] {
 		if part == c.region {
 			return c.diskLister(scope{project: c.project, region: part})
 		}
 		return c.diskLister(scope{project: c.project, zone: part})
 	}
-	every := func(cloud.Disk) bool { return true }
+	every := func(*listedDisk) bool { return true }
 	for {
-		result.Disks, result.Next, err = advance(ctx, c, maps.Clone(at), limit, every, listerOf)
+		listed, next, err := advance(ctx, c, maps.Clone(at), limit, every, listerOf)
 		outage, ok := errors.AsType[*outageError](err)
 		if !ok {
+			result.Disks, result.Next = make([]cloud.Disk, len(listed)), next
+			for i, d := range listed {
+				result.Disks[i] = d.disk()
+			}
 			return result, err
 		}
 		result.Down = append(result.Down, outage.location)

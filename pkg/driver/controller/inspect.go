@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
@@ -41,9 +42,14 @@ func (s *Service) ListVolumes(ctx context.Context, req *csi.ListVolumesRequest) 
 		return nil, err
 	}
 	reply := &csi.ListVolumesResponse{NextToken: page.Next}
+	topologies := map[string][]*csi.Topology{} // thousands of disks share a few
 	for _, disk := range disks {
+		zones := strings.Join(disk.Zones, ",")
+		if topologies[zones] == nil {
+			topologies[zones] = topologyOf(disk)
+		}
 		reply.Entries = append(reply.Entries, &csi.ListVolumesResponse_Entry{
-			Volume: volumeOf(disk),
+			Volume: volumeOf(disk, topologies[zones]),
 			Status: &csi.ListVolumesResponse_VolumeStatus{PublishedNodeIds: nodeIDs(disk)},
 		})
 	}
@@ -112,7 +118,7 @@ func (s *Service) ControllerGetVolume(
 	if err != nil {
 		return nil, err
 	}
-	volume := volumeOf(disk)
+	volume := volumeOf(disk, topologyOf(disk))
 	volume.VolumeId = req.GetVolumeId()
 	return &csi.ControllerGetVolumeResponse{
 		Volume: volume,
@@ -132,11 +138,13 @@ func (s *Service) readDisk(ctx context.Context, volumeID string) (cloud.Disk, er
 	return disk, err
 }
 
-func volumeOf(disk cloud.Disk) *csi.Volume {
+func topologyOf(disk cloud.Disk) []*csi.Topology { return params.Class{}.Topology(disk.DiskSpec) }
+
+func volumeOf(disk cloud.Disk, topology []*csi.Topology) *csi.Volume {
 	return &csi.Volume{
 		VolumeId:           disk.ID.String(),
 		CapacityBytes:      disk.SizeGiB * cloud.GiB,
-		AccessibleTopology: params.Class{}.Topology(disk.DiskSpec),
+		AccessibleTopology: topology,
 	}
 }
 
