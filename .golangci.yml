@@ -16,6 +16,8 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
+      # These packages are test fixtures that several packages' tests share.
+      - {linters: [revive], text: '^exported:', path: '(statetest|operatortest)/'}
       # controller-gen reads a marker from one line.
       - {linters: [lll], source: '^\s*// \+kubebuilder:'}
   settings:

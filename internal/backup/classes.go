@@ -16,7 +16,7 @@ import (
 	"github.com/platter-csi/platter/api/v1alpha1"
 )
 
-// ClassLabel, set to "true", marks the snapshot class and the group snapshot class that backups use by default.
+// ClassLabel is "true" on the snapshot class and the group snapshot class that backups use by default.
 const ClassLabel = v1alpha1.Group + "/backup-class"
 
 // Classes are the snapshot classes of one driver.

@@ -170,7 +170,7 @@ func (c *adoptCommand) run(ctx context.Context, namespace string) error {
 	if err != nil {
 		return err
 	}
-	if agreed, err := c.proposeResult(ctx, first, first.print); !agreed {
+	if agreed, err := c.propose(ctx, first, first.print); !agreed {
 		return err
 	}
 	// The question may have been open for long, and another PV may have a disk by now.

@@ -24,14 +24,9 @@ func (c *consent) addFlags(cmd *cobra.Command) {
 	c.addOutputFlag(cmd)
 }
 
-// propose is proposeResult for a plan that has no form for programs.
-func (c *consent) propose(ctx context.Context, text func(*page)) (bool, error) {
-	return c.proposeResult(ctx, struct{}{}, text)
-}
-
-// proposeResult prints a plan, and reports whether to carry it out. A refusal is an error, so that a script stops.
+// propose prints a plan, and reports whether to carry it out. A refusal is an error, so that a script stops.
 // With -o, the standard output is kept for one document: the plan in a dry run, and otherwise the command's result.
-func (c *consent) proposeResult(ctx context.Context, plan any, text func(*page)) (bool, error) {
+func (c *consent) propose(ctx context.Context, plan any, text func(*page)) (bool, error) {
 	if c.dryRun {
 		return false, c.print(plan, text)
 	}

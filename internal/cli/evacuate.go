@@ -105,7 +105,7 @@ func (c *evacuateCommand) run(ctx context.Context) error {
 	if len(result.with(toBeMoved)) == 0 {
 		c.yes = true // there is nothing to agree to
 	}
-	agreed, err := c.proposeResult(ctx, result, showPlan)
+	agreed, err := c.propose(ctx, result, showPlan)
 	if err != nil {
 		return err
 	}

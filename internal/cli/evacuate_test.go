@@ -73,11 +73,11 @@ func (e estate) expect(line string, code int, texts ...string) string {
 	return out.String()
 }
 
-func (e estate) wantIn(zone string, claims ...string) {
+func (e estate) wantInZoneB(claims ...string) {
 	e.t.Helper()
 	for _, claim := range claims {
-		if got := kube.VolumeZones(e.PV(claim)); !slices.Equal(got, []string{zone}) {
-			e.t.Errorf("PVC %s is in %v, want %s", claim, got, zone)
+		if got := kube.VolumeZones(e.PV(claim)); !slices.Equal(got, []string{fake.ZoneB}) {
+			e.t.Errorf("PVC %s is in %v, want %s", claim, got, fake.ZoneB)
 		}
 	}
 }
@@ -103,7 +103,7 @@ func TestEvacuationGoesOnWithoutThePluginOneReplicaAtATime(t *testing.T) {
 			open := slices.DeleteFunc(e.moves(), func(m *v1alpha1.VolumeMove) bool { return m.Status.Phase == v1alpha1.Moved })
 			return fake.Unless(len(open) == 0, "%d moves are not Moved", len(open))
 		})
-		e.wantIn(fake.ZoneB, "data-db-0", "wal-db-1", "data-db-2")
+		e.wantInZoneB("data-db-0", "wal-db-1", "data-db-2")
 		e.expect("evacuate --zone "+fake.ZoneA, 0, "There is nothing to move")
 		e.WantNoLoss()
 	})
@@ -157,7 +157,7 @@ func TestEvacuationTakesTheClaimsOfAScaledDownStatefulSet(t *testing.T) {
 		time.Sleep(time.Minute)
 		e.startController()
 		e.expect("evacuate --yes --zone "+fake.ZoneA, 1, "STAYS: no pod tells where", "Moved 2 of 2 replicas; 1 left")
-		e.wantIn(fake.ZoneB, "data-db-1", "wal-db-1")
+		e.wantInZoneB("data-db-1", "wal-db-1")
 		e.Update(set, func() { set.Spec.Replicas = new(int32(2)) })
 		e.AwaitReady("db-1")
 		e.WantNoLoss()
@@ -191,7 +191,7 @@ func TestEvacuationOfNodesMovesOnlyWhatLacksANodeInItsZone(t *testing.T) {
 		if err := json.Unmarshal([]byte(out), &result); err != nil || result.Replicas[0].Action != "moved" {
 			e.t.Errorf("the result is %s: %v", out, err)
 		}
-		e.wantIn(fake.ZoneB, "data-db-0")
+		e.wantInZoneB("data-db-0")
 	})
 }
 
@@ -220,7 +220,7 @@ func TestEveryMoveThatScaleDownAdvisesIsAcceptedAndFreesTheNode(t *testing.T) {
 		_, advice, _ := strings.Cut(e.expect("drain-check --scale-down", 1, fake.NodeA1), "kubectl platter ")
 		advice, _, _ = strings.Cut(advice, "\n")
 		e.expect(advice+" --yes", 0)
-		e.wantIn(fake.ZoneB, "data-db-0", "wal-db-0")
+		e.wantInZoneB("data-db-0", "wal-db-0")
 		e.expect("drain-check --scale-down --utilization NaN", 2, "a share above 0")
 	})
 }
@@ -256,7 +256,7 @@ func (e estate) loseZoneWithBackups(outage emulator.LocationState) {
 	e.expect(evacuate+" --from-backup", 1, "from backup last, which is 1", "Moved 2 of 2 replicas; 1 left",
 		"no backup that is ready has data-cache-0 and wal-cache-0")
 	e.AwaitReady("db-0", "db-1")
-	e.wantIn(fake.ZoneB, "data-db-0", "wal-db-1")
+	e.wantInZoneB("data-db-0", "wal-db-1")
 	for _, start := range e.Starts()[starts:] {
 		if start.Torn() || start.Found[0]+3 < before {
 			e.t.Errorf("want the last backup, of commit %d, but %s", before, start)

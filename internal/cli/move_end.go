@@ -56,7 +56,7 @@ func (a *moveAction) run(ctx context.Context, args []string) error {
 		}
 	}
 	a.yes = a.yes || len(open) == 0
-	agreed, err := a.proposeResult(ctx, moveList(found), func(p *page) {
+	agreed, err := a.propose(ctx, moveList(found), func(p *page) {
 		for _, move := range open {
 			_ = a.describe(p, move) // it has passed above
 		}

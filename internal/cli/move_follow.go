@@ -21,8 +21,8 @@ const (
 	// answerPatience is how long a move may stay unchanged before the plugin looks for the controller.
 	answerPatience = 30 * time.Second
 
-	recoveryStoppedText = "The recovery controller is not running, so no move can go on. " +
-		"kubectl get pods -A -l app.kubernetes.io/component=recovery shows its pods."
+	recoveryStoppedText = "platter-recovery is not running, so no move can go on. " +
+		"To see its pods, run: kubectl get pods -A -l app.kubernetes.io/component=recovery"
 )
 
 // errUnanswered means that the controller is not running, and has not seen the move's latest spec.

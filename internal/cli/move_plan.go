@@ -151,7 +151,7 @@ func (c *moveRunner) proposeMoves(ctx context.Context, result *movesResult) (boo
 	}
 	creates := slices.ContainsFunc(result.Moves, func(m *plannedMove) bool { return m.Move.UID == "" })
 	c.yes = c.yes || (!creates && len(result.Templates) == 0)
-	return c.proposeResult(ctx, result, result.print)
+	return c.propose(ctx, result, result.print)
 }
 
 func (r *movesResult) print(p *page) {

@@ -90,7 +90,7 @@ func (c *resizeCommand) run(ctx context.Context, args []string) error {
 		c.say("The volumeClaimTemplates already agree with the PVCs.")
 		return c.print(plan, nil)
 	}
-	if agreed, err := c.proposeResult(ctx, plan, plan.describe); !agreed {
+	if agreed, err := c.propose(ctx, plan, plan.describe); !agreed {
 		return err
 	}
 	if err := c.resumeTemplates(ctx, plan.Templates); err != nil {

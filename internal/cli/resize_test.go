@@ -160,6 +160,15 @@ func TestStatefulSetThatSomethingElseCreatesAgainIsNoSuccess(t *testing.T) {
 	})
 }
 
+func (c resizable) wantRepeatToComplete(line string) {
+	c.expect(line, 0, "")
+	c.wantSizes("20Gi 20Gi 10Gi 10Gi 20Gi 10Gi")
+	c.expect("doctor --skip usage", 0, "No storage problems in")
+	if policy := c.set().Spec.PersistentVolumeClaimRetentionPolicy; policy.WhenDeleted != "Delete" {
+		c.t.Errorf("the retention policy has become %v", policy)
+	}
+}
+
 func TestTemplateUpdateSurvivesACrash(t *testing.T) {
 	const line = "resize statefulset/db --claim data --to 20Gi --update-template --yes"
 	sawSetGone := false
@@ -187,12 +196,7 @@ func TestTemplateUpdateSurvivesACrash(t *testing.T) {
 							c.t.Error("the plugin ended, and left no StatefulSet")
 						}
 					}
-					c.expect(line, 0, "")
-					c.wantSizes("20Gi 20Gi 10Gi 10Gi 20Gi 10Gi")
-					c.expect("doctor --skip usage", 0, "No storage problems in")
-					if policy := c.set().Spec.PersistentVolumeClaimRetentionPolicy; policy.WhenDeleted != "Delete" {
-						c.t.Errorf("the retention policy has become %v", policy)
-					}
+					c.wantRepeatToComplete(line)
 				})
 			})
 			reached = reached && !t.Failed()

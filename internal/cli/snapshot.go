@@ -63,7 +63,7 @@ func (c *snapshotCommand) run(ctx context.Context, args []string) error {
 		return err
 	}
 	c.yes = true
-	proceed, err := c.proposeResult(ctx, plans, func(p *page) { p.backupPlans(plans, foreign) })
+	proceed, err := c.propose(ctx, plans, func(p *page) { p.backupPlans(plans, foreign) })
 	if !proceed {
 		return err
 	}

@@ -188,7 +188,7 @@ func deleteBackups(ctx context.Context, c *consent, name string, targets []strin
 		}
 	}
 	listed = slices.DeleteFunc(listed, func(b listedBackup) bool { return b.Name != name })
-	proceed, err := c.proposeResult(ctx, listed, func(p *page) {
+	proceed, err := c.propose(ctx, listed, func(p *page) {
 		p.backups(listed, false)
 		p.line("\nDeleting cannot be undone.")
 	})

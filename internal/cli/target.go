@@ -37,11 +37,7 @@ var targetKinds = map[kube.Kind]struct {
 }
 
 // targets reads KIND/NAME... or KIND NAME..., as kubectl does, in the namespace in force.
-// Without kinds, it takes those of replicaKinds.
-func (o *options) targets(args []string, kinds ...kube.Kind) ([]kube.Ref, error) {
-	if len(kinds) == 0 {
-		kinds = replicaKinds
-	}
+func (o *options) targets(args []string) ([]kube.Ref, error) {
 	if o.allNamespaces {
 		return nil, errors.New("an object cannot be looked up by name in all namespaces; give -n instead of -A")
 	}
@@ -55,7 +51,7 @@ func (o *options) targets(args []string, kinds ...kube.Kind) ([]kube.Ref, error)
 	}
 	var refs []kube.Ref
 	for _, arg := range args {
-		ref, err := parseTarget(prefix+arg, kinds)
+		ref, err := parseTarget(prefix+arg, replicaKinds)
 		if err != nil {
 			return nil, err
 		}
@@ -63,21 +59,9 @@ func (o *options) targets(args []string, kinds ...kube.Kind) ([]kube.Ref, error)
 		refs = append(refs, ref)
 	}
 	if len(refs) == 0 {
-		return nil, fmt.Errorf("name what to work on, as %s", targetForms(kinds))
+		return nil, fmt.Errorf("name what to work on, as %s", targetForms(replicaKinds))
 	}
 	return refs, nil
-}
-
-// target is targets for a command that takes only one.
-func (o *options) target(args []string, kinds ...kube.Kind) (kube.Ref, error) {
-	refs, err := o.targets(args, kinds...)
-	if err != nil {
-		return kube.Ref{}, err
-	}
-	if len(refs) > 1 {
-		return kube.Ref{}, fmt.Errorf("this command takes one object, and %d were named", len(refs))
-	}
-	return refs[0], nil
 }
 
 func parseTarget(text string, kinds []kube.Kind) (kube.Ref, error) {

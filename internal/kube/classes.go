@@ -6,6 +6,7 @@ import (
 	"github.com/platter-csi/platter/pkg/cloud"
 )
 
+// Either annotation, set to "true", makes a StorageClass the default.
 const (
 	DefaultClassAnnotation     = "storageclass.kubernetes.io/is-default-class"
 	BetaDefaultClassAnnotation = "storageclass.beta.kubernetes.io/is-default-class"
@@ -19,6 +20,7 @@ func DriverOf(class *storagev1.StorageClass) string {
 	return class.Provisioner
 }
 
+// WaitsForPod reports whether the class binds with WaitForFirstConsumer.
 func WaitsForPod(class *storagev1.StorageClass) bool {
 	return class.VolumeBindingMode != nil && *class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer
 }

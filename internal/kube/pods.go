@@ -16,6 +16,7 @@ func PodReady(pod *corev1.Pod) bool {
 	return PodCondition(pod, corev1.PodReady).Status == corev1.ConditionTrue
 }
 
+// OwnedBy reports whether the pod's controller is of this kind.
 func OwnedBy(pod *corev1.Pod, kind string) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	return owner != nil && owner.Kind == kind
@@ -51,6 +52,7 @@ func ClaimNames(pod *corev1.Pod) []string {
 	return names
 }
 
+// ClaimName returns the PVC behind a volume of the pod, also a generic ephemeral one, or "".
 func ClaimName(pod *corev1.Pod, volume *corev1.Volume) string {
 	switch {
 	case volume.PersistentVolumeClaim != nil:

@@ -23,6 +23,7 @@ type Ref struct {
 	Name      string `json:"name"`
 }
 
+// RefTo names an object of this kind.
 func RefTo(kind Kind, object metav1.Object) Ref {
 	return Ref{Kind: kind, Namespace: object.GetNamespace(), Name: object.GetName()}
 }

@@ -38,6 +38,7 @@ func (m Member) First() int {
 	return int(ptr.Deref(m.Set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start)
 }
 
+// ClaimNames lists the PVCs that the StatefulSet's templates give this member.
 func (m Member) ClaimNames() []string {
 	var names []string
 	for _, template := range m.Set.Spec.VolumeClaimTemplates {

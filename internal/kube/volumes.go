@@ -17,6 +17,7 @@ import (
 // ZoneKeys are the labels that name a zone, the driver's own first.
 var ZoneKeys = []string{driver.ZoneKey, corev1.LabelTopologyZone, corev1.LabelFailureDomainBetaZone}
 
+// InTree translates in-tree PVs and classes as Kubernetes's CSI migration does.
 var InTree = plugins.NewGCEPersistentDiskCSITranslator()
 
 // AsCSI returns an in-tree volume as the scheduler and the driver see it, and any other as it is.
@@ -77,6 +78,7 @@ func VolumeZones(volume *corev1.PersistentVolume) []string {
 	return slice.SortedSet(zones)
 }
 
+// AffinityTerms returns the PV's required node affinity, or nil.
 func AffinityTerms(volume *corev1.PersistentVolume) []corev1.NodeSelectorTerm {
 	if affinity := volume.Spec.NodeAffinity; affinity != nil && affinity.Required != nil {
 		return affinity.Required.NodeSelectorTerms
@@ -96,6 +98,7 @@ func LabelledZones(volume *corev1.PersistentVolume) []string {
 // ProvisionedName is what a provisioner calls the PVC's volume.
 func ProvisionedName(claim *corev1.PersistentVolumeClaim) string { return "pvc-" + string(claim.UID) }
 
+// SingleNode reports whether the PV can be attached to only one node at a time.
 func SingleNode(volume *corev1.PersistentVolume) bool {
 	modes := AsCSI(volume).Spec.AccessModes
 	return !slices.Contains(modes, corev1.ReadWriteMany) && !slices.Contains(modes, corev1.ReadOnlyMany)

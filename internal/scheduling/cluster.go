@@ -29,7 +29,7 @@ type Cluster struct {
 	// Steps measures the work done, so that trials can stop without reading a clock.
 	Steps int
 
-	filters    map[string]*nodeFilter
+	filters    map[string]*NodeFilter
 	groups     map[string]*podGroup
 	domains    map[domainsKey]*domains
 	topologies map[string]*topology
@@ -87,7 +87,7 @@ func (c *Cluster) Info(pod *corev1.Pod) *PodInfo { return c.byPod[pod] }
 func NewCluster(s *state.State, remove func(*corev1.Node) bool) *Cluster {
 	c := &Cluster{
 		State: s, byPod: map[*corev1.Pod]*PodInfo{},
-		filters: map[string]*nodeFilter{}, groups: map[string]*podGroup{}, domains: map[domainsKey]*domains{},
+		filters: map[string]*NodeFilter{}, groups: map[string]*podGroup{}, domains: map[domainsKey]*domains{},
 		topologies: map[string]*topology{}, candidates: map[string]*Candidates{},
 		resources: numbering{}, drivers: numbering{},
 	}

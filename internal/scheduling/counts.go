@@ -51,8 +51,8 @@ func (m *memo[T]) Of(node *NodeInfo) T {
 	return m.answers[node.number].value
 }
 
-// nodeFilter is a test of nodes. Pods and volumes that ask the same share one.
-type nodeFilter = memo[bool]
+// NodeFilter is a test of nodes. Pods and volumes that ask the same share one.
+type NodeFilter = memo[bool]
 
 // topology numbers the domains, such as hosts or zones, into which a label divides the nodes.
 type topology = memo[int]

@@ -31,7 +31,7 @@ const (
 
 // constraints are what a pod asks of a node, apart from resources.
 type constraints struct {
-	nodeAffinity, taints      *nodeFilter
+	nodeAffinity, taints      *NodeFilter
 	podAffinity, antiAffinity []*countsByDomain
 	// matchesOwnAffinity is set if the pod matches its own pod affinity.
 	matchesOwnAffinity bool
@@ -61,23 +61,23 @@ func (c *Cluster) constraintsOf(pod *PodInfo) *constraints {
 	return d
 }
 
-func (c *Cluster) nodeAffinityFilter(pod *corev1.Pod) *nodeFilter {
+func (c *Cluster) nodeAffinityFilter(pod *corev1.Pod) *NodeFilter {
 	var nodeAffinity *corev1.NodeAffinity
 	if pod.Spec.Affinity != nil {
 		nodeAffinity = pod.Spec.Affinity.NodeAffinity
 	}
-	return cached(c.filters, fingerprint("selector", pod.Spec.NodeSelector, nodeAffinity), func() *nodeFilter {
+	return cached(c.filters, fingerprint("selector", pod.Spec.NodeSelector, nodeAffinity), func() *NodeFilter {
 		required := nodeaffinity.GetRequiredNodeAffinity(pod)
-		return &nodeFilter{find: func(node *NodeInfo) bool {
+		return &NodeFilter{find: func(node *NodeInfo) bool {
 			matches, _ := required.Match(node.Node) // the scheduler takes a malformed term as no match
 			return matches
 		}}
 	})
 }
 
-func (c *Cluster) taintFilter(tolerations []corev1.Toleration) *nodeFilter {
-	return cached(c.filters, fingerprint("tolerations", tolerations), func() *nodeFilter {
-		return &nodeFilter{find: func(node *NodeInfo) bool {
+func (c *Cluster) taintFilter(tolerations []corev1.Toleration) *NodeFilter {
+	return cached(c.filters, fingerprint("tolerations", tolerations), func() *NodeFilter {
+		return &NodeFilter{find: func(node *NodeInfo) bool {
 			_, found := untolerated(node.Node, tolerations)
 			return !found
 		}}

@@ -73,7 +73,7 @@ func spreadSelector(pod *corev1.Pod, c corev1.TopologySpreadConstraint) *metav1.
 
 type domainsKey struct {
 	key, allKeys        string
-	selected, tolerated *nodeFilter
+	selected, tolerated *NodeFilter
 }
 
 func (c *Cluster) domainsOf(constraint corev1.TopologySpreadConstraint, keys []string, d *constraints) *domains {

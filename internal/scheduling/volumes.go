@@ -36,7 +36,7 @@ type VolumeInfo struct {
 	// pinned is false for a volume that any node can use.
 	pinned bool
 	// Allowed holds the nodes that the scheduler allows. allowedIfMoved is nil unless the volume may move.
-	Allowed, allowedIfMoved *nodeFilter
+	Allowed, allowedIfMoved *NodeFilter
 	// From is where a moved volume was.
 	Moved bool
 	From  []string
@@ -116,10 +116,10 @@ func (v *VolumeInfo) termsInAnyZone() []corev1.NodeSelectorTerm {
 }
 
 // termsFilter passes the nodes that match any of the terms and lie in one of the zones, where there are any.
-func (c *Cluster) termsFilter(terms []corev1.NodeSelectorTerm, zones []string) *nodeFilter {
-	return cached(c.filters, fingerprint("volume", terms, zones), func() *nodeFilter {
+func (c *Cluster) termsFilter(terms []corev1.NodeSelectorTerm, zones []string) *NodeFilter {
+	return cached(c.filters, fingerprint("volume", terms, zones), func() *NodeFilter {
 		selector := nodeaffinity.NewLazyErrorNodeSelector(&corev1.NodeSelector{NodeSelectorTerms: terms})
-		return &nodeFilter{find: func(node *NodeInfo) bool {
+		return &NodeFilter{find: func(node *NodeInfo) bool {
 			if len(zones) > 0 && node.Zone != "" && !slices.Contains(zones, node.Zone) {
 				return false
 			}
@@ -130,7 +130,7 @@ func (c *Cluster) termsFilter(terms []corev1.NodeSelectorTerm, zones []string) *
 }
 
 // AllowedBy passes the nodes that the class's allowedTopologies allow.
-func (c *Cluster) AllowedBy(class *storagev1.StorageClass) *nodeFilter {
+func (c *Cluster) AllowedBy(class *storagev1.StorageClass) *NodeFilter {
 	return c.termsFilter(topologyTerms(class.AllowedTopologies), nil)
 }
 

@@ -1,8 +1,9 @@
 package state_test
 
 import (
-	"github.com/google/go-cmp/cmp"
 	"testing"
+
+	"github.com/google/go-cmp/cmp"
 
 	"github.com/platter-csi/platter/internal/state"
 	"github.com/platter-csi/platter/internal/state/statetest"

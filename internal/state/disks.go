@@ -27,6 +27,7 @@ func (s *State) DisksOfLost(claim *corev1.PersistentVolumeClaim) (disks []*cloud
 	return disks, complete && provisioned && claim.Spec.VolumeName == kube.ProvisionedName(claim)
 }
 
+// DiskGone reports whether the cloud has confirmed that the PV's disk does not exist.
 func (s *State) DiskGone(volume *corev1.PersistentVolume) bool {
 	id, ok := kube.DiskID(volume)
 	if !ok {

@@ -28,9 +28,13 @@ import (
 
 // A new cluster has these nodes and this namespace. ZoneC has no node.
 const (
-	ZoneA, ZoneB, ZoneC    = "us-central1-a", "us-central1-b", "us-central1-c"
-	NodeA1, NodeA2, NodeB1 = "node-a1", "node-a2", "node-b1"
-	Namespace              = "shop"
+	ZoneA     = "us-central1-a"
+	ZoneB     = "us-central1-b"
+	ZoneC     = "us-central1-c"
+	NodeA1    = "node-a1"
+	NodeA2    = "node-a2"
+	NodeB1    = "node-b1"
+	Namespace = "shop"
 )
 
 // Scheme has the kinds that the cluster serves.

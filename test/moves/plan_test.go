@@ -205,7 +205,7 @@ func (w *world) renewLease() {
 func TestNothingIsLeftWaitingForAControllerThatDoesNotRun(t *testing.T) {
 	run(t, func(w *world) {
 		w.stopController()
-		w.platter("move pod/db-0 --to-zone "+zoneB, 2, "The recovery controller is not running")
+		w.platter("move pod/db-0 --to-zone "+zoneB, 2, "platter-recovery is not running")
 		if w.move() != nil {
 			w.t.Fatal("the move would stop the pod whenever the controller comes back")
 		}
@@ -213,8 +213,8 @@ func TestNothingIsLeftWaitingForAControllerThatDoesNotRun(t *testing.T) {
 		w.applyToB()
 		w.await(v1alpha1.Moved, "")
 		w.stopController()
-		w.platter("move status move", 1, "The recovery controller is not running")
-		w.platter("move abort move --discard-writes", 2, "The recovery controller is not running")
+		w.platter("move status move", 1, "platter-recovery is not running")
+		w.platter("move abort move --discard-writes", 2, "platter-recovery is not running")
 		w.startController()
 		time.Sleep(time.Hour)
 		w.wantStarts(2)

@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	// KeepAfterDeleteAnnotation, on a StorageClass, says how long its Released PVs with the Retain policy are kept.
+	// KeepAfterDeleteAnnotation says for how long a StorageClass's Released PVs with the Retain policy are kept.
 	KeepAfterDeleteAnnotation = v1alpha1.Group + "/keep-after-delete"
 	// KeepFor is how long a disk that a move has discarded can be had back.
 	KeepFor = 3 * 24 * time.Hour

@@ -84,7 +84,8 @@ func (r *rig) leftInCloud(snapshots, instant, groups, policies int) {
 // byHand calls the Compute API as a user might, and gives the operation time to end.
 func (r *rig) byHand(path, body string) {
 	r.Helper()
-	answer := must(r.cloud.Client().Post("http://emulator.invalid/compute/v1/"+path, "", strings.NewReader(body)))(r)
+	answer, err := r.cloud.Client().Post("http://emulator.invalid/compute/v1/"+path, "", strings.NewReader(body))
+	r.ok(err)
 	r.ok(answer.Body.Close())
 	r.equal(answer.StatusCode, http.StatusOK)
 	time.Sleep(time.Minute)

@@ -80,14 +80,13 @@ func (p *scene) try(f doctor.Finding, blanks ...string) result {
 	return run(p.t, cmd)
 }
 
-// follow is try for a command that should succeed. It returns the output.
-func (p *scene) follow(f doctor.Finding, blanks ...string) string {
+// follow is try for a command that should succeed.
+func (p *scene) follow(f doctor.Finding, blanks ...string) {
 	p.t.Helper()
 	r := p.try(f, blanks...)
 	if r.code != 0 {
 		p.t.Fatalf("%s exited with %d:\n%s%s", f.Next.Command, r.code, r.stdout, r.stderr)
 	}
-	return r.stdout
 }
 
 // shows runs a command that only reads, and checks that it shows what the advice is about.
