@@ -33,9 +33,9 @@ type Selection struct {
 // it is a unit by itself. foreign lists the PVCs that are left out because they belong to another driver.
 func (s Selection) Units(replicas []state.Replica) (units []Unit, foreign []string) {
 	seen := map[string]bool{}
-	for _, replica := range replicas {
+	for _, replica := range membersFirst(replicas) {
 		unit := Unit{Replica: replica.Name}
-		for _, name := range replica.Claims {
+		for _, name := range lastingClaims(replica) {
 			pvc := s.State.Claim(replica.Namespace, name)
 			if pvc == nil {
 				// What is left might look like a whole backup, and push the good ones out.
@@ -67,6 +67,29 @@ func (s Selection) Units(replicas []state.Replica) (units []Unit, foreign []stri
 		}
 	}
 	return units, foreign
+}
+
+// membersFirst keeps a pod that mounts one PVC of a stopped StatefulSet from taking it out of its replica's backup.
+func membersFirst(replicas []state.Replica) []state.Replica {
+	var members, others []state.Replica
+	for _, replica := range replicas {
+		if replica.Member.Set != nil {
+			members = append(members, replica)
+		} else {
+			others = append(others, replica)
+		}
+	}
+	return append(members, others...)
+}
+
+// lastingClaims leaves out ephemeral volumes. They end with their pod, so a backup that held one could not be restored.
+func lastingClaims(replica state.Replica) []string {
+	pod := replica.Pod
+	return slices.DeleteFunc(slices.Clone(replica.Claims), func(name string) bool {
+		return pod != nil && slices.ContainsFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool {
+			return volume.Ephemeral != nil && kube.ClaimName(pod, &volume) == name
+		})
+	})
 }
 
 func (s Selection) checked(unit Unit) Unit {

@@ -111,7 +111,9 @@ func (c *snapshotCommand) plan(ctx context.Context, args []string) (plans []back
 		readPV = func(string) *corev1.PersistentVolume { return nil }
 	}
 	units, foreign := backup.Selection{State: s, Driver: c.driverName, PV: readPV}.Units(replicas)
-	if len(units) == 0 {
+	if len(units) == 0 && len(foreign) == 0 {
+		return nil, nil, errors.New("there is nothing to back up: an ephemeral volume ends with its pod")
+	} else if len(units) == 0 {
 		return nil, nil, fmt.Errorf("there is nothing to back up: %s is not the driver of PVC %s",
 			c.driverName, strings.Join(foreign, ", "))
 	}

@@ -85,11 +85,11 @@ func (s *State) resolve(target kube.Ref) ([]Replica, error) {
 	return replicas, nil
 }
 
-// ReplicaOfClaim returns the replica that a PVC is part of. Of several pods that use it, the first by name counts.
+// ReplicaOfClaim returns the replica that a PVC is part of.
 func (s *State) ReplicaOfClaim(namespace, claim string) Replica {
 	r := Replica{Namespace: namespace, Name: claim, Claims: []string{claim}}
 	if users := s.PodsUsing(namespace, claim); len(users) > 0 {
-		r = s.ReplicaOfPod(slices.MinFunc(users, func(a, b *corev1.Pod) int { return cmp.Compare(a.Name, b.Name) }))
+		r = s.ReplicaOfPod(s.mainUser(claim, users))
 	} else if makers := s.Makers(namespace, claim); len(makers) > 0 {
 		// A pod that is older than its StatefulSet's template may do without the PVC.
 		if m := s.replicaOfMember(makers[0]); s.hasParts(makers[0]) && slices.Contains(m.Claims, claim) {
@@ -98,6 +98,22 @@ func (s *State) ReplicaOfClaim(namespace, claim string) Replica {
 	}
 	r.Named = []string{claim}
 	return r
+}
+
+// mainUser tells the pod whose PVC it is from one that only visits, such as a Job that dumps a database.
+// That is the pod for which a StatefulSet made the PVC, or else the one with the most PVCs, or the first by name.
+func (s *State) mainUser(claim string, users []*corev1.Pod) *corev1.Pod {
+	if len(users) == 1 {
+		return users[0]
+	}
+	for _, pod := range users {
+		if m, ok := s.MemberOf(pod); ok && m.Template(claim) != nil {
+			return pod
+		}
+	}
+	return slices.MinFunc(users, func(a, b *corev1.Pod) int {
+		return cmp.Or(cmp.Compare(len(kube.ClaimNames(b)), len(kube.ClaimNames(a))), cmp.Compare(a.Name, b.Name))
+	})
 }
 
 // ReplicaOfPod returns the pod with all its PVCs.

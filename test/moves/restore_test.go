@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -179,5 +180,30 @@ func TestARestoreLeavesAZoneThatIsDown(t *testing.T) {
 		w.wantRestored(1, backup)
 		w.platter("move finish pod/db-0", 0, "kept until")
 		w.wantClean(zoneB, 2)
+	})
+}
+
+func TestABackupOfAPodWithAnEphemeralVolumeCanBeRestored(t *testing.T) {
+	run(t, func(w *world) {
+		// The test stands in for the controller of ephemeral volumes.
+		class := fake.Class("immediate", map[string]string{"allowed-zones": zoneA})
+		class.VolumeBindingMode = new(storagev1.VolumeBindingImmediate)
+		w.Create(class)
+		set, scratch := fake.StatefulSet("app", class.Name, 1, "data"), fake.PVC("app-0-scratch", class.Name)
+		set.Spec.Template.Spec.Volumes = []corev1.Volume{{Name: "scratch", VolumeSource: corev1.VolumeSource{
+			Ephemeral: &corev1.EphemeralVolumeSource{
+				VolumeClaimTemplate: &corev1.PersistentVolumeClaimTemplate{Spec: scratch.Spec},
+			},
+		}}}
+		w.Create(set)
+		time.Sleep(time.Minute)
+		pod := fake.Get[*corev1.Pod](w.Cluster, "app-0")
+		scratch.OwnerReferences = []metav1.OwnerReference{
+			*metav1.NewControllerRef(pod, corev1.SchemeGroupVersion.WithKind("Pod")),
+		}
+		w.Create(scratch)
+		time.Sleep(time.Minute)
+		w.platter("snapshot statefulset/app --name nightly", 0)
+		w.platter("restore statefulset/app --from nightly --dry-run", 0, "app-0 gets the data")
 	})
 }

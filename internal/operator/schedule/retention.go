@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/platter-csi/platter/api/v1alpha1"
 	"github.com/platter-csi/platter/internal/backup"
 )
@@ -35,11 +37,14 @@ func expired(backups []backup.Backup, keep v1alpha1.Keep, zone *time.Location) (
 	tiers := tiersOf(keep)
 	lastPeriod := make([]string, len(tiers))
 	var newerReady v1alpha1.Count
+	backedUp := sets.Set[string]{}
 	for i, b := range backups {
 		// One that is not ready may still get there, and is worth that until a newer one has been begun.
 		kept := i == 0
 		if b.Ready {
-			kept = newerReady < max(keep.Last, 1)
+			// Backups that lack a PVC, as when it has lost its label, must not push out the last one that has it.
+			kept = newerReady < max(keep.Last, 1) || !backedUp.HasAll(b.ClaimNames()...)
+			backedUp.Insert(b.ClaimNames()...)
 			newerReady++
 			for j := range tiers {
 				if period := tiers[j].periodOf(b.Time.In(zone)); period != lastPeriod[j] && tiers[j].periods > 0 {

@@ -110,6 +110,52 @@ func TestHalfOfAReplicaIsNeverBackedUp(t *testing.T) {
 	})
 }
 
+func TestAnotherPodThatMountsItsPVCsDoesNotSplitAReplica(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.Create(fakecluster.Pod("a-dump", "data-db-0"), fakecluster.Pod("a-check", "data-db-1", "wal-db-1"))
+		r.Create(fakecluster.PVC("files", "balanced"), fakecluster.PVC("index", "balanced"))
+		r.Create(fakecluster.Pod("web", "files", "index"))
+		r.AwaitReady("web")
+		r.Create(fakecluster.Pod("a-copy", "files"))
+		r.schedule("@hourly", v1alpha1.Keep{Last: 1})
+		sleepUntil(90 * time.Minute)
+		wantWhole := func() {
+			got := map[string][]string{}
+			for _, b := range r.backups() {
+				got[b.Replica] = b.ClaimNames()
+			}
+			r.equal(got, map[string][]string{
+				"db-0": {"data-db-0", "wal-db-0"}, "db-1": {"data-db-1", "wal-db-1"}, "files": {"files", "index"},
+			})
+		}
+		wantWhole()
+
+		// The database is stopped for repairs, and only the visitor is left.
+		set := fakecluster.StatefulSet("db", "balanced", 2, "data", "wal")
+		r.Delete(fakecluster.Pod("a-check"))
+		r.Update(set, func() { set.Spec.Replicas = new(int32(0)) })
+		sleepUntil(150 * time.Minute)
+		wantWhole()
+		r.wantReady("db-0", "0101-0200")
+	})
+}
+
+func TestBackupsThatLackAPVCNeverPushOutItsLastOne(t *testing.T) {
+	scenario(t, func(r *rig) {
+		s := r.schedule("@hourly", v1alpha1.Keep{Last: 1})
+		r.Update(s, func() { s.Spec.Selector.MatchLabels = map[string]string{"app": "db"} })
+		sleepUntil(90 * time.Minute)
+		wal := fakecluster.PVC("wal-db-0", "")
+		r.Update(wal, func() { delete(wal.Labels, "app") })
+		sleepUntil(210 * time.Minute)
+		r.wantReady("db-0", "0101-0300", "0101-0100")
+
+		r.Update(wal, func() { wal.Labels["app"] = "db" })
+		sleepUntil(270 * time.Minute)
+		r.wantReady("db-0", "0101-0400")
+	})
+}
+
 func TestBackupInUseDoesNotExpire(t *testing.T) {
 	scenario(t, func(r *rig) {
 		r.schedule("@hourly", v1alpha1.Keep{Last: 1})
