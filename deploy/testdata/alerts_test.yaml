@@ -64,3 +64,19 @@ tests:
         eval_time: 6m
         exp_samples:
           - {labels: '{namespace="shop", persistentvolumeclaim="data", reason="at_ceiling"}', value: 1}
+
+  - name: moves
+    interval: 1m
+    input_series:
+      - {series: 'platter_recovery_moves{namespace="stuck", phase="Switching", reason="Blocked"}', values: 1+0x70}
+      - {series: 'platter_recovery_moves{namespace="copying", phase="Copying", reason="CreatingDisk"}', values: 1+0x70}
+      - {series: 'platter_recovery_moves{namespace="unready", phase="Starting", reason="PodNotReady"}', values: 1+0x70}
+      - {series: 'platter_recovery_oldest_unfinished_move_seconds{namespace="eight-days"}', values: 691200+60x70}
+      - {series: 'platter_recovery_oldest_unfinished_move_seconds{namespace="one-day"}', values: 86400+60x70}
+    promql_expr_test:
+      - expr: count by (alertname, namespace) (ALERTS{alertname=~"PlatterMove.*", alertstate="firing"})
+        eval_time: 65m
+        exp_samples:
+          - {labels: '{alertname="PlatterMoveStuck", namespace="stuck"}', value: 1}
+          - {labels: '{alertname="PlatterMovedPodNotReady", namespace="unready"}', value: 1}
+          - {labels: '{alertname="PlatterMoveNotFinished", namespace="eight-days"}', value: 1}

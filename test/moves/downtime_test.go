@@ -6,12 +6,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/platter-csi/platter/api/v1alpha1"
+	"github.com/platter-csi/platter/internal/operator/reconciler"
 	"github.com/platter-csi/platter/internal/operator/swap"
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/emulator"
@@ -310,6 +312,27 @@ func TestAMoveWhosePodNeverGetsReadySaysSoAndCanBeEnded(t *testing.T) {
 			w.platter("move "+end, 0, "kept until")
 		})
 	}
+}
+
+func TestAMoveThatIsNeverFinishedShowsInTheMetricsAndNamesEveryPVC(t *testing.T) {
+	run(t, func(w *world) {
+		w.applyToB()
+		if claims := w.await(v1alpha1.Moved, "").Status.Claims; claims != data+","+wal {
+			w.t.Errorf("kubectl get volumemoves would show the PVCs %q", claims)
+		}
+		time.Sleep(10 * time.Minute)
+		registry := prometheus.NewRegistry()
+		reconciler.NewMetrics(registry).SetMoves([]v1alpha1.VolumeMove{*w.move()})
+		families, err := registry.Gather()
+		w.must(err)
+		got := map[string]float64{}
+		for _, family := range families {
+			got[family.GetName()] = family.GetMetric()[0].GetGauge().GetValue()
+		}
+		if got["platter_recovery_moves"] != 1 || got["platter_recovery_oldest_unfinished_move_seconds"] < 600 {
+			w.t.Errorf("want one move that has waited for ten minutes, got %v", got)
+		}
+	})
 }
 
 func TestReplicasMoveOneAtATime(t *testing.T) {
