@@ -94,5 +94,16 @@ func testCapacityTellsTheSchedulerOfAllowedZones(t *testing.T) {
 	s.run(free)
 	check(t, "the node", free.Spec.NodeName, cluster.NodeB1)
 	s.Create(podOn(cluster.NodeA2, "pinned", "pinned"))
-	s.AwaitEvent("pinned", "did not have enough free storage")
+	// The class's allowedTopologies rule the node out before the scheduler looks at its capacity.
+	s.AwaitEvent("pinned", "didn't find available persistent volumes to bind")
+
+	var capacities storagev1.CSIStorageCapacityList
+	cluster.Must(t, c.Client.List(t.Context(), &capacities))
+	var zones []string
+	for _, capacity := range capacities.Items {
+		if capacity.StorageClassName == s.Namespace && !capacity.Capacity.IsZero() {
+			zones = append(zones, capacity.NodeTopology.MatchLabels[cluster.ZoneKey])
+		}
+	}
+	check(t, "the zones in which the class has room", slices.Compact(zones), []string{cluster.ZoneB})
 }
