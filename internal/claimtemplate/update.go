@@ -120,6 +120,14 @@ func retire(
 	ctx context.Context, c client.Client, live *unstructured.Unstructured,
 	backup *corev1.ConfigMap, saved *unstructured.Unstructured,
 ) error {
+	// A run that resumes may come days after the check, and in the middle of a rolling update.
+	set, err := typed(live)
+	if err != nil {
+		return err
+	}
+	if err := CheckSteady(set); err != nil {
+		return err
+	}
 	// Under the policy Delete, the StatefulSet owns its PVCs. An orphaning delete should spare them, but only if the
 	// garbage collector has seen every owner reference by then. So they are removed first.
 	if policy, _, _ := unstructured.NestedString(live.Object, whenDeleted...); policy == "Delete" {

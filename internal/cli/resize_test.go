@@ -206,3 +206,25 @@ func TestTemplateUpdateSurvivesACrash(t *testing.T) {
 		t.Error("no crash fell between the delete and the create")
 	}
 }
+
+func TestResumedTemplateUpdateChecksTheStatefulSetAgain(t *testing.T) {
+	const line = "resize statefulset/db --claim data --to 20Gi --update-template --yes"
+	withResizable(t, func(c resizable) {
+		p := c.NewProcess()
+		p.AfterWrite = func() error {
+			if len(fakecluster.List[*corev1.ConfigMap](c.Cluster)) > 0 {
+				p.Kill()
+			}
+			return nil
+		}
+		c.runIn(c.t.Context(), p, strings.Fields(line)...)
+		set := c.set()
+		c.Update(set, func() { set.Finalizers = []string{"example.com/cleanup"} })
+		c.expect(line, 2, "has the finalizer example.com/cleanup")
+		if c.set().DeletionTimestamp != nil {
+			c.t.Fatal("the StatefulSet was deleted")
+		}
+		c.Update(set, func() { set.Finalizers = nil })
+		c.wantRepeatToComplete(line)
+	})
+}
