@@ -33,7 +33,7 @@ func (d *doctor) heldByDeadNode(claim *pvc, volume *pv) *Finding {
 	for _, attachment := range d.AttachmentsOf(volume.Name) {
 		name := attachment.Spec.NodeName
 		node := d.Node(name)
-		if !attachment.Status.Attached || (node != nil && kube.NodeReady(node)) {
+		if !attachment.Status.Attached || (node != nil && kube.NodeReady(node)) || d.failedOverTo(attachment) != "" {
 			continue
 		}
 		f := problem(HeldByDeadNode, pvcRef(claim), "The disk is still attached to %s, a node that was deleted.", name).
@@ -49,6 +49,21 @@ func (d *doctor) heldByDeadNode(claim *pvc, volume *pv) *Finding {
 			"Then free its pods and disks.", TaintOutOfService, name)
 	}
 	return nil
+}
+
+// failedOverTo returns the ready node that has taken the disk by force from this attachment's dead one, or "".
+func (d *doctor) failedOverTo(old *storagev1.VolumeAttachment) string {
+	ready := func(name string) bool { return d.Node(name) != nil && kube.NodeReady(d.Node(name)) }
+	volume := d.Volume(ptr.Deref(old.Spec.Source.PersistentVolumeName, ""))
+	if old.DeletionTimestamp == nil || ready(old.Spec.NodeName) || volume == nil || !kube.SingleNode(volume) {
+		return ""
+	}
+	for _, attachment := range d.AttachmentsOf(volume.Name) {
+		if attachment.Status.Attached && ready(attachment.Spec.NodeName) {
+			return attachment.Spec.NodeName
+		}
+	}
+	return ""
 }
 
 // heldWithoutAttachment finds a disk that a pod waits for, and that a machine has without Kubernetes knowing.
@@ -137,6 +152,10 @@ func (d *doctor) attachmentProgress(attachment *storagev1.VolumeAttachment) *Fin
 	object, name := ref, ptr.Deref(attachment.Spec.Source.PersistentVolumeName, "of an inline volume")
 	if volume := d.Volume(name); volume != nil && boundPVC(d.State, volume) != nil {
 		object = claimRef(volume)
+	}
+	if node := d.failedOverTo(attachment); node != "" {
+		return note(AttachStuck, object, "The disk has failed over from %s to %s.", attachment.Spec.NodeName, node).
+			advise("Nothing needs doing. The old attachment goes when its zone answers.", Describe, ref)
 	}
 	f := problem(AttachStuck, object, "PV %s has yet to be %s %s", name, work, attachment.Spec.NodeName)
 	if failure != nil {

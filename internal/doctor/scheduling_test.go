@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/platter-csi/platter/internal/doctor"
@@ -95,6 +96,15 @@ var placeCases = []findingCase{
 		w.Attach(v, "a1")
 		w.Node("a1").Status.Conditions[0].Status = corev1.ConditionUnknown
 	}, doctor.HeldByDeadNode, doctor.Safe, "kubectl taint node a1 node.kubernetes.io/out-of-service"},
+	{"regional disk that has failed over from a dead node", func(w *world) {
+		_, v := w.Replica("db-0", "b1", zoneA, zoneB)
+		w.Attach(v, "a1")
+		old := &w.Attachments[len(w.Attachments)-1]
+		old.Name, old.DeletionTimestamp = "old", &v.Volume.CreationTimestamp
+		old.Status.DetachError = &storagev1.VolumeError{Message: "the zone does not answer"}
+		w.Attach(v, "b1")
+		w.Node("a1").Status.Conditions[0].Status = corev1.ConditionUnknown
+	}, doctor.AttachStuck, doctor.Safe, "failed over from a1 to b1"},
 	{"deleted node", func(w *world) {
 		w.Attach(w.WaitingFor(zoneA), "a9")
 	}, doctor.HeldByDeadNode, doctor.Safe, "describe volumeattachment/"},
