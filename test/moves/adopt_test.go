@@ -1,6 +1,7 @@
 package moves_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -42,6 +43,16 @@ func TestAdoptUndoesTheDeletionOfPVCsThatAreStillInUse(t *testing.T) {
 		w.platter("adopt pvc/data-db-0", 0, "PVC wal-db-0 gets disk", "Finished")
 		w.wantStarts(2)
 		w.wantClean(zoneA, 0)
+		w.WantNoLoss()
+	})
+}
+
+func TestAdoptDoesNotWarnOfTwoInstantsIfThePVCKeepsItsDisk(t *testing.T) {
+	run(t, func(w *world) {
+		w.Delete(w.pvc(data))
+		if out := w.platter("adopt pvc/data-db-0", 0, "Finished"); strings.Contains(out, "another instant") {
+			t.Errorf("no data changes, yet the plan says:\n%s", out)
+		}
 		w.WantNoLoss()
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -129,11 +130,18 @@ func (p Planner) ends(namespace string, v v1alpha1.MovedVolume, made NewVolume) 
 }
 
 // LeftOut lists the replicas' other PVCs that the pods write to and that the move does not take.
+// It lists none if every PVC stays on its PV, as a terminating one does, since the replica then stays of one instant.
 func (p Planner) LeftOut(plan Plan) []string {
+	if !slices.ContainsFunc(plan.Move.Status.Volumes, func(v v1alpha1.MovedVolume) bool {
+		pvc := p.Claim(plan.Move.Namespace, v.Claim.Name)
+		return pvc == nil || pvc.Spec.VolumeName != v.Target.Volume
+	}) {
+		return nil
+	}
 	return swap.Companions(p.State, plan.Move.Namespace, plan.Move.ClaimNames())
 }
 
-// These figures come from reports of Compute Engine, since Google promises none. docs/recovery.md gives them.
+// These figures come from reports of Compute Engine, since Google promises none. docs/reference/moves.md gives them.
 const (
 	restartTime      = time.Minute
 	leastCopyTime    = 2 * time.Minute
