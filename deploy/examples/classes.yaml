@@ -10,7 +10,7 @@ allowVolumeExpansion: true
 parameters:
   type: pd-balanced
 ---
-# Kept in two zones, so that its pod can run in either. The disk outlives its claim.
+# Kept in two zones, so that its pod can run in either. The disk outlives its PVC.
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
 metadata:
@@ -22,6 +22,8 @@ reclaimPolicy: Retain
 parameters:
   type: pd-ssd
   replication-type: regional-pd
+  # Without this, the disk cannot leave a node whose zone does not answer.
+  availability-class: regional-hard-failover
 ---
 # For C4, N4 and other machines that attach only Hyperdisks.
 apiVersion: storage.k8s.io/v1
