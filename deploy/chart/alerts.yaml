@@ -24,7 +24,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The Compute API refuses the controller's credentials or permissions.
-          description: The log names the permission. Compare the account's role with docs/install.md.
+          description: The log names the permission. Compare the account's role with docs/reference/permissions.md.
       - alert: PlatterCloudRateLimited
         expr: |
           sum by (namespace) (rate(platter_compute_request_seconds_count{outcome="rate_limited"}[5m]))
@@ -40,7 +40,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Calls keep failing for lack of disk quota, of stock in a zone or of attachment slots.
-          description: The events of the waiting claim or pod say which. Raise the quota, or allow other zones or machines.
+          description: The events of the waiting PVC or pod say which. Raise the quota, or allow other zones or machines.
       - alert: PlatterCallsFailing
         expr: |
           sum by (namespace, method_name, grpc_status_code) (
@@ -49,7 +49,7 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: A CSI call keeps failing, so some claim, pod or snapshot is stuck.
+          summary: A CSI call keeps failing, so some PVC, pod or snapshot is stuck.
           description: The log's errors name the volume and the cause. Run kubectl platter doctor -A.
       - alert: PlatterVolumeUnhealthy
         expr: platter_node_volume_unhealthy > 0
@@ -64,7 +64,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: A volume has less than 5% of its space left.
-          description: Raise the PVC's request or free some space. docs/growth.md shows how to make it grow by itself.
+          description: Raise the PVC's request or free some space. docs/reference/growth.md shows how to make it grow by itself.
       # The forecasts go by what is used, which a resize does not disturb, and begin where automatic growth would.
       - alert: PlatterVolumeFillingUp
         expr: |
@@ -74,7 +74,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A volume is over 80% full, and at the rate of the last six hours will be full within four days.
-          description: Raise the PVC's request or free some space. docs/growth.md shows how to make it grow by itself.
+          description: Raise the PVC's request or free some space. docs/reference/growth.md shows how to make it grow by itself.
       - alert: PlatterInodesAlmostExhausted
         expr: platter_volume_inodes_used / platter_volume_inodes > 0.95
         for: 1m
@@ -147,7 +147,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: So many claims or nodes have failed together that none is recovered automatically.
+          summary: So many PVCs or nodes have failed together that none is recovered automatically.
           description: Look for the common cause, beginning with kubectl platter doctor -A.
       - alert: PlatterGrowthBlocked
         expr: max by (namespace, persistentvolumeclaim, reason) (platter_recovery_growth_blocked) > 0
@@ -155,11 +155,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A PVC has automatic growth switched on, and cannot grow.
-          description: Its GrowthBlocked event says why, and docs/growth.md what to do.
+          description: Its GrowthBlocked event says why, and docs/reference/growth.md what to do.
       - alert: PlatterPodStuck
         expr: sum by (namespace) (platter_recovery_stuck_pods) > 0 or sum by (namespace) (platter_recovery_down_nodes) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: A pod waits for a claim that is dead, or on a node that is down.
+          summary: A pod waits for a PVC that is dead, or on a node that is down.
           description: The ClaimDead or NodeDown event says why nothing was done, and kubectl platter doctor -A what to do.

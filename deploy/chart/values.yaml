@@ -44,7 +44,7 @@ controller:
   replicas: 2
   # Disks are named `CLUSTERNAME-dynamic-pvc-UID`, or `pvc-UID` if this is empty.
   clusterName: kubernetes
-  # The time between two [sweeps](guarantees.md#the-sweep) for disks that were left behind and hold nothing. `0s` turns the sweep off.
+  # The time between two [sweeps](../contributing/guarantees.md#the-sweep) for disks that were left behind and hold nothing. `0s` turns the sweep off.
   sweepInterval: 5m
   # Compute Engine labels for every new disk.
   extraLabels: {}
@@ -77,9 +77,9 @@ controller:
   affinity: {}
 
 recovery:
-  # Install the [recovery controller](recovery.md), which carries out moves and reports stuck pods.
+  # Install the [recovery controller](moves.md), which carries out moves and reports stuck pods.
   enabled: false
-  # Give a Pending pod a new, empty claim if the data of its old one is gone and its owner would make both again.
+  # Give a Pending pod a new, empty PVC if the data of its old one is gone and its owner would make both again.
   recreate: false
   # Mark a node out of service if it is not ready and its instance is stopped or deleted. Move a pod off an unreachable node if its regional disks allow a forced attach.
   failOver: false
@@ -91,9 +91,9 @@ recovery:
   placeholderImage: registry.k8s.io/pause:3.10
   # The namespaces in which `recreate`, `failOver` and `relocate` may act.
   namespaces: []
-  # The storage classes for whose claims they may act.
+  # The StorageClasses for whose PVCs they may act.
   storageClasses: []
-  # `recreate` and `failOver` halt while more claims, or more nodes, than this have failed together.
+  # `recreate` and `failOver` halt while more PVCs, or more nodes, than this have failed together.
   maxFailures: 2
   # One leads. A second takes over if the leader's node is the one that fails.
   replicas: 2
@@ -109,7 +109,7 @@ recovery:
   extraArgs: []
   # More environment variables, as in a container.
   extraEnv: []
-  # Requests and limits. It keeps every pod and claim in memory, so there is no limit.
+  # Requests and limits. It keeps every pod and PVC in memory, so there is no limit.
   resources:
     requests: {cpu: 20m, memory: 64Mi}
   # An existing PriorityClass. If empty, the chart creates one.

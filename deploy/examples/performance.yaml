@@ -1,5 +1,5 @@
 # A Hyperdisk whose rates can change while it is in use. Needs classes.yaml and Kubernetes 1.34.
-# To change them, point the claim's volumeAttributesClassName at another class.
+# To change them, point the PVC's volumeAttributesClassName at another class.
 apiVersion: storage.k8s.io/v1
 kind: VolumeAttributesClass
 metadata:

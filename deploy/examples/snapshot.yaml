@@ -1,5 +1,5 @@
-# Snapshots the first claim of statefulset.yaml and restores it into a larger one.
-# Needs the snapshot CRDs and controller (docs/install.md).
+# Snapshots the first PVC of statefulset.yaml and restores it into a larger one.
+# Needs the snapshot CRDs and controller (docs/reference/installation.md).
 apiVersion: snapshot.storage.k8s.io/v1
 kind: VolumeSnapshotClass
 metadata:

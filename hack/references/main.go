@@ -8,9 +8,6 @@ import (
 	"log"
 	"os"
 	"strings"
-
-	"github.com/platter-csi/platter/internal/operator"
-	"github.com/platter-csi/platter/pkg/cloud/gce"
 )
 
 // A page is written by hand, except for what stands between these two lines.
@@ -29,10 +26,9 @@ var pages = []page{
 	{"docs/reference/crds.md", crdTables},
 	{"docs/reference/chart.md", valuesTable},
 	{"docs/reference/flags.md", helpTexts},
-	{"docs/install.md", roleCommand("platter", gce.Permissions)},
 	{"docs/reference/metrics.md", metricsTable},
 	{"docs/reference/monitoring.md", alertsTable},
-	{"docs/recovery.md", roleCommand("platter_recovery", operator.Permissions)},
+	{"docs/reference/permissions.md", roleCommands},
 }
 
 func main() {

@@ -8,6 +8,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/platter-csi/platter/internal/operator"
+	"github.com/platter-csi/platter/pkg/cloud/gce"
 )
 
 // programs are those in the image.
@@ -36,9 +39,11 @@ func helpTexts(ctx context.Context) (string, error) {
 	return strings.Join(sections, "\n"), nil
 }
 
-func roleCommand(role string, permissions []string) func(context.Context) (string, error) {
-	return func(context.Context) (string, error) {
-		list := strings.Join(slices.Sorted(slices.Values(permissions)), ",\\\n")
-		return "```sh\ngcloud iam roles create " + role + " --project \"$PROJECT\" --permissions=\\\n" + list + "\n```\n", nil
-	}
+func roleCommands(context.Context) (string, error) {
+	return roleCommand("platter", gce.Permissions) + "\n" + roleCommand("platter_recovery", operator.Permissions), nil
+}
+
+func roleCommand(role string, permissions []string) string {
+	list := strings.Join(slices.Sorted(slices.Values(permissions)), ",\\\n")
+	return "```sh\ngcloud iam roles create " + role + " --project \"$PROJECT\" --permissions=\\\n" + list + "\n```\n"
 }

@@ -42,7 +42,7 @@ func (o *options) query(ctx context.Context, query state.Query) (*state.State, e
 	s, err := state.Load(ctx, c, query)
 	switch {
 	case apierrors.IsForbidden(err):
-		return nil, fmt.Errorf("%w; ask for the read-only role in Platter's docs/kubectl-platter.md", err)
+		return nil, fmt.Errorf("%w; ask for the read-only role in Platter's docs/reference/permissions.md", err)
 	case errors.As(err, new(*url.Error)):
 		return nil, fmt.Errorf("the cluster does not answer: %w; kubectl config get-contexts shows which one is meant", err)
 	}

@@ -95,7 +95,7 @@ var findingCases = slices.Concat(dataCases, placeCases, nodeCases, classCases, s
 
 // documented returns the severities that the manual gives each finding.
 func documented(t *testing.T) map[doctor.Code]string {
-	page, err := os.ReadFile("../../docs/kubectl-platter.md")
+	page, err := os.ReadFile("../../docs/reference/findings.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -126,7 +126,7 @@ func TestFindings(t *testing.T) {
 					t.Errorf("%+v lacks a cause or a next step, or is garbled", f)
 				}
 				if !strings.Contains(severities[f.Code], string(f.Severity)) {
-					t.Errorf("%s is a %s, and docs/kubectl-platter.md says %q", f.Code, f.Severity, severities[f.Code])
+					t.Errorf("%s is a %s, and docs/reference/findings.md says %q", f.Code, f.Severity, severities[f.Code])
 				}
 			}
 		})

@@ -47,7 +47,7 @@ func Check(s *state.State, pvc *corev1.PersistentVolumeClaim, size resource.Quan
 	case size.Cmp(*request) < 0 && size.Cmp(*capacity) <= 0:
 		return fmt.Errorf("PVC %s has %s and asks for %s, and a disk cannot shrink. To get a smaller one: create a PVC "+
 			"of %s, stop the pod, copy the files across with a Job that mounts both, and have the workload use the new "+
-			"PVC. Platter's docs/kubectl-platter.md has the steps under \"Shrinking\"", pvc.Name, capacity, request, &size)
+			"PVC. Platter's docs/reference/growth.md has the steps under \"Shrinking\"", pvc.Name, capacity, request, &size)
 	case class == nil && s.Unread[state.Classes] == nil:
 		return fmt.Errorf("PVC %s can only grow if its StorageClass %q exists and allows that", pvc.Name, className)
 	case class != nil && !ptr.Deref(class.AllowVolumeExpansion, false):

@@ -1,5 +1,5 @@
 // Package takeover says where Platter treats an object otherwise than the GCE PD CSI
-// driver does, so that doctor can name it before a switch. docs/switching.md has the same list.
+// driver does, so that doctor can name it before a switch. docs/reference/comparison.md has the same list.
 package takeover
 
 import (

@@ -153,6 +153,6 @@ func TestEachClassMakesTheSameVolumeOrIsNamedBeforeTheSwitch(t *testing.T) {
 		}
 	}
 	if refusals != 2 {
-		t.Errorf("%d classes are refused; docs/switching.md names two", refusals)
+		t.Errorf("%d classes are refused; docs/reference/comparison.md names two", refusals)
 	}
 }

@@ -17,7 +17,8 @@ func ForPeople() Options {
 		Recovery: true,
 		Plugin:   true,
 		Values: []string{
-			"storageClasses.standard.parameters.type=pd-balanced",
+			// A mounted ext4 grows only with CAP_SYS_RESOURCE, which this machine may not give the nodes.
+			"storageClasses.standard.parameters.type=pd-balanced", "storageClasses.standard.parameters.fstype=xfs",
 			"recovery.failOver=true", "recovery.namespaces={shop}", "recovery.storageClasses={regional}",
 		},
 	}

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -80,12 +81,14 @@ func run(ctx context.Context, step transcript.Step) (string, error) {
 	defer cancel()
 	cmd := exec.CommandContext(ctx, "bash", "-c", step.Command)
 	cmd.Dir, cmd.Env, cmd.WaitDelay = c.Repository(), append(os.Environ(), environment...), time.Second
-	output, err := cmd.CombinedOutput()
-	if line := step.Missing(string(output)); line != "" {
-		return string(output), fmt.Errorf("the output lacks %q", line)
+	printed, err := cmd.CombinedOutput()
+	// Advice repeats the flag that leads to the emulator, which a reader does not give.
+	output := strings.ReplaceAll(string(printed), " --compute-endpoint '"+c.CloudURL+"'", "")
+	if line := step.Missing(output); line != "" {
+		return output, fmt.Errorf("the output lacks %q", line)
 	}
 	if len(step.Output) > 0 {
-		return string(output), ctx.Err()
+		return output, ctx.Err()
 	}
-	return string(output), err
+	return output, err
 }

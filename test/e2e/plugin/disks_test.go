@@ -77,7 +77,7 @@ func TestDisksOfTwoClustersWithTheDefaultName(t *testing.T) {
 
 func TestDocumentedRoleIsEnough(t *testing.T) {
 	p := newScene(t)
-	page, err := os.ReadFile("../../../docs/kubectl-platter.md")
+	page, err := os.ReadFile("../../../docs/reference/permissions.md")
 	cluster.Must(t, err)
 	role := &rbacv1.ClusterRole{}
 	cluster.Must(t, yaml.UnmarshalStrict(regexp.MustCompile("(?s)```yaml\n(.*?)```").FindSubmatch(page)[1], role))

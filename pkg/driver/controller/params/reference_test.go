@@ -72,7 +72,7 @@ func TestReferenceIsCurrent(t *testing.T) {
 	want := referenceHead +
 		classTable.reference("These apply when a disk is made.") +
 		attributesTable.reference("These override the StorageClass at creation, "+
-			"and change a live disk when its claim names another class.") +
+			"and change a live disk when its PVC names another class.") +
 		snapshotTable.reference("These apply when a snapshot is taken.") +
 		groupSnapshotTable.reference("These apply to each snapshot of a group.") +
 		fmt.Sprintf(referenceLimits, maxParameters, maxKeyBytes, maxValueBytes, maxLabels, maxResourceTags, maxListItems)

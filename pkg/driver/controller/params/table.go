@@ -145,8 +145,8 @@ func metadata[T any](key, doc string, field func(*T) *string) parameter[T] {
 
 func claimMetadata[T any](tags func(*T) *cloud.Tags) []parameter[T] {
 	return []parameter[T]{
-		metadata("pvc/name", "the claim's name", func(t *T) *string { return &tags(t).ClaimName }),
-		metadata("pvc/namespace", "the claim's namespace", func(t *T) *string { return &tags(t).ClaimNamespace }),
-		metadata("pv/name", "the PersistentVolume's name", func(t *T) *string { return &tags(t).VolumeName }),
+		metadata("pvc/name", "the PVC's name", func(t *T) *string { return &tags(t).ClaimName }),
+		metadata("pvc/namespace", "the PVC's namespace", func(t *T) *string { return &tags(t).ClaimNamespace }),
+		metadata("pv/name", "the PV's name", func(t *T) *string { return &tags(t).VolumeName }),
 	}
 }
