@@ -2,6 +2,7 @@ package scheduling
 
 import (
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -68,6 +69,8 @@ func (c *Cluster) volumesOf(pod *corev1.Pod) []*VolumeInfo {
 		}
 		volumes = append(volumes, v)
 	}
+	// A StatefulSet gives each pod its volumes in a random order, which would show in messages and advice.
+	slices.SortFunc(volumes, func(a, b *VolumeInfo) int { return strings.Compare(a.Name, b.Name) })
 	for _, volume := range kube.InlineVolumes(pod) {
 		id, _ := kube.DiskID(volume)
 		volumes = append(volumes, &VolumeInfo{Name: id.Name, PV: volume, attachment: c.attachmentOf(volume)})
