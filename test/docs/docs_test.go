@@ -15,6 +15,7 @@ var (
 	link       = regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]+))?\)`)
 	heading    = regexp.MustCompile(`(?m)^#+ (.+)$`)
 	notInSlug  = regexp.MustCompile(`[^a-z0-9 _-]`)
+	pagePath   = regexp.MustCompile(`[^/](docs/[\w/-]+\.md)`)
 	testName   = regexp.MustCompile("`((?:Test|Fuzz|Benchmark)[A-Z]\\w+)`")
 )
 
@@ -58,6 +59,18 @@ func TestLinksLeadSomewhere(t *testing.T) {
 			}
 			if _, err := fs.Stat(repository, target); err != nil || (anchor != "" && !hasHeading(pages[target], anchor)) {
 				t.Errorf("%s: %s leads nowhere", name, l[0])
+			}
+		}
+	}
+}
+
+func TestPagesThatMessagesAndCommentsNameExist(t *testing.T) {
+	for _, ending := range []string{".go", ".yaml", ".tpl", ".md"} {
+		for name, text := range files(t, ending) {
+			for _, cited := range pagePath.FindAllStringSubmatch(text, -1) {
+				if _, err := fs.Stat(repository, cited[1]); err != nil {
+					t.Errorf("%s names %s, which does not exist", name, cited[1])
+				}
 			}
 		}
 	}

@@ -22,7 +22,7 @@ Keys and enumerated values may be in any letter case. Blanks around a value, and
 ignored, and a blank value is the same as none. An unknown key or a bad value fails before any call to the cloud, and
 the PVC's events name the cause.
 Keys that begin with ` + "`" + sidecarPrefix + "`" + ` belong to the sidecars, which check them.
-[Volumes](volumes.md) explains placement, sizes and labels.
+[Placement](placement.md) explains zones, and [Volumes](volumes.md) sizes and labels.
 
 ` + "```yaml" + `
 apiVersion: storage.k8s.io/v1
