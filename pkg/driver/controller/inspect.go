@@ -66,6 +66,7 @@ func (s *Service) attachedIn(down []string) (disks []cloud.Disk, err error) {
 	if kubernetes == nil || !kubernetes.Synced() {
 		return nil, cloud.Errorf(cloud.Transient, "no answer from %v, where disks may be attached", down)
 	}
+	isDown := func(disk cloud.Disk) bool { return slices.Contains(down, disk.ID.Scope()) }
 	for _, handle := range kubernetes.BoundVolumes() {
 		id, err := cloud.ParseDiskID(handle)
 		if err != nil {
@@ -74,8 +75,13 @@ func (s *Service) attachedIn(down []string) (disks []cloud.Disk, err error) {
 		if id.Project == cloud.Unspecified {
 			id.Project = s.cloud.Project()
 		}
-		for _, disk := range attachedDisks(id, kubernetes.AttachedNodes(handle)) {
-			if slices.Contains(down, disk.ID.Scope()) {
+		attached := attachedDisks(id, kubernetes.AttachedNodes(handle))
+		if id.MultiZone() && slices.ContainsFunc(attached, isDown) {
+			disks = append(disks, asOneDisk(attached)) // no copy may be left in the list to stand for the handle
+			continue
+		}
+		for _, disk := range attached {
+			if isDown(disk) {
 				disks = append(disks, disk)
 			}
 		}

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/platter-csi/platter/pkg/cloud"
+	"github.com/platter-csi/platter/pkg/driver/controller"
 	"github.com/platter-csi/platter/pkg/emulator"
 )
 
@@ -171,5 +172,20 @@ func TestMultiZoneVolumeWithAZoneDown(t *testing.T) {
 		r.wait(cloneInterval)
 		r.ok(r.remove(multiZoneHandle))
 		r.equal(r.copies(), "")
+	})
+}
+
+func TestMultiZoneVolumeIsListedAsAttachedWhileAllItsZonesAreDown(t *testing.T) {
+	scenarios(t, outages, func(r *rig, outage emulator.LocationState) {
+		a := r.inCluster("a b", controller.Config{})
+		r.seedCopy("b", copyLabels)
+		node := r.node("b1", "b", mlMachine)
+		r.ok(r.publishAs(&csi.Volume{VolumeId: multiZoneHandle}, node, mount(manyReaders)))
+		a.register("node-b", "", cloud.DefaultDriverName, node)
+		a.bind("model", multiZoneHandle)
+		a.put(attachments, "model", `{"spec": {"nodeName": "node-b", "source": {"persistentVolumeName": "model"}},
+			"status": {"attached": true}}`)
+		r.cloud.SetLocation(zone("b"), outage)
+		r.equal(r.listedNodes(0), []string{node})
 	})
 }
