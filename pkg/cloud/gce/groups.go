@@ -194,7 +194,7 @@ func (c *Client) readGroupDisks(ctx context.Context, ids []cloud.DiskID) ([]clou
 		return nil, err
 	}
 	for _, disk := range disks {
-		if disk.Type == "hyperdisk-throughput" || disk.Type == "hyperdisk-ml" {
+		if !hasInstantSnapshots(disk.Type) {
 			return nil, cloud.Errorf(cloud.Incompatible, "%s is a %s disk, which has no instant snapshots and so "+
 				"cannot be cut together with others; take a standard snapshot of it alone", disk.ID.Name, disk.Type)
 		}
@@ -238,7 +238,10 @@ func (c *Client) uploadGroup(ctx context.Context, g *groupCut, cut instant, memb
 }
 
 // rollBack removes what a group that cannot be completed has left, and returns the error to report.
+// A group that may have been reported stays, or a retry would put a later point in time under its ID.
 func (c *Client) rollBack(ctx context.Context, g *groupCut, failure error) error {
+	// No group is reported until its policy is gone, and none whose cut has failed.
+	mayBeReported := !g.hasPolicy && cloud.KindOf(failure) != cloud.Failed
 	members, err := c.finalMembers(ctx, g.id.group(), len(g.disks))
 	if err != nil {
 		return err
@@ -249,6 +252,9 @@ func (c *Client) rollBack(ctx context.Context, g *groupCut, failure error) error
 		if i := slices.IndexFunc(members, isUploaded); i >= 0 {
 			return cloud.Errorf(cloud.Failed, "%v; %s is kept until the group is deleted", failure, members[i].ID)
 		}
+	}
+	if mayBeReported {
+		return failure
 	}
 	if err := c.removeGroup(ctx, g, members); err != nil {
 		return asRetryable(err)

@@ -28,6 +28,7 @@ func (c *Client) ensureViaInstant(
 	}
 	sourceID := instantID{scopeOfDisk(spec.Disk), id.Name}
 	source, err := c.getInstantSnapshot(ctx, sourceID)
+	cutEarlier := err == nil
 	switch {
 	case cloud.KindOf(err) == cloud.Denied && !exists(existing):
 		return cloud.Snapshot{}, lacksPermission(err)
@@ -53,6 +54,10 @@ func (c *Client) ensureViaInstant(
 			c.pruneInstantSnapshots(ctx, listed, []cloud.DiskID{spec.Disk}, spec.Tags.ClusterID)
 		})
 		snapshot, err = c.upload(ctx, id, spec, source, source.created, existing)
+		if cutEarlier {
+			// It may have been reported. Without it, a retry would put a later point in time under the same ID.
+			return snapshot, err
+		}
 	}
 	if err != nil && final(err) {
 		if err := c.removeInstantSnapshot(ctx, sourceID); err != nil {
@@ -60,6 +65,21 @@ func (c *Client) ensureViaInstant(
 		}
 	}
 	return snapshot, err
+}
+
+// hasInstantSnapshots reports whether a disk of this type can have any.
+func hasInstantSnapshots(diskType string) bool {
+	return diskType != "hyperdisk-throughput" && diskType != "hyperdisk-ml"
+}
+
+// needsStandardSnapshot reports whether an instant snapshot was refused for a disk that can have none.
+// The disk is read only after a refusal, so that other cuts do not wait for it.
+func (c *Client) needsStandardSnapshot(ctx context.Context, id cloud.DiskID, failure error) bool {
+	if failure == nil || !final(failure) || cloud.KindOf(failure) == cloud.Mismatch {
+		return false
+	}
+	disk, err := c.Disk(ctx, id)
+	return err == nil && !hasInstantSnapshots(disk.Type)
 }
 
 func exists(snapshot cloud.Snapshot) bool { return snapshot.Status != "" }

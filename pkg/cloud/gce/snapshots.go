@@ -17,7 +17,10 @@ func (c *Client) EnsureSnapshot(
 ) (cloud.Snapshot, error) {
 	snapshot, err := c.Snapshot(ctx, id)
 	if notFound(err) && spec.Instant {
-		return c.ensureViaInstant(ctx, id, spec, snapshot)
+		if made, err := c.ensureViaInstant(ctx, id, spec, snapshot); !c.needsStandardSnapshot(ctx, spec.Disk, err) {
+			return made, err
+		}
+		spec.Instant = false
 	}
 	if notFound(err) {
 		if snapshot, err = c.takeSnapshot(ctx, id, spec); err != nil {

@@ -194,8 +194,9 @@ func TestBadGroupRequestsLeaveNothing(t *testing.T) {
 			})
 			r.fails(err, codes.InvalidArgument, words)
 		}
-		slow := must(r.cloud.AddDisk(emulator.DiskSpec{Name: "slow", Type: "hyperdisk-throughput"}))(r)
-		r.fails(errorOf(r.cutOne("s", slow, "instant")), codes.InvalidArgument, "hyperdisk-throughput")
+		time.Sleep(time.Minute) // until the disk may be cut again
+		onTheMoon := values{"snapshot-type": "instant", "storage-locations": "moon"}
+		r.fails(errorOf(r.trySnapshot("s", disks[0], onTheMoon)), codes.InvalidArgument, "storageLocations")
 		r.leftInCloud(0, 0, 0, 0)
 	})
 }
@@ -234,6 +235,44 @@ func TestFailedUploadIsRepeatedFromTheSameCut(t *testing.T) {
 
 		must(r.DeleteSnapshot(r.ctx(), &csi.DeleteSnapshotRequest{SnapshotId: one.GetSnapshotId()}))(r)
 		r.leftInCloud(2, 2, 1, 0)
+	})
+}
+
+func TestBackupWhoseRepeatedUploadIsRefusedIsNeverCutAgain(t *testing.T) {
+	scenarios(t, map[string]bool{"one disk": false, "a group": true}, func(r *rig, group bool) {
+		disks := r.dataAndLog("db")
+		cut := func() (time.Time, error) {
+			if group {
+				reply, err := r.cutGroup("g", disks...)
+				return reply.GetCreationTime().AsTime(), err
+			}
+			reply, err := r.cutOne("s", disks[0], "instant")
+			return reply.GetCreationTime().AsTime(), err
+		}
+		r.cloud.FailNext("snapshots.insert", 1, emulator.Fault{LeaveFailed: true})
+		first := must(cut())(r)
+		for range 2 { // the second finds no failed upload
+			time.Sleep(time.Hour)
+			r.restart(controller.Config{})
+			r.cloud.FailNext("snapshots.insert", 1, emulator.Fault{Refuse: emulator.ErrForbidden})
+			r.fails(errorOf(cut()), codes.PermissionDenied)
+		}
+		if group {
+			r.leftInCloud(1, 2, 1, 0)
+		}
+		r.equal(must(cut())(r), first)
+	})
+}
+
+func TestDiskWithoutInstantSnapshotsGetsAStandardOne(t *testing.T) {
+	scenarios(t, map[string]string{"throughput": "hyperdisk-throughput", "ML": "hyperdisk-ml"}, func(r *rig, kind string) {
+		disk := must(r.cloud.AddDisk(emulator.DiskSpec{Name: "data", Type: kind}))(r)
+		id := must(r.cutOne("s", disk, "instant"))(r).GetSnapshotId()
+		r.equal([]string{id, r.readyOne("s", disk, "instant").GetSnapshotId()},
+			slices.Repeat([]string{"projects/sandbox/global/snapshots/s"}, 2))
+		r.leftInCloud(1, 0, 0, 0)
+		r.ok(r.removeSnapshot(id))
+		r.leftInCloud(0, 0, 0, 0)
 	})
 }
 
