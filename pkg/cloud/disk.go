@@ -111,6 +111,24 @@ func (d Disk) MultiZone() bool {
 	return labelled && !d.ID.Regional()
 }
 
+// ListedDisk is the part of a Disk that a long list needs, in a quarter of the memory.
+type ListedDisk struct {
+	ID      DiskID
+	SizeGiB int64
+	Zones   []string
+	Status  Status
+	Users   []InstanceID
+	// MultiZone is Disk.MultiZone.
+	MultiZone bool
+}
+
+// Listed returns the disk as a list has it.
+func (d Disk) Listed() ListedDisk {
+	return ListedDisk{
+		ID: d.ID, SizeGiB: d.SizeGiB, Zones: d.Zones, Status: d.Status, Users: d.Users, MultiZone: d.MultiZone(),
+	}
+}
+
 // EverAttached reports whether an instance can have written to the disk.
 func (d Disk) EverAttached() bool { return len(d.Users) > 0 || !d.LastAttached.IsZero() }
 

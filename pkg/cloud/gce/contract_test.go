@@ -117,14 +117,18 @@ func TestContractMigratedHandlesAndLists(t *testing.T) {
 			handle.Zone, handle.Region = "", cloud.Unspecified
 		}
 		must(r.Attach(t.Context(), AttachRequest{Disk: handle, Instance: r.vm}))(t)
-		listed := listAll(t, func(token string) ([]cloud.Disk, string, error) {
+		listed := listAll(t, func(token string) ([]cloud.ListedDisk, string, error) {
 			page, err := r.ListDisks(t.Context(), 7, token)
 			return page.Disks, page.Next, err
 		})
-		everywhere, _, err := r.ProjectDisks(t.Context(), r.project)
+		whole, _, err := r.ProjectDisks(t.Context(), r.project)
 		check(t, err)
-		for _, disks := range [][]cloud.Disk{listed, everywhere} {
-			if !slices.ContainsFunc(disks, func(d cloud.Disk) bool {
+		var everywhere []cloud.ListedDisk
+		for _, d := range whole {
+			everywhere = append(everywhere, d.Listed())
+		}
+		for _, disks := range [][]cloud.ListedDisk{listed, everywhere} {
+			if !slices.ContainsFunc(disks, func(d cloud.ListedDisk) bool {
 				return d.ID == disk.ID && slices.Contains(d.Users, r.vm)
 			}) {
 				t.Errorf("%s and its instance are not among %+v", disk.ID, disks)

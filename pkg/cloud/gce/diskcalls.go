@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"cloud.google.com/go/compute/apiv1/computepb"
+	"github.com/go-json-experiment/json"
 
 	"github.com/platter-csi/platter/pkg/cloud"
 )
@@ -125,30 +126,54 @@ func (c *Client) setDiskLabels(id cloud.DiskID, labels cloud.Labels, fingerprint
 	})
 }
 
-// listedDisk has the few fields that a long list needs.
-type listedDisk struct {
-	SelfLink     string            `json:"selfLink"`
-	SizeGb       int64             `json:"sizeGb,string"`
-	Status       string            `json:"status"`
-	Users        []string          `json:"users"`
-	ReplicaZones []string          `json:"replicaZones"`
-	Labels       map[string]string `json:"labels"`
+// diskItem has the few fields that a long list needs. It has either a name or a link.
+type diskItem struct {
+	Name         string   `json:"name"`
+	SelfLink     string   `json:"selfLink"`
+	SizeGb       int64    `json:"sizeGb,string"`
+	Status       string   `json:"status"`
+	Users        []string `json:"users"`
+	ReplicaZones []string `json:"replicaZones"`
+	Labels       struct {
+		MultiZone *string `json:"goog-gke-multi-zone"` // cloud.MultiZoneLabel
+	} `json:"labels"`
 }
 
-func (d *listedDisk) disk() cloud.Disk {
-	return diskOf(&computepb.Disk{
-		SelfLink: &d.SelfLink, SizeGb: &d.SizeGb, Status: &d.Status,
-		Users: d.Users, ReplicaZones: d.ReplicaZones, Labels: d.Labels,
-	})
-}
-
-// diskLister lists a zone or a region. A cloud.Disk is large, so the items stay small until their pages are joined.
-func (c *Client) diskLister(where scope) lister[*listedDisk] {
-	return lister[*listedDisk]{
-		method: diskMethod(where.region != "", "list"),
-		fields: "items(selfLink,sizeGb,status,users,replicaZones,labels)",
-		fetch:  fetchList(c, where, "disks", nil, func(d *listedDisk) *listedDisk { return d }),
+func (d *diskItem) disk(where scope) cloud.ListedDisk {
+	disk := cloud.ListedDisk{
+		ID:      cloud.DiskID{Project: where.project, Zone: where.zone, Region: where.region, Name: d.Name},
+		SizeGiB: d.SizeGb, Zones: lastParts(d.ReplicaZones), Status: cloud.Status(d.Status), Users: usersOf(d.Users),
 	}
+	if d.SelfLink != "" {
+		disk.ID = diskOfLink(d.SelfLink)
+	}
+	if !disk.ID.Regional() {
+		disk.Zones, disk.MultiZone = []string{where.zone}, d.Labels.MultiZone != nil
+	}
+	return disk
+}
+
+// diskLister lists a zone or a region. It decodes with version 2 of encoding/json, which takes half the time.
+func (c *Client) diskLister(where scope) lister[cloud.ListedDisk] {
+	identity := "name" // a third as long as a link
+	if strings.Trim(where.project, "0123456789") == "" {
+		identity = "selfLink" // handles have the project's ID, not its number
+	}
+	fetch := func(ctx context.Context, size int, token string) (page[cloud.ListedDisk], error) {
+		text, err := c.requestPage(ctx, where, "disks", nil, size, token)
+		if err != nil {
+			return page[cloud.ListedDisk]{}, err
+		}
+		reply := listReply[diskItem]{Items: make([]diskItem, 0, size)}
+		err = json.Unmarshal(text, &reply)
+		disks := make([]cloud.ListedDisk, len(reply.Items))
+		for i := range reply.Items {
+			disks[i] = reply.Items[i].disk(where)
+		}
+		return pageOf(disks, reply.NextPageToken, err)
+	}
+	fields := "items(" + identity + ",sizeGb,status,users,replicaZones,labels)"
+	return lister[cloud.ListedDisk]{diskMethod(where.region != "", "list"), fields, fetch}
 }
 
 // projectDiskLister covers every zone and region in one call a page. The mask selects from the disks of a scope.

@@ -45,12 +45,17 @@ func diskOf(d *computepb.Disk) cloud.Disk {
 		unknown := cloud.SnapshotID{Project: disk.ID.Project, Kind: cloud.Snapshots, Name: lastPart(link)}
 		disk.Source.Snapshot, disk.InstantSource, disk.Tags.RestoredFrom = cmp.Or(stored, unknown), relative(link), ""
 	}
-	for _, link := range d.GetUsers() {
+	disk.Users = usersOf(d.GetUsers())
+	return disk
+}
+
+func usersOf(links []string) (users []cloud.InstanceID) {
+	for _, link := range links {
 		if user, err := cloud.ParseInstanceID(relative(link)); err == nil {
-			disk.Users = append(disk.Users, user)
+			users = append(users, user)
 		}
 	}
-	return disk
+	return users
 }
 
 func disksOf(resources []*computepb.Disk) []cloud.Disk {

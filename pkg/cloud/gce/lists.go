@@ -25,8 +25,7 @@ const (
 
 // DiskPage is a part of the list of the home region's disks.
 type DiskPage struct {
-	// Disks have only ID, SizeGiB, Zones, Status, Users and Labels.
-	Disks []cloud.Disk
+	Disks []cloud.ListedDisk
 	// Down holds the zones/Z and regions/R that did not answer. This page and the later ones lack their disks.
 	Down []string
 	// Next is the token of the next page, and empty on the last.
@@ -44,21 +43,18 @@ func (c *Client) ListDisks(ctx context.Context, limit int, token string) (result
 	if err != nil {
 		return result, err
 	}
-	listerOf := func(part string) lister[*listedDisk] {
+	listerOf := func(part string) lister[cloud.ListedDisk] {
 		if part == c.region {
 			return c.diskLister(scope{project: c.project, region: part})
 		}
 		return c.diskLister(scope{project: c.project, zone: part})
 	}
-	every := func(*listedDisk) bool { return true }
+	every := func(cloud.ListedDisk) bool { return true }
 	for {
 		listed, next, err := advance(ctx, c, maps.Clone(at), limit, every, listerOf)
 		outage, ok := errors.AsType[*outageError](err)
 		if !ok {
-			result.Disks, result.Next = make([]cloud.Disk, len(listed)), next
-			for i, d := range listed {
-				result.Disks[i] = d.disk()
-			}
+			result.Disks, result.Next = listed, next
 			return result, err
 		}
 		result.Down = append(result.Down, outage.location)

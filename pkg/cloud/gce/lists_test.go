@@ -3,6 +3,8 @@ package gce
 import (
 	"errors"
 	"fmt"
+	"reflect"
+	"slices"
 	"testing"
 	"time"
 
@@ -29,7 +31,7 @@ func TestEveryDiskIsListedOnceAtAnyPageSize(t *testing.T) {
 		}
 		for _, limit := range []int{0, 3, 499, 100000} {
 			seen := map[cloud.DiskID]bool{}
-			listed := listAll(t, func(token string) ([]cloud.Disk, string, error) {
+			listed := listAll(t, func(token string) ([]cloud.ListedDisk, string, error) {
 				page, err := r.restarted().ListDisks(t.Context(), limit, token)
 				if limit > 0 && len(page.Disks) > limit {
 					t.Errorf("%d disks for a limit of %d", len(page.Disks), limit)
@@ -46,6 +48,19 @@ func TestEveryDiskIsListedOnceAtAnyPageSize(t *testing.T) {
 		for _, token := range []string{"x", cursor{"../instances": ""}.token(), cursor{zoneA: "stale"}.token()} {
 			if _, err := r.ListDisks(t.Context(), 0, token); !errors.Is(err, ErrBadToken) {
 				t.Errorf("token %q: got %v", token, err)
+			}
+		}
+	})
+}
+
+func TestListGivesTheProjectsIDEvenIfItsNumberIsConfigured(t *testing.T) {
+	emulated(t, func(t *testing.T, r rig) {
+		want := r.zonalDisk().Listed()
+		for _, project := range []string{r.project, "100000000001"} { // the emulator's first number
+			r.vm.Project = project
+			listed := must(r.restarted().ListDisks(t.Context(), 0, ""))(t).Disks
+			if !slices.ContainsFunc(listed, func(d cloud.ListedDisk) bool { return reflect.DeepEqual(d, want) }) {
+				t.Errorf("in project %s, %+v is not among %+v", project, want, listed)
 			}
 		}
 	})

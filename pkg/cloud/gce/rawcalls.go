@@ -36,25 +36,34 @@ func (c *Client) request(ctx context.Context, method, path string, body []byte) 
 	return reply.Bytes(), err
 }
 
+// requestPage returns the text of a listReply.
+func (c *Client) requestPage(
+	ctx context.Context, where scope, collection string, query url.Values, size int, token string,
+) ([]byte, error) {
+	paging := url.Values{"maxResults": {strconv.Itoa(size)}}
+	if token != "" {
+		paging.Set("pageToken", token)
+	}
+	maps.Copy(paging, query)
+	return c.request(ctx, http.MethodGet, "v1/"+where.path()+"/"+collection+"?"+paging.Encode(), nil)
+}
+
+type listReply[Item any] struct {
+	Items         []Item `json:"items"`
+	NextPageToken string `json:"nextPageToken"`
+}
+
 // fetchList reads the pages of a scope's collection into a small struct, and converts each item. It serves the
 // lists that are read all the time, on which the library's decoder would take most of the controller's processor time.
 func fetchList[Item, T any](
 	c *Client, where scope, collection string, query url.Values, convert func(*Item) T,
 ) pageFunc[T] {
 	return func(ctx context.Context, size int, token string) (page[T], error) {
-		paging := url.Values{"maxResults": {strconv.Itoa(size)}}
-		if token != "" {
-			paging.Set("pageToken", token)
-		}
-		maps.Copy(paging, query)
-		text, err := c.request(ctx, http.MethodGet, "v1/"+where.path()+"/"+collection+"?"+paging.Encode(), nil)
+		text, err := c.requestPage(ctx, where, collection, query, size, token)
 		if err != nil {
 			return page[T]{}, err
 		}
-		var reply struct {
-			Items         []*Item `json:"items"`
-			NextPageToken string  `json:"nextPageToken"`
-		}
+		var reply listReply[*Item]
 		if err := json.Unmarshal(text, &reply); err != nil {
 			return page[T]{}, err
 		}

@@ -38,7 +38,7 @@ func (s *Service) ControllerGetVolumeHealth(
 	}
 	return &csi.ControllerGetVolumeHealthResponse{VolumeHealth: &csi.VolumeHealth{
 		VolumeId:       req.GetVolumeId(),
-		HealthStatuses: conditionsOf(disk, s.expectedNodes(req.GetVolumeId())),
+		HealthStatuses: conditionsOf(disk.Listed(), s.expectedNodes(req.GetVolumeId())),
 	}}, nil
 }
 
@@ -122,7 +122,7 @@ func (s *Service) findUnhealthy(ctx context.Context) (map[string]conditions, err
 }
 
 // updateSuspects clears the volumes of a healthy disk. Without Kubernetes, it adds a disk that is not healthy.
-func (s *Service) updateSuspects(suspects map[string]bool, disk cloud.Disk) {
+func (s *Service) updateSuspects(suspects map[string]bool, disk cloud.ListedDisk) {
 	migrated := disk.ID
 	migrated.Project = cloud.Unspecified
 	for _, id := range []string{disk.ID.String(), migrated.String()} {
@@ -156,7 +156,7 @@ func (s *Service) confirm(ctx context.Context, suspects map[string]bool, down []
 			found = condition(csi.VolumeHealthErrorType_DATA_LOSS, "DiskGone",
 				"the disk no longer exists; restore a snapshot into a new PVC")
 		case err == nil:
-			found = conditionsOf(disk, s.expectedNodes(volumeID))
+			found = conditionsOf(disk.Listed(), s.expectedNodes(volumeID))
 		case gce.IsOutage(err):
 			found = unavailable(err.Error())
 		case cloud.KindOf(err) == cloud.Transient || ctx.Err() != nil:
@@ -178,7 +178,7 @@ func (s *Service) expectedNodes(volumeID string) []string {
 	return s.config.Cluster.AttachedNodes(volumeID)
 }
 
-func conditionsOf(disk cloud.Disk, expectedNodes []string) conditions {
+func conditionsOf(disk cloud.ListedDisk, expectedNodes []string) conditions {
 	switch disk.Status {
 	case cloud.StatusFailed:
 		return condition(csi.VolumeHealthErrorType_DATA_LOSS, "DiskFailed",

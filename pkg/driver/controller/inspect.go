@@ -41,24 +41,24 @@ func (s *Service) ListVolumes(ctx context.Context, req *csi.ListVolumesRequest) 
 	if disks, err = s.withMultiZoneVolumes(ctx, disks, int(req.GetMaxEntries())); err != nil {
 		return nil, err
 	}
-	reply := &csi.ListVolumesResponse{NextToken: page.Next}
+	entries := make([]*csi.ListVolumesResponse_Entry, len(disks))
 	topologies := map[string][]*csi.Topology{} // thousands of disks share a few
-	for _, disk := range disks {
+	for i, disk := range disks {
 		zones := strings.Join(disk.Zones, ",")
 		if topologies[zones] == nil {
 			topologies[zones] = topologyOf(disk)
 		}
-		reply.Entries = append(reply.Entries, &csi.ListVolumesResponse_Entry{
+		entries[i] = &csi.ListVolumesResponse_Entry{
 			Volume: volumeOf(disk, topologies[zones]),
 			Status: &csi.ListVolumesResponse_VolumeStatus{PublishedNodeIds: nodeIDs(disk)},
-		})
+		}
 	}
-	return reply, nil
+	return &csi.ListVolumesResponse{Entries: entries, NextToken: page.Next}, nil
 }
 
 // attachedIn stands in for the list of the locations that are down, with the disks that Kubernetes has attached
 // there. The attacher takes a disk that is not listed for detached, and would try to attach each of them again.
-func (s *Service) attachedIn(down []string) (disks []cloud.Disk, err error) {
+func (s *Service) attachedIn(down []string) (disks []cloud.ListedDisk, err error) {
 	if len(down) == 0 {
 		return nil, nil
 	}
@@ -77,12 +77,12 @@ func (s *Service) attachedIn(down []string) (disks []cloud.Disk, err error) {
 		}
 		attached := attachedDisks(id, kubernetes.AttachedNodes(handle))
 		if id.MultiZone() && slices.ContainsFunc(attached, isDown) {
-			disks = append(disks, asOneDisk(attached)) // no copy may be left in the list to stand for the handle
+			disks = append(disks, asOneDisk(attached).Listed()) // no copy may be left in the list to stand for the handle
 			continue
 		}
 		for _, disk := range attached {
 			if isDown(disk) {
-				disks = append(disks, disk)
+				disks = append(disks, disk.Listed())
 			}
 		}
 	}
@@ -120,10 +120,11 @@ func listError(err error) error {
 func (s *Service) ControllerGetVolume(
 	ctx context.Context, req *csi.ControllerGetVolumeRequest,
 ) (*csi.ControllerGetVolumeResponse, error) {
-	disk, err := s.readDisk(ctx, req.GetVolumeId())
+	whole, err := s.readDisk(ctx, req.GetVolumeId())
 	if err != nil {
 		return nil, err
 	}
+	disk := whole.Listed()
 	volume := volumeOf(disk, topologyOf(disk))
 	volume.VolumeId = req.GetVolumeId()
 	return &csi.ControllerGetVolumeResponse{
@@ -144,9 +145,11 @@ func (s *Service) readDisk(ctx context.Context, volumeID string) (cloud.Disk, er
 	return disk, err
 }
 
-func topologyOf(disk cloud.Disk) []*csi.Topology { return params.Class{}.Topology(disk.DiskSpec) }
+func topologyOf(disk cloud.ListedDisk) []*csi.Topology {
+	return params.Class{}.Topology(cloud.DiskSpec{Zones: disk.Zones})
+}
 
-func volumeOf(disk cloud.Disk, topology []*csi.Topology) *csi.Volume {
+func volumeOf(disk cloud.ListedDisk, topology []*csi.Topology) *csi.Volume {
 	return &csi.Volume{
 		VolumeId:           disk.ID.String(),
 		CapacityBytes:      disk.SizeGiB * cloud.GiB,
@@ -154,7 +157,7 @@ func volumeOf(disk cloud.Disk, topology []*csi.Topology) *csi.Volume {
 	}
 }
 
-func nodeIDs(disk cloud.Disk) []string {
+func nodeIDs(disk cloud.ListedDisk) []string {
 	ids := make([]string, len(disk.Users))
 	for i, user := range disk.Users {
 		ids[i] = user.String()

@@ -171,11 +171,13 @@ func (s *Service) deleteCopies(ctx context.Context, handle cloud.DiskID) error {
 
 // withMultiZoneVolumes adds to a page of disks the multi-zone volumes that they belong to. The attacher keeps
 // only the last entry of a volume, so each names the nodes of every copy, also of those on other pages.
-func (s *Service) withMultiZoneVolumes(ctx context.Context, disks []cloud.Disk, limit int) ([]cloud.Disk, error) {
+func (s *Service) withMultiZoneVolumes(
+	ctx context.Context, disks []cloud.ListedDisk, limit int,
+) ([]cloud.ListedDisk, error) {
 	listed := map[cloud.DiskID]bool{}
 	for i, disk := range disks {
 		handle := disk.ID.InEveryZone()
-		if !disk.MultiZone() || listed[handle] {
+		if !disk.MultiZone || listed[handle] {
 			continue
 		}
 		listed[handle] = true
@@ -192,9 +194,9 @@ func (s *Service) withMultiZoneVolumes(ctx context.Context, disks []cloud.Disk, 
 		switch {
 		case len(copies) == 0: // deleted since the page was read
 		case len(disks) == limit:
-			disks[i] = asOneDisk(copies) // a PV is likelier to name the volume than the copy
+			disks[i] = asOneDisk(copies).Listed() // a PV is likelier to name the volume than the copy
 		default:
-			disks = append(disks, asOneDisk(copies))
+			disks = append(disks, asOneDisk(copies).Listed())
 		}
 	}
 	return disks, nil
