@@ -110,7 +110,7 @@ func TestDemoAsRootMovesAFileToAnotherZone(t *testing.T) {
 	need.Programs(t, "mkfs.ext4")
 	out, err := command(t, true, "demo").CombinedOutput()
 	find(t, fmt.Sprint(string(out), err),
-		`(?s)moved the disk to n2-us-central1-b-2, mounted it, and read "written on n2-us-central1-a-1".*<nil>$`)
+		`(?s)moved the disk to n2-us-central1-b-1, mounted it, and read "written on n2-us-central1-a-1".*<nil>$`)
 }
 
 func TestDemoAsAUserSaysWhatItLeftOut(t *testing.T) {
