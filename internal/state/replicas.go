@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/platter-csi/platter/internal/kube"
 	"github.com/platter-csi/platter/internal/slice"
@@ -90,9 +91,13 @@ func (s *State) ReplicaOfClaim(namespace, claim string) Replica {
 	r := Replica{Namespace: namespace, Name: claim, Claims: []string{claim}}
 	if users := s.PodsUsing(namespace, claim); len(users) > 0 {
 		r = s.ReplicaOfPod(s.mainUser(claim, users))
-	} else if makers := s.Makers(namespace, claim); len(makers) > 0 {
+	}
+	if makers := s.Makers(namespace, claim); len(makers) > 0 && r.Member.Set == nil {
+		m := s.replicaOfMember(makers[0])
+		// A pod that has only some of a stopped replica's PVCs, such as a debug pod, does not take its place.
+		replaced := r.Pod != nil && sets.New(r.Claims...).HasAll(m.Claims...)
 		// A pod that is older than its StatefulSet's template may do without the PVC.
-		if m := s.replicaOfMember(makers[0]); s.hasParts(makers[0]) && slices.Contains(m.Claims, claim) {
+		if !replaced && s.hasParts(makers[0]) && slices.Contains(m.Claims, claim) {
 			r = m
 		}
 	}

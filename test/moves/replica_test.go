@@ -343,3 +343,27 @@ func TestAJournalReachesOnlyItsOwnData(t *testing.T) {
 		})
 	}
 }
+
+func TestAMoveTakesAllOfAStoppedReplicaWhileADebugPodMountsOnePVC(t *testing.T) {
+	for _, target := range []string{"pvc/" + data, "pod/debug", "statefulset/db"} {
+		run(t, func(w *world) {
+			w.scale(0)
+			w.Create(fake.Pod("debug", data))
+			w.AwaitReady("debug")
+			w.platterFor(10*time.Minute, "move "+target+" --to-zone "+zoneB)
+			if m := w.move(); m == nil || len(m.ClaimNames()) != 2 {
+				t.Fatalf("a move of %s does not take both PVCs: %+v", target, m)
+			}
+			if debug := fake.Get[*corev1.Pod](w.Cluster, "debug"); debug != nil {
+				w.Delete(debug)
+			}
+			w.await(v1alpha1.Moved, "")
+			w.Create(fake.Pod("debug", data))
+			w.AwaitReady("debug")
+			w.platter("move abort pvc/"+data, 2, "loses what was written")
+			if disk := w.diskOf(wal); !strings.Contains(disk, zoneB) {
+				t.Errorf("PVC %s is on %s", wal, disk)
+			}
+		})
+	}
+}

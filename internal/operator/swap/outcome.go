@@ -168,8 +168,10 @@ func (s *Swap) writtenClaim(ctx context.Context) (string, error) {
 		neverRan[v.Pod] = neverRan[v.Pod] || (!disk.EverAttached() && v.Pod != "")
 		return err
 	})
+	// While a replica is stopped, another pod, such as a debug pod, can run with only some of its disks.
+	stopped := !slices.ContainsFunc(s.Volumes, func(v *Volume) bool { return v.Pod == s.Move.Status.Replica.Pod })
 	for _, v := range s.Volumes {
-		if attached[v] && !neverRan[v.Pod] {
+		if attached[v] && (stopped || !neverRan[v.Pod]) {
 			return v.Claim.Name, err
 		}
 	}

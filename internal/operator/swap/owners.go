@@ -87,7 +87,9 @@ func Companions(s *state.State, namespace string, claims []string) (companions [
 			if pvc == nil || pvc.Spec.VolumeName == "" || Ephemeral(pvc) || slices.Contains(claims, name) {
 				continue
 			}
-			if replica.Pod == nil || (s.OtherUser(replica.Pod, pvc) == nil && mayWrite(replica.Pod, pvc)) {
+			// What a StatefulSet made for the replica is its own, whoever else mounts it.
+			own := replica.Member.Set != nil && replica.Member.Template(name) != nil
+			if replica.Pod == nil || ((own || s.OtherUser(replica.Pod, pvc) == nil) && mayWrite(replica.Pod, pvc)) {
 				companions = append(companions, name)
 			}
 		}
