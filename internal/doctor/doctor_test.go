@@ -133,6 +133,27 @@ func TestFindings(t *testing.T) {
 	}
 }
 
+func TestEveryAdvisedCommandForANamespacedObjectNamesTheNamespace(t *testing.T) {
+	namespaced := regexp.MustCompile(`^kubectl (platter |.* ` +
+		`(pod|pvc|statefulset|deployment|volumemove|volume(group)?snapshot|snapshotschedule|resourcequota|pdb)s?[/ ])`)
+	checked := 0
+	for _, c := range findingCases {
+		w := newWorld(statetest.NewWorld("a1", "b1"))
+		c.build(w)
+		for _, f := range w.diagnose(t, "") {
+			if command := f.Next.Command + " "; namespaced.MatchString(command) {
+				checked++
+				if !strings.Contains(command, " -n "+namespace+" ") && !strings.Contains(command, " -A ") {
+					t.Errorf("%s: %q lacks -n %s", c.name, command, namespace)
+				}
+			}
+		}
+	}
+	if checked == 0 {
+		t.Error("no command was checked")
+	}
+}
+
 func TestEveryDocumentedFindingHasACase(t *testing.T) {
 	for code := range documented(t) {
 		if !slices.ContainsFunc(findingCases, func(c findingCase) bool { return c.code == code }) {

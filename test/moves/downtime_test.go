@@ -382,3 +382,17 @@ func TestARefusalReadsNothingFromTheCloud(t *testing.T) {
 		}
 	})
 }
+
+func TestAMoveToADiskTypeThatNoNodeCanAttachStopsNoPod(t *testing.T) {
+	run(t, func(w *world) {
+		for _, node := range fake.List[*corev1.Node](w.Cluster) {
+			w.Update(node, func() { node.Labels[corev1.LabelInstanceTypeStable] = "e2-standard-4" })
+		}
+		w.Create(fake.Class("hyperdisk", map[string]string{"type": "hyperdisk-balanced"}))
+		w.platter("move pod/db-0 --to-class hyperdisk", 2, "can attach")
+		w.apply(v1alpha1.VolumeMoveSpec{Claims: []string{data}, ToClass: "hyperdisk"})
+		w.await(v1alpha1.Refused, "can attach")
+		w.wantStarts(1)
+		w.wantClean(zoneA, 0)
+	})
+}
