@@ -25,31 +25,29 @@ type Selection struct {
 	Driver string
 	// PV returns nil for a PV that cannot be read.
 	PV func(name string) *corev1.PersistentVolume
-	// Include, unless nil, picks among a replica's PVCs.
-	Include func(*corev1.PersistentVolumeClaim) bool
 }
 
 // Units returns a unit for each replica. A PVC that several nodes can share is no replica's own: if it was named,
 // it is a unit by itself. foreign lists the PVCs that are left out because they belong to another driver.
 func (s Selection) Units(replicas []state.Replica) (units []Unit, foreign []string) {
 	seen := map[string]bool{}
-	for _, replica := range membersFirst(replicas) {
+	for _, replica := range s.membersFirst(replicas) {
 		unit := Unit{Replica: replica.Name}
-		for _, name := range lastingClaims(replica) {
+		for _, name := range s.lastingClaims(replica) {
 			pvc := s.State.Claim(replica.Namespace, name)
 			if pvc == nil {
 				// What is left might look like a whole backup, and push the good ones out.
 				unit.Obstacle = fmt.Errorf("PVC %s does not exist", name)
 				continue
 			}
-			if seen[name] || (s.Include != nil && !s.Include(pvc)) {
+			if seen[name] {
 				continue
 			}
 			source := Source{pvc, s.PV(pvc.Spec.VolumeName)}
 			switch {
 			case s.isForeign(source.PV):
 				foreign = append(foreign, name)
-			case !isShared(pvc):
+			case !IsShared(pvc.Spec):
 				unit.Sources = append(unit.Sources, source)
 			case slices.Contains(replica.Named, name):
 				units = append(units, s.checked(Unit{Replica: name, Sources: []Source{source}}))
@@ -69,27 +67,47 @@ func (s Selection) Units(replicas []state.Replica) (units []Unit, foreign []stri
 	return units, foreign
 }
 
-// membersFirst keeps a pod that mounts one PVC of a stopped StatefulSet from taking it out of its replica's backup.
-func membersFirst(replicas []state.Replica) []state.Replica {
+// membersFirst keeps a pod that mounts one PVC of a StatefulSet from taking it out of its replica's backup.
+// It adds that replica if it is missing.
+func (s Selection) membersFirst(replicas []state.Replica) []state.Replica {
 	var members, others []state.Replica
+	listed := map[string]bool{}
 	for _, replica := range replicas {
 		if replica.Member.Set != nil {
-			members = append(members, replica)
+			members, listed[replica.Name] = append(members, replica), true
 		} else {
 			others = append(others, replica)
+		}
+	}
+	for _, other := range others {
+		for _, name := range s.lastingClaims(other) {
+			owner := s.State.ReplicaOfClaim(other.Namespace, name)
+			if owner.Member.Set != nil && !listed[owner.Name] && s.isOwn(other.Namespace, name) {
+				members, listed[owner.Name] = append(members, owner), true
+			}
 		}
 	}
 	return append(members, others...)
 }
 
-// lastingClaims leaves out ephemeral volumes. They end with their pod, so a backup that held one could not be restored.
-func lastingClaims(replica state.Replica) []string {
-	pod := replica.Pod
-	return slices.DeleteFunc(slices.Clone(replica.Claims), func(name string) bool {
+// lastingClaims returns all of the replica's PVCs, unless only shared ones were named.
+// It leaves out ephemeral volumes. They end with their pod, so a backup that held one could not be restored.
+func (s Selection) lastingClaims(replica state.Replica) []string {
+	pod, names := replica.Pod, replica.Named
+	if slices.ContainsFunc(names, func(name string) bool { return s.isOwn(replica.Namespace, name) }) {
+		names = replica.Claims
+	}
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool {
 		return pod != nil && slices.ContainsFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool {
 			return volume.Ephemeral != nil && kube.ClaimName(pod, &volume) == name
 		})
 	})
+}
+
+// isOwn is false for a shared PVC.
+func (s Selection) isOwn(namespace, name string) bool {
+	pvc := s.State.Claim(namespace, name)
+	return pvc == nil || !IsShared(pvc.Spec)
 }
 
 func (s Selection) checked(unit Unit) Unit {
@@ -110,8 +128,9 @@ func (s Selection) isForeign(pv *corev1.PersistentVolume) bool {
 	return csi == nil || csi.Driver != s.Driver
 }
 
-func isShared(pvc *corev1.PersistentVolumeClaim) bool {
-	return slices.ContainsFunc(pvc.Spec.AccessModes, func(mode corev1.PersistentVolumeAccessMode) bool {
+// IsShared reports whether several nodes can use a PVC, which is then backed up apart from any replica.
+func IsShared(spec corev1.PersistentVolumeClaimSpec) bool {
+	return slices.ContainsFunc(spec.AccessModes, func(mode corev1.PersistentVolumeAccessMode) bool {
 		return mode == corev1.ReadOnlyMany || mode == corev1.ReadWriteMany
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"time"
 )
 
 // Disk returns a disk as the API would show it.
@@ -36,6 +37,28 @@ func (e *Emulator) Snapshots() []Snapshot {
 func (e *Emulator) Operations() []Operation {
 	operations := func(s *scope) []*operation { return s.operations }
 	return gather(e, operations, func(op *operation) Operation { return op.Operation })
+}
+
+// BusySince returns for how long at least one operation was under way, of those that began after start and have ended.
+// An operation counts from when its request was sent until its result can have reached the caller.
+func (e *Emulator) BusySince(start time.Time) (busy time.Duration) {
+	e.mu.Lock()
+	latency := e.config.Latency
+	e.mu.Unlock()
+	counted := start
+	for _, op := range e.Operations() {
+		began, _ := time.Parse(time.RFC3339, op.InsertTime) // the emulator's own timestamp
+		ended, err := time.Parse(time.RFC3339, op.EndTime)
+		if err != nil || began.Before(start) {
+			continue
+		}
+		began, ended = began.Add(-latency.Write/2), ended.Add(latency.Read/2)
+		if ended.After(counted) {
+			busy += min(ended.Sub(began), ended.Sub(counted))
+			counted = ended
+		}
+	}
+	return busy
 }
 
 func gather[T item, V any](e *Emulator, of func(*scope) []T, view func(T) V) []V {

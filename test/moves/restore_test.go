@@ -1,17 +1,23 @@
 package moves_test
 
 import (
+	"crypto/rand"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/platter-csi/platter/api/v1alpha1"
+	"github.com/platter-csi/platter/internal/operator/move"
+	"github.com/platter-csi/platter/internal/operator/reconciler"
 	fake "github.com/platter-csi/platter/test/fakecluster"
 )
 
@@ -205,5 +211,64 @@ func TestABackupOfAPodWithAnEphemeralVolumeCanBeRestored(t *testing.T) {
 		time.Sleep(time.Minute)
 		w.platter("snapshot statefulset/app --name nightly", 0)
 		w.platter("restore statefulset/app --from nightly --dry-run", 0, "app-0 gets the data")
+	})
+}
+
+func TestARestoreOfPartOfAReplicaIsRefusedUnlessTheRestIsNewer(t *testing.T) {
+	run(t, func(w *world) {
+		usePVCs := func(claims ...string) {
+			w.Create(fake.Pod("web", claims...))
+			time.Sleep(time.Minute)
+		}
+		stop := func() {
+			w.Delete(fake.Pod("web"))
+			time.Sleep(time.Minute)
+		}
+		w.Create(fake.PVC("files", "balanced"), fake.PVC("index", "balanced"))
+		usePVCs("files", "index")
+		// With no pod, nothing shows that the two belong together.
+		stop()
+		w.platter("snapshot pvc/files --name half", 0)
+		usePVCs("files", "index")
+		w.platter("restore pvc/files --from half", 2, "backup half lacks PVC index")
+		uid := fake.List[*snapshotv1.VolumeSnapshot](w.Cluster)[0].UID
+		w.apply(v1alpha1.VolumeMoveSpec{
+			Claims: []string{"files"}, Sources: []v1alpha1.Source{{Claim: "files", BackupUID: string(uid)}},
+		})
+		w.await(v1alpha1.Refused, "backup half lacks PVC index")
+
+		stop()
+		w.Create(fake.PVC("cache", "balanced"))
+		usePVCs("files", "cache")
+		w.platter("restore pvc/files --from half --dry-run", 0, "PVC cache is left as it is")
+	})
+}
+
+// The clock is simulated, so the times do not depend on the machine.
+func TestARestoreAddsLittleToTheCloudsTimeAndARestart(t *testing.T) {
+	run(t, func(w *world) {
+		w.backUp()
+		w.stopController()
+		p := w.NewProcess()
+		controller := move.New(p.Env(reconciler.Policy{}))
+		// Any write has the move reconciled, as the manager's queue does when a call to the cloud has ended.
+		controller.Wake = func(client.ObjectKey) {
+			_ = p.Client.Create(p.Context, &corev1.ConfigMap{ObjectMeta: fake.Meta(strings.ToLower(rand.Text()))})
+		}
+		p.Reconcile(&v1alpha1.VolumeMove{}, controller)
+
+		start := time.Now()
+		w.Delete(fake.Pod("db-0"))
+		w.Await(time.Hour, func() error { return fake.Unless(len(w.Starts()) == 2 && w.Ready("db-0"), "db-0 is down") })
+		restart := time.Since(start) - w.Cloud.BusySince(start)
+
+		start = time.Now()
+		w.platter("restore statefulset/db --from nightly", 0)
+		command, cloudTime := time.Since(start), w.Cloud.BusySince(start)
+		added := command - cloudTime - restart
+		t.Logf("the command takes %s: %s in the cloud, %s for a restart and %s more", command, cloudTime, restart, added)
+		if added > 3*time.Second {
+			t.Errorf("the restore adds %s", added)
+		}
 	})
 }

@@ -42,7 +42,7 @@ func expired(backups []backup.Backup, keep v1alpha1.Keep, zone *time.Location) (
 		// One that is not ready may still get there, and is worth that until a newer one has been begun.
 		kept := i == 0
 		if b.Ready {
-			// Backups that lack a PVC, as when it has lost its label, must not push out the last one that has it.
+			// Backups that lack a PVC, as when it has been deleted, must not push out the last one that has it.
 			kept = newerReady < max(keep.Last, 1) || !backedUp.HasAll(b.ClaimNames()...)
 			backedUp.Insert(b.ClaimNames()...)
 			newerReady++

@@ -136,11 +136,10 @@ func (r *Reconciler) selectReplicas(
 	if err != nil {
 		return nil, nil, err
 	}
-	selected := func(pvc *corev1.PersistentVolumeClaim) bool { return selector.Matches(labels.Set(pvc.Labels)) }
 	var targets []kube.Ref
 	for i := range s.Claims {
 		// A PVC that was never bound has no data.
-		if pvc := &s.Claims[i]; selected(pvc) && pvc.Spec.VolumeName != "" {
+		if pvc := &s.Claims[i]; selector.Matches(labels.Set(pvc.Labels)) && pvc.Spec.VolumeName != "" {
 			targets = append(targets, kube.RefTo(kube.KindClaim, pvc))
 		}
 	}
@@ -155,7 +154,7 @@ func (r *Reconciler) selectReplicas(
 		}
 		return pv
 	}
-	units, foreign := backup.Selection{State: s, Driver: r.env.DriverName, PV: readPV, Include: selected}.Units(resolved)
+	units, foreign := backup.Selection{State: s, Driver: r.env.DriverName, PV: readPV}.Units(resolved)
 	for _, unit := range units {
 		replicas = append(replicas, &replica{Unit: unit, backups: backups[unit.Replica]})
 	}

@@ -140,19 +140,36 @@ func TestAnotherPodThatMountsItsPVCsDoesNotSplitAReplica(t *testing.T) {
 	})
 }
 
+func TestASelectedPVCBringsTheRestOfItsReplica(t *testing.T) {
+	scenario(t, func(r *rig) {
+		data := fakecluster.PVC("data-db-0", "")
+		r.Update(data, func() { data.Labels["backup"] = "yes" })
+		s := r.schedule("@hourly", v1alpha1.Keep{Last: 1})
+		r.Update(s, func() { s.Spec.Selector.MatchLabels = map[string]string{"backup": "yes"} })
+		sleepUntil(90 * time.Minute)
+		r.plugin(0, "snapshot pvc/wal-db-0 --name of-pvc")
+		r.Create(fakecluster.Pod("debug", "data-db-0"))
+		r.plugin(0, "snapshot pod/debug --name of-visitor")
+		r.wantReady("db-0", "of-visitor", "of-pvc", "0101-0100")
+		for _, b := range r.backups() {
+			r.equal(b.ClaimNames(), []string{"data-db-0", "wal-db-0"})
+		}
+	})
+}
+
 func TestBackupsThatLackAPVCNeverPushOutItsLastOne(t *testing.T) {
 	scenario(t, func(r *rig) {
-		s := r.schedule("@hourly", v1alpha1.Keep{Last: 1})
-		r.Update(s, func() { s.Spec.Selector.MatchLabels = map[string]string{"app": "db"} })
+		r.Create(fakecluster.PVC("files", "balanced"), fakecluster.PVC("index", "balanced"))
+		r.Create(fakecluster.Pod("web", "files", "index"))
+		r.schedule("@hourly", v1alpha1.Keep{Last: 1})
 		sleepUntil(90 * time.Minute)
-		wal := fakecluster.PVC("wal-db-0", "")
-		r.Update(wal, func() { delete(wal.Labels, "app") })
+		r.Delete(fakecluster.Pod("web"))
 		sleepUntil(210 * time.Minute)
-		r.wantReady("db-0", "0101-0300", "0101-0100")
+		r.wantReady("files", "0101-0300", "0101-0100")
 
-		r.Update(wal, func() { wal.Labels["app"] = "db" })
+		r.Create(fakecluster.Pod("web", "files", "index"))
 		sleepUntil(270 * time.Minute)
-		r.wantReady("db-0", "0101-0400")
+		r.wantReady("files", "0101-0400")
 	})
 }
 

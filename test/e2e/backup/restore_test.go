@@ -4,10 +4,15 @@ package backup_test
 
 import (
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/platter-csi/platter/internal/kube"
+	"github.com/platter-csi/platter/pkg/emulator"
+	"github.com/platter-csi/platter/test/e2e/cluster"
 	"github.com/platter-csi/platter/test/e2e/postgres"
 )
 
@@ -50,4 +55,40 @@ func TestOneCommandBringsBackADroppedTableDeletedPVCsAndADeletedNamespace(t *tes
 	db = postgres.New(t, s, postgres.Options{Class: "balanced"})
 	db.Start()
 	verify()
+}
+
+// BenchmarkRestore times the command until PostgreSQL is ready again. It splits that into the cloud's operations,
+// what an ordinary restart of the pod takes apart from the cloud, and the rest, which the restore adds.
+func BenchmarkRestore(b *testing.B) {
+	s := c.Scope(b)
+	db := postgres.New(b, s, postgres.Options{Class: "balanced", Light: true})
+	db.Start()
+	platter(b, s.Namespace, "snapshot statefulset/db --name good")
+	c.Cloud.SetLatency(emulator.RealisticLatency())
+	defer c.Cloud.SetLatency(emulator.Latency{})
+
+	old, start := s.AwaitRunning("db-0"), time.Now()
+	cluster.Must(b, c.Client.Delete(b.Context(), old))
+	cluster.Await(b, "db-0 to be ready again", func() error {
+		var pod corev1.Pod
+		if err := c.Client.Get(b.Context(), client.ObjectKeyFromObject(old), &pod); err != nil {
+			return err
+		}
+		return cluster.Unless(pod.UID != old.UID && kube.PodReady(&pod), "it is not")
+	})
+	restart := time.Since(start) - c.Cloud.BusySince(start)
+
+	start = time.Now()
+	platter(b, s.Namespace, "restore statefulset/db --from good --yes")
+	command, cloudTime := time.Since(start), c.Cloud.BusySince(start)
+	b.ReportMetric(command.Seconds(), "command-s")
+	b.ReportMetric(cloudTime.Seconds(), "cloud-s")
+	b.ReportMetric(restart.Seconds(), "restart-s")
+	b.ReportMetric((command - cloudTime - restart).Seconds(), "added-s")
+	b.ReportMetric(0, "ns/op")
+
+	c.Cloud.SetLatency(emulator.Latency{})
+	platter(b, s.Namespace, "move finish statefulset/db --yes")
+	platter(b, s.Namespace, "snapshots delete --yes good")
+	awaitNothingLeft(b, s.Namespace)
 }

@@ -51,7 +51,34 @@ func (p Planner) checkSources(move *v1alpha1.VolumeMove) error {
 				b.Name, b.ClaimNames(), restored[uid])
 		}
 	}
-	return p.checkOneBackupEach(move)
+	return cmp.Or(p.checkOneBackupEach(move), p.checkWholeReplicas(move))
+}
+
+// checkWholeReplicas refuses a restore that would put back only some of the disks that a replica had at the backup.
+func (p Planner) checkWholeReplicas(move *v1alpha1.VolumeMove) error {
+	for _, source := range move.Spec.Sources {
+		if !move.Spec.Restores() || backup.IsShared(p.backedUp(move, source.Claim).Spec) {
+			continue
+		}
+		b := p.Backups[source.BackupUID]
+		for _, name := range swap.Companions(p.State, move.Namespace, []string{source.Claim}) {
+			pvc := p.Claim(move.Namespace, name)
+			if move.Spec.SourceOf(name).BackupUID == "" && p.belongedIn(b, pvc) {
+				return fmt.Errorf("backup %s lacks PVC %s, which would stay newer than PVC %s of the same replica; "+
+					"restore a backup that has both, or delete %[2]s first if the replica can start without its data",
+					b.Name, name, source.Claim)
+			}
+		}
+	}
+	return nil
+}
+
+// belongedIn reports whether a whole backup of the PVC's replica would have it.
+// It is false for a PVC that is being deleted, since that one will not stay.
+func (p Planner) belongedIn(b backup.Backup, pvc *corev1.PersistentVolumeClaim) bool {
+	pv := p.BoundVolume(pvc)
+	return pv != nil && swap.IsDisk(pv) && !backup.IsShared(pvc.Spec) &&
+		pvc.DeletionTimestamp == nil && pvc.CreationTimestamp.Time.Before(b.Time)
 }
 
 // checkOneBackupEach keeps a replica's disks at one instant, and each PVC's volume mode.
