@@ -86,7 +86,7 @@ func exists(snapshot cloud.Snapshot) bool { return snapshot.Status != "" }
 
 func lacksPermission(err error) error {
 	return cloud.Errorf(cloud.Denied, "%v; instant and group snapshots need permissions that older "+
-		"installations lack, which docs/install.md lists", err)
+		"installations lack, which docs/reference/permissions.md lists", err)
 }
 
 type instantGetter = func(context.Context, instantID) (instant, error)

@@ -210,8 +210,8 @@ func TestRoleWithoutTheNewPermissionsDoesAllThatItDid(t *testing.T) {
 	}
 	scenario(t, func(r *rig) {
 		disks := r.dataAndLog("db")
-		r.fails(errorOf(r.cutGroup("g", disks...)), codes.PermissionDenied, "docs/install.md")
-		r.fails(errorOf(r.cutOne("s", disks[0], "instant")), codes.PermissionDenied, "docs/install.md")
+		r.fails(errorOf(r.cutGroup("g", disks...)), codes.PermissionDenied, "permissions.md")
+		r.fails(errorOf(r.cutOne("s", disks[0], "instant")), codes.PermissionDenied, "permissions.md")
 		for _, snapshotType := range []string{"snapshots", "archive", "images"} {
 			snapshot := r.readyOne(snapshotType, disks[0], snapshotType)
 			r.restoreIn("us-central1-a", snapshotType, snapshot)

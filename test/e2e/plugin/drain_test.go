@@ -88,12 +88,12 @@ func TestListedMovesLetThePodRun(t *testing.T) {
 	}
 	r := report(t, "drain-check", "--zone", cluster.ZoneA, "--movable-class", "disks,local")
 	o := r.Pods[0]
-	if o.Verdict != drain.Fits || len(o.Moves) != 2 || o.Moves[0].LeavesData || !o.Moves[1].LeavesData || r.code != 1 {
+	if o.Verdict != drain.Fits || len(o.Moves) != 2 || !o.Moves[0].LeavesData || o.Moves[1].LeavesData || r.code != 1 {
 		t.Fatalf("want the disk to move and the cache to stay behind; drain-check exited with %d and said:\n%s",
 			r.code, r.stdout)
 	}
-	bind(t, p.Scope, storage(p.Namespace, "moved", o.Moves[0].ToZone),
-		storage(p.Namespace, "empty", o.Moves[1].ToZone).local(o.Node))
+	bind(t, p.Scope, storage(p.Namespace, "moved", o.Moves[1].ToZone),
+		storage(p.Namespace, "empty", o.Moves[0].ToZone).local(o.Node))
 	successor := cluster.Pod("successor", "moved", "empty")
 	p.Create(successor)
 	p.Await(successor, "to be placed on "+o.Node, func() bool { return successor.Spec.NodeName == o.Node })
