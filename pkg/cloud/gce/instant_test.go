@@ -119,7 +119,7 @@ func TestRestoreFallsBackOnTheUploadIfTheInstantSnapshotIsRefused(t *testing.T) 
 		"failed":  {FailOperation: emulator.ErrInternal, LeaveFailed: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			emulated(t, func(t *testing.T, r rig) {
+			emulated(t, func(_ *testing.T, r rig) {
 				id := r.uploadedInstantSnapshot(r.zonalDisk())
 				r.cloud.FailNext("disks.insert", 1, fault)
 				r.wantInstantRestore(id, specIn(r.vm.Zone), false)

@@ -48,7 +48,7 @@ func TestTheDisksOfManyPendingPodsAreListedAndNotReadOneByOne(t *testing.T) {
 	cluster.Must(t, gce.DeleteDisk(w.volumes["more0-db-0"].Spec.CSI.VolumeHandle))
 	k := newController(t, trip)
 	k.start()
-	w.AwaitEvent("db-0", "claim more0-db-0 has lost its disk")
+	w.AwaitEvent("db-0", "PVC more0-db-0 has lost its disk")
 	if _, read := k.reads.Load("/compute/v1/" + w.oldDisk()); read {
 		t.Error("a disk was read by itself")
 	}
