@@ -97,6 +97,9 @@ func simulate(t *testing.T, seed uint64) *world {
 	background.Go(w.keepControllerRunning)
 	background.Go(w.auditAtEveryChange)
 
+	if w.Lasting && w.random.IntN(4) == 0 {
+		pick(w, w.lowerResourceQuota, w.forbidNewPVCs)()
+	}
 	w.startMove()
 	if w.Lasting && w.random.IntN(2) == 0 {
 		// This comes too late to be found while the pod runs.
