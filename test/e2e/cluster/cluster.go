@@ -62,6 +62,8 @@ type Options struct {
 	Recovery bool
 	// Plugin puts kubectl-platter on the PATH.
 	Plugin bool
+	// Sandbox puts platter-sandbox on the PATH.
+	Sandbox bool
 	// Values are more chart values, as for helm --set. Item 0 of each extraArgs names the emulator.
 	Values []string
 	// NoChart leaves it to the test to install a chart.

@@ -156,6 +156,9 @@ func buildPrograms(ctx context.Context, p paths, options Options) error {
 	if options.Plugin {
 		packages = append(packages, "./cmd/kubectl-platter")
 	}
+	if options.Sandbox {
+		packages = append(packages, "./cmd/platter-sandbox")
+	}
 	if err := os.MkdirAll(p.programs(), 0o755); err != nil || len(packages) == 0 {
 		return err
 	}

@@ -16,6 +16,7 @@ func ForPeople() Options {
 	return Options{
 		Recovery: true,
 		Plugin:   true,
+		Sandbox:  true,
 		Values: []string{
 			// A mounted ext4 grows only with CAP_SYS_RESOURCE, which this machine may not give the nodes.
 			"storageClasses.standard.parameters.type=pd-balanced", "storageClasses.standard.parameters.fstype=xfs",

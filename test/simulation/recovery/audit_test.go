@@ -122,7 +122,9 @@ func (w *world) auditNewPhase(m *v1alpha1.VolumeMove, from v1alpha1.Phase) {
 	}
 	if m.Status.Phase.Disruptive() && !from.Disruptive() && w.Ready(podOf(m)) {
 		for _, other := range w.openMoves() {
-			if pod := podOf(other); pod != podOf(m) && other.Status.Phase.Disruptive() && !w.Ready(pod) {
+			pod := podOf(other)
+			scaledAway := pod >= podName(w.replicas())
+			if pod != podOf(m) && other.Status.Phase.Disruptive() && !w.Ready(pod) && !scaledAway {
 				w.violate(twoStopped, "%s stops %s while %s has %s down", m.Name, podOf(m), other.Name, pod)
 			}
 		}
