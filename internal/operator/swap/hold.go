@@ -132,17 +132,26 @@ func (s *Swap) checkOtherReplicas() error {
 	return nil
 }
 
+// lockWorkload reads the objects again once it has the lock, since another replica may have been stopped until then.
+func (s *Swap) lockWorkload(ctx context.Context) (unlock func(), err error) {
+	if unlock, err = s.Disruptions.Lock(ctx, s.podsOnNodes(s.Volumes)...); err != nil {
+		return nil, err
+	}
+	if err := s.read(ctx); err != nil {
+		unlock()
+		return nil, err
+	}
+	return unlock, nil
+}
+
 // takeTurn holds the workload's lock from the check that no other replica is down until the journal says that
 // this one is. It puts the finalizer on every PVC before any is deleted.
 func (s *Swap) takeTurn(ctx context.Context, replica v1alpha1.Replica) error {
-	unlock, err := s.Disruptions.Lock(ctx, s.podsOnNodes(s.Volumes)...)
+	unlock, err := s.lockWorkload(ctx)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	if err := s.read(ctx); err != nil {
-		return err
-	}
 	if err := s.checkUndisturbed(); err != nil {
 		return err
 	}

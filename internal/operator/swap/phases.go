@@ -106,14 +106,11 @@ func (s *Swap) turnBackIfAsked(ctx context.Context, t transition) (turned bool, 
 // turnBackInTurn stops a pod that serves from its new disks only when no other replica is down.
 func (s *Swap) turnBackInTurn(ctx context.Context, t transition) error {
 	if slices.ContainsFunc(s.Volumes, (*Volume).leftOld) {
-		unlock, err := s.Disruptions.Lock(ctx, s.podsOnNodes(s.Volumes)...)
+		unlock, err := s.lockWorkload(ctx)
 		if err != nil {
 			return err
 		}
 		defer unlock()
-		if err := s.read(ctx); err != nil {
-			return err
-		}
 		if err := s.checkOtherReplicas(); err != nil {
 			return err
 		}
