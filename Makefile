@@ -6,6 +6,8 @@ export CGO_ENABLED ?= 0
 test: ## Unit, contract, simulation and sanity tests; as root also on real mounts
 	go test $(TESTFLAGS) ./...
 
+# The linter's cache holds absolute paths. Shared, it reports on the files of another checkout.
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/.lint-cache
 lint: ## go vet and golangci-lint
 	go vet -tags e2e,kernel ./...
 	golangci-lint run
