@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"flag"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -258,15 +257,15 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 	}
 }
 
-// docs/reference/flags.md holds each program's help, and has its own test against the programs.
+// docs/reference/chart.md lists each program's flags, and has its own test against the programs.
 func TestProgramsGetOnlyFlagsThatTheyKnow(t *testing.T) {
-	all, reference := render(t, "platter", everything), string(readFile(t, "../docs/reference/flags.md"))
+	all, reference := render(t, "platter", everything), string(readFile(t, "../docs/reference/chart.md"))
 	for name := range all.pods() {
-		_, help, _ := strings.Cut(reference, "## "+name+"\n")
-		help, _, _ = strings.Cut(help, "\n## ")
+		_, known, _ := strings.Cut(reference, "`"+name+"` takes ")
+		known, _, _ = strings.Cut(known, "\n")
 		for _, arg := range all.container(t, name).Args {
 			flag, _, _ := strings.Cut(strings.TrimLeft(arg, "-"), "=")
-			if !regexp.MustCompile(`(?m)^\s+--?` + flag + `\s`).MatchString(help) {
+			if !strings.Contains(known, "`--"+flag+"`") {
 				t.Errorf("%s has no flag %s", name, arg)
 			}
 		}

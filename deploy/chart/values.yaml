@@ -44,7 +44,7 @@ controller:
   replicas: 2
   # Disks are named `CLUSTERNAME-dynamic-pvc-UID`, or `pvc-UID` if this is empty.
   clusterName: kubernetes
-  # The time between two [sweeps](../contributing/guarantees.md#the-sweep) for disks that were left behind and hold nothing. `0s` turns the sweep off.
+  # The time between two sweeps for [leaked disks](volumes.md#leaked-disks). `0s` turns them off.
   sweepInterval: 5m
   # Compute Engine labels for every new disk.
   extraLabels: {}
@@ -54,9 +54,9 @@ controller:
   keySecret: ""
   # Use the node's network, where pods cannot reach the metadata server. GKE's Workload Identity does not apply there.
   hostNetwork: false
-  # Port of `/metrics` and `/healthz`.
+  # Its metrics port.
   httpPort: 9808
-  # More [flags](flags.md) for `platter-controller`. Those that shape a new disk, such as `--extra-tags`, also reach `platter-recovery`.
+  # More [flags](#flags). Those that shape a new disk, such as `--extra-tags`, also reach `platter-recovery`.
   extraArgs: []
   # More environment variables, as in a container.
   extraEnv: []
@@ -77,11 +77,11 @@ controller:
   affinity: {}
 
 recovery:
-  # Install the [recovery controller](moves.md), which carries out moves and reports stuck pods.
+  # Install the recovery controller, which moves, restores, backs up and grows volumes.
   enabled: false
-  # Give a Pending pod a new, empty PVC if the data of its old one is gone and its owner would make both again.
+  # Give a Pending pod [a new, empty PVC](automatic-recovery.md#recreate) if its data is gone.
   recreate: false
-  # Mark a node out of service if it is not ready and its instance is stopped or deleted. Move a pod off an unreachable node if its regional disks allow a forced attach.
+  # [Free the pods](automatic-recovery.md#fail-over) of a node that is stopped or unreachable.
   failOver: false
   # Move the disks of a pod that is Pending only because of their zone. This creates the namespace `NAMESPACE-placeholders`.
   relocate: false
@@ -101,11 +101,11 @@ recovery:
   serviceAccountAnnotations: {}
   # A Secret that holds a service account key as `cloud-sa.json`. If empty, credentials come from the metadata server.
   keySecret: ""
-  # Use the node's network, where pods cannot reach the metadata server.
+  # Use the node's network, where pods cannot reach the metadata server. GKE's Workload Identity does not apply there.
   hostNetwork: false
-  # Port of `/metrics` and `/healthz`.
+  # Its metrics port.
   httpPort: 9814
-  # More [flags](flags.md) for `platter-recovery`.
+  # More [flags](#flags).
   extraArgs: []
   # More environment variables, as in a container.
   extraEnv: []
@@ -128,21 +128,21 @@ sidecars:
   provisioner:
     # Creates and deletes volumes.
     image: registry.k8s.io/sig-storage/csi-provisioner:v6.4.1
-    # Port of its metrics and health check.
+    # Its metrics port.
     httpPort: 9810
     # More flags, which override the chart's.
     extraArgs: []
   attacher:
     # Attaches and detaches volumes.
     image: registry.k8s.io/sig-storage/csi-attacher:v4.8.1
-    # Port of its metrics and health check.
+    # Its metrics port.
     httpPort: 9811
     # More flags, which override the chart's.
     extraArgs: []
   resizer:
     # Grows volumes and applies VolumeAttributesClasses.
     image: registry.k8s.io/sig-storage/csi-resizer:v2.3.1
-    # Port of its metrics and health check.
+    # Its metrics port.
     httpPort: 9812
     # More flags, which override the chart's.
     extraArgs: []
@@ -151,7 +151,7 @@ sidecars:
     enabled: true
     # Creates and deletes snapshots.
     image: registry.k8s.io/sig-storage/csi-snapshotter:v8.7.1
-    # Port of its metrics and health check.
+    # Its metrics port.
     httpPort: 9813
     # More flags, which override the chart's.
     extraArgs: []
@@ -164,9 +164,9 @@ sidecars:
 node:
   # The kubelet's `--root-dir`.
   kubeletDir: /var/lib/kubelet
-  # Port of `/metrics` and `/healthz`, on the node's own network.
+  # Its metrics port, on the node's own network.
   httpPort: 9809
-  # More [flags](flags.md) for `platter-node`.
+  # More [flags](#flags).
   extraArgs: []
   # More environment variables, as in a container.
   extraEnv: []

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"os"
 	"slices"
@@ -19,64 +18,54 @@ func readYAML(path string, into any) error {
 	return yaml.Unmarshal(text, into)
 }
 
-func valuesTable(context.Context) (string, error) {
+// value is a row of the table. Values of different programs share one if they differ only in the program.
+type value struct {
+	names                []string
+	key, preset, meaning string
+}
+
+func valuesAndFlags(ctx context.Context) (string, error) {
 	var document yaml.Node
 	if err := readYAML("deploy/chart/values.yaml", &document); err != nil {
 		return "", err
 	}
-	values := newTable("Value", "Default", "Meaning")
-	err := addValues(values, "", document.Content[0])
-	return values.String(), err
+	var values []value
+	if err := addValues(&values, "", document.Content[0]); err != nil {
+		return "", err
+	}
+	rows := newTable("Value", "Meaning")
+	for _, v := range values {
+		if v.preset != "" {
+			v.meaning += " Default: " + code(v.preset) + "."
+		}
+		rows.row(code(v.names...), v.meaning)
+	}
+	flags, err := programFlags(ctx)
+	return rows.String() + "\n## Flags\n\n" + flags, err
 }
 
-// addValues gives a row to each key with a comment above it. A key without one must be a group of others.
-func addValues(values *table, prefix string, group *yaml.Node) error {
+// addValues adds each key with a comment above it. A key without one must be a group of others.
+func addValues(values *[]value, prefix string, group *yaml.Node) error {
 	for pair := range slices.Chunk(group.Content, 2) {
-		name, comment, value := prefix+pair[0].Value, pair[0].HeadComment, pair[1]
+		key, comment, node := pair[0].Value, pair[0].HeadComment, pair[1]
 		if comment == "" {
-			if value.Kind != yaml.MappingNode || len(value.Content) == 0 {
-				return fmt.Errorf("values.yaml has no comment above %s", name)
+			if node.Kind != yaml.MappingNode || len(node.Content) == 0 {
+				return fmt.Errorf("values.yaml has no comment above %s", prefix+key)
 			}
-			if err := addValues(values, name+".", value); err != nil {
+			if err := addValues(values, prefix+key+".", node); err != nil {
 				return err
 			}
 			continue
 		}
-		var decoded any
-		if err := value.Decode(&decoded); err != nil {
-			return err
+		// Value is empty for a list or a map, whose default the page leaves to values.yaml.
+		preset, meaning := node.Value, strings.ReplaceAll(strings.TrimPrefix(comment, "# "), "\n#", "")
+		i := slices.IndexFunc(*values, func(v value) bool {
+			return v.key == key && v.preset == preset && v.meaning == meaning
+		})
+		if i < 0 {
+			i, *values = len(*values), append(*values, value{key: key, preset: preset, meaning: meaning})
 		}
-		text, err := json.Marshal(decoded)
-		if err != nil {
-			return err
-		}
-		values.row(code(name), code(string(text)), strings.ReplaceAll(strings.TrimPrefix(comment, "# "), "\n#", ""))
+		(*values)[i].names = append((*values)[i].names, prefix+key)
 	}
 	return nil
-}
-
-type alert struct {
-	Name        string `yaml:"alert"`
-	Expr, For   string
-	Labels      struct{ Severity string }
-	Annotations struct{ Summary, Description string }
-}
-
-func readAlerts() ([]alert, error) {
-	var file struct{ Groups []struct{ Rules []alert } }
-	err := readYAML("deploy/chart/alerts.yaml", &file)
-	var alerts []alert
-	for _, group := range file.Groups {
-		alerts = append(alerts, group.Rules...)
-	}
-	return alerts, err
-}
-
-func alertsTable(context.Context) (string, error) {
-	alerts, err := readAlerts()
-	rows := newTable("Alert", "Severity", "After", "Meaning", "What to do")
-	for _, a := range alerts {
-		rows.row(code(a.Name), a.Labels.Severity, a.For, a.Annotations.Summary, a.Annotations.Description)
-	}
-	return rows.String(), err
 }

@@ -21,13 +21,13 @@ type crd struct {
 }
 
 type schema struct {
-	Type, Description string
-	Required          []string
-	Properties        map[string]schema
-	Items             *schema
+	Description string
+	Required    []string
+	Properties  map[string]schema
+	Items       *schema
 }
 
-func crdTables(context.Context) (string, error) {
+func crdFields(context.Context) (string, error) {
 	files, err := filepath.Glob("deploy/chart/files/crds/*.yaml")
 	if err != nil {
 		return "", err
@@ -38,31 +38,31 @@ func crdTables(context.Context) (string, error) {
 		if err := readYAML(file, &definition); err != nil {
 			return "", err
 		}
-		root, fields := definition.Spec.Versions[0].Schema.Root, newTable("Field", "Type", "Meaning")
-		addFields(fields, "spec", root.Properties["spec"])
-		addFields(fields, "status", root.Properties["status"])
-		sections = append(sections,
-			fmt.Sprintf("## %s\n\n%s\n\n%s", definition.Spec.Names.Kind, oneLine(root.Description), fields))
+		root := definition.Spec.Versions[0].Schema.Root
+		sections = append(sections, fmt.Sprintf("## %s\n\n%s\n\n%s",
+			definition.Spec.Names.Kind, oneLine(root.Description), fieldItems("", root.Properties["spec"])))
 	}
 	return strings.Join(sections, "\n"), nil
 }
 
-// addFields goes into the parts of a spec, but not into those of a status or of a label selector.
-func addFields(fields *table, path string, parent schema) {
+// fieldItems does not go into a label selector, whose fields are Kubernetes's.
+func fieldItems(prefix string, parent schema) string {
+	var items strings.Builder
 	for _, name := range slices.Sorted(maps.Keys(parent.Properties)) {
 		field := parent.Properties[name]
-		kind, inner, innerPath := field.Type, field, path+"."+name
+		// A description is a Go comment, and so begins with the field's name in Go.
+		_, rest, _ := strings.Cut(oneLine(field.Description), " ")
+		if slices.Contains(parent.Required, name) {
+			rest += " It is required."
+		}
+		fmt.Fprintf(&items, "- %s %s\n", code(prefix+name), rest)
 		if field.Items != nil {
-			kind, inner, innerPath = "list of "+field.Items.Type+"s", *field.Items, innerPath+"[]"
-		}
-		if path != "status" && slices.Contains(parent.Required, name) {
-			kind += ", required"
-		}
-		fields.row(code(path+"."+name), kind, oneLine(field.Description))
-		if _, isSelector := inner.Properties["matchLabels"]; path != "status" && !isSelector {
-			addFields(fields, innerPath, inner)
+			items.WriteString(fieldItems(prefix+name+"[].", *field.Items))
+		} else if _, isSelector := field.Properties["matchLabels"]; !isSelector {
+			items.WriteString(fieldItems(prefix+name+".", field))
 		}
 	}
+	return items.String()
 }
 
 func oneLine(text string) string { return strings.Join(strings.Fields(text), " ") }

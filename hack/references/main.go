@@ -23,11 +23,9 @@ type page struct {
 
 var pages = []page{
 	{"docs/reference/commands.md", pluginCommands},
-	{"docs/reference/crds.md", crdTables},
-	{"docs/reference/chart.md", valuesTable},
-	{"docs/reference/flags.md", helpTexts},
-	{"docs/reference/metrics.md", metricsTable},
-	{"docs/reference/monitoring.md", alertsTable},
+	{"docs/reference/crds.md", crdFields},
+	{"docs/reference/chart.md", valuesAndFlags},
+	{"docs/reference/monitoring.md", metricsTable},
 	{"docs/reference/permissions.md", roleCommands},
 }
 

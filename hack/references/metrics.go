@@ -22,9 +22,12 @@ type metric struct {
 
 func metricsTable(context.Context) (string, error) {
 	metrics, err := findMetrics()
-	rows := newTable("Metric", "Type", "Labels", "Meaning")
+	rows := newTable("Metric", "Labels", "Meaning")
 	for _, m := range metrics {
-		rows.row(code(m.name), m.kind, code(m.labels...), m.help)
+		if m.kind == "histogram" {
+			m.help += " A histogram."
+		}
+		rows.row(code(m.name), code(m.labels...), m.help)
 	}
 	return rows.String(), err
 }

@@ -36,6 +36,21 @@ var (
 	builtIn = strings.Fields("absent and by count deriv increase max or rate sum  container namespace pod up")
 )
 
+type alert struct {
+	Name string `yaml:"alert"`
+	Expr string
+}
+
+func readAlerts() ([]alert, error) {
+	var file struct{ Groups []struct{ Rules []alert } }
+	err := readYAML("deploy/chart/alerts.yaml", &file)
+	var alerts []alert
+	for _, group := range file.Groups {
+		alerts = append(alerts, group.Rules...)
+	}
+	return alerts, err
+}
+
 func TestAlertsNameOnlyMetricsAndLabelsThatExist(t *testing.T) {
 	t.Chdir("../..")
 	metrics, err := findMetrics()

@@ -100,9 +100,10 @@ func documented(t *testing.T) map[doctor.Code]string {
 		t.Fatal(err)
 	}
 	rows := map[doctor.Code]string{}
-	row := regexp.MustCompile("(?m)^\\| `(\\w+)` \\| ((?:problem|warning|note)[a-z, ]*) \\|")
-	for _, match := range row.FindAllStringSubmatch(string(page), -1) {
-		rows[doctor.Code(match[1])] = match[2]
+	for _, list := range regexp.MustCompile(`(?s)A \*\*(\w+)\*\*.*?\n\n`).FindAllStringSubmatch(string(page), -1) {
+		for _, code := range regexp.MustCompile("`(\\w+)`").FindAllStringSubmatch(list[0], -1) {
+			rows[doctor.Code(code[1])] += list[1] + " "
+		}
 	}
 	return rows
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/platter-csi/platter/internal/kube"
 )
 
-// Code names a kind of finding. Pipelines match on it, so it never changes. docs/reference/findings.md explains each.
+// Code names a kind of finding. Pipelines match on it, so it never changes. docs/reference/findings.md lists them.
 type Code string
 
 // Findings about PVCs, PVs and their disks.

@@ -4,7 +4,6 @@ package plugin_test
 
 import (
 	"os"
-	"regexp"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -77,10 +76,10 @@ func TestDisksOfTwoClustersWithTheDefaultName(t *testing.T) {
 
 func TestDocumentedRoleIsEnough(t *testing.T) {
 	p := newScene(t)
-	page, err := os.ReadFile("../../../docs/reference/permissions.md")
+	text, err := os.ReadFile("../../../deploy/examples/reader-role.yaml")
 	cluster.Must(t, err)
 	role := &rbacv1.ClusterRole{}
-	cluster.Must(t, yaml.UnmarshalStrict(regexp.MustCompile("(?s)```yaml\n(.*?)```").FindSubmatch(page)[1], role))
+	cluster.Must(t, yaml.UnmarshalStrict(text, role))
 	p.runsWithVolume(10)
 	if r := platter(t, "doctor", "--as", "reader"); r.code != 2 || !strings.Contains(r.stderr, "read-only role") {
 		t.Errorf("without the role, doctor exited with %d and said: %s", r.code, r.stderr)

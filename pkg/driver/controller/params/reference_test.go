@@ -18,11 +18,9 @@ const referenceHead = `# Class parameters
 
 <!-- Generated: go test ./pkg/driver/controller/params -update -->
 
-Keys and enumerated values may be in any letter case. Blanks around a value, and blank or repeated items in a list, are
-ignored, and a blank value is the same as none. An unknown key or a bad value fails before any call to the cloud, and
-the PVC's events name the cause.
-Keys that begin with ` + "`" + sidecarPrefix + "`" + ` belong to the sidecars, which check them.
-[Placement](placement.md) explains zones, and [Volumes](volumes.md) sizes and labels.
+Keys and their fixed values may be in any letter case, and a blank value is the same as none.
+A mistake shows in the PVC's events. Keys that begin with ` + "`" + sidecarPrefix + "`" + ` belong to the sidecars.
+[Volumes](volumes.md) explains zones and sizes.
 
 ` + "```yaml" + `
 apiVersion: storage.k8s.io/v1
@@ -42,39 +40,51 @@ parameters:
 const referenceLimits = `
 ## Limits
 
-| What | At most |
-|---|---|
-| Parameters in a class | %d |
-| Bytes in a key | %d |
-| Bytes in a value | %d |
-| Labels on a disk or snapshot | %d |
-| Resource tags in a list | %d |
-| Zones, pools or schedules in a list | %d |
+A class may have %d parameters, with keys of %d bytes and values of %d. A disk or snapshot may have %d labels
+and %d resource tags, and any other list %d items.
 `
 
-func (t table[T]) reference(intro string) string {
+// reference only names a parameter whose row is in shown already, or that has no effect.
+func (t table[T]) reference(intro string, shown map[string]bool) string {
 	var page strings.Builder
-	fmt.Fprintf(&page, "\n## %s\n\n%s\n\n| Key | Default | Meaning |\n|---|---|---|\n", t.kind, intro)
+	var repeated, ignored []string
+	fmt.Fprintf(&page, "\n## %s\n\n%s\n\n| Key | Meaning |\n|---|---|\n", t.kind, intro)
 	for _, p := range t.parameters {
-		doc, preset := p.doc, p.preset
+		doc := p.doc
+		if p.preset != "" {
+			doc += " Default: `" + p.preset + "`."
+		}
 		if len(p.aliases) > 0 {
 			doc += " Also spelled `" + strings.Join(p.aliases, "` or `") + "`."
 		}
-		if preset != "" {
-			preset = "`" + preset + "`"
+		switch row := fmt.Sprintf("| `%s` | %s |\n", p.key, doc); {
+		case strings.HasPrefix(p.key, sidecarPrefix):
+		case strings.HasPrefix(doc, "No effect"):
+			ignored = append(ignored, p.key)
+		case shown[row]:
+			repeated = append(repeated, p.key)
+		default:
+			shown[row] = true
+			page.WriteString(row)
 		}
-		fmt.Fprintf(&page, "| `%s` | %s | %s |\n", p.key, preset, doc)
+	}
+	if len(repeated) > 0 {
+		fmt.Fprintf(&page, "\nIt also takes `%s`, as above.\n", strings.Join(repeated, "`, `"))
+	}
+	if len(ignored) > 0 {
+		fmt.Fprintf(&page, "\nThese have no effect: `%s`.\n", strings.Join(ignored, "`, `"))
 	}
 	return page.String()
 }
 
 func TestReferenceIsCurrent(t *testing.T) {
+	shown := map[string]bool{}
 	want := referenceHead +
-		classTable.reference("These apply when a disk is made.") +
+		classTable.reference("These apply when a disk is made.", shown) +
 		attributesTable.reference("These override the StorageClass at creation, "+
-			"and change a live disk when its PVC names another class.") +
-		snapshotTable.reference("These apply when a snapshot is taken.") +
-		groupSnapshotTable.reference("These apply to each snapshot of a group.") +
+			"and change a live disk when its PVC names another class.", shown) +
+		snapshotTable.reference("These apply when a snapshot is taken.", shown) +
+		groupSnapshotTable.reference("These apply to each snapshot of a group.", shown) +
 		fmt.Sprintf(referenceLimits, maxParameters, maxKeyBytes, maxValueBytes, maxLabels, maxResourceTags, maxListItems)
 	if *update {
 		if err := os.WriteFile(referencePath, []byte(want), 0o644); err != nil {

@@ -80,7 +80,7 @@ func commonSnapshotParameters(kind string) []parameter[SnapshotClass] {
 		}, {
 			key: "labels",
 			doc: "Labels: `key=value,key=value`. A value may hold `${volumesnapshot.name}` and " +
-				"`${volumesnapshot.namespace}`, which are those of the " + kind + ".",
+				"`${volumesnapshot.namespace}`, also for a group.",
 			set: into(snapshotPlaceholders.parse, func(c *SnapshotClass) *LabelTemplates { return &c.Labels }),
 		}, {
 			key: "resource-tags", doc: tagsDoc,
