@@ -268,8 +268,8 @@ func (c *adoptCommand) planReplica(
 func describeAdoption(a plan.Adoption) []string {
 	notes := []string{fmt.Sprintf("PVC %s gets disk %s (%s, %d GiB), on PV %s.",
 		a.Claim, a.Disk.ID, a.Disk.Type, a.Disk.SizeGiB, a.PV.Name)}
-	if a.Replaces == nil {
-		notes[0] += " Its reclaim policy is Retain from now on."
+	if a.PV.UID == "" {
+		notes[0] += " Nothing tells which reclaim policy its last PV had, so it gets Retain."
 	}
 	for _, doubt := range a.Doubts {
 		notes = append(notes, "Warning: "+doubt+".")
@@ -279,7 +279,7 @@ func describeAdoption(a plan.Adoption) []string {
 
 func markForAdoption(pv *corev1.PersistentVolume, move string) {
 	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, v1alpha1.AdoptedByAnnotation, move)
-	pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+	recyclebin.Retain(pv, pv.Spec.PersistentVolumeReclaimPolicy)
 	recyclebin.Renew(pv)
 }
 

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/platter-csi/platter/api/v1alpha1"
 	"github.com/platter-csi/platter/internal/operator/recyclebin"
@@ -47,6 +48,103 @@ func TestAdoptUndoesTheDeletionOfPVCsThatAreStillInUse(t *testing.T) {
 	})
 }
 
+// wantDisksToGoWithThePVCs deletes the PVCs on purpose.
+func (w *world) wantDisksToGoWithThePVCs(left int) {
+	w.t.Helper()
+	w.scale(0)
+	w.deletePVCs()
+	time.Sleep(recyclebin.KeepFor + time.Hour)
+	if disks := w.Cloud.Disks(); len(disks) != left {
+		w.t.Errorf("%d disks are left, want %d", len(disks), left)
+	}
+}
+
+func TestAnAdoptedPVGetsItsReclaimPolicyBack(t *testing.T) {
+	adopt := func(left int) func(*world) {
+		return func(w *world) {
+			w.deletePVCs()
+			w.platter("adopt pod/db-0", 0, "reclaim policy")
+			w.wantDisksToGoWithThePVCs(left)
+		}
+	}
+	run(t, adopt(0))
+	run(t, adopt(2), retained)
+	run(t, func(w *world) {
+		w.platter("move pod/db-0 --to-class ssd", 0)
+		name := w.move().Name
+		w.platter("move abort pod/db-0 --discard-writes", 0)
+		w.scale(0)
+		w.deletePVCs()
+		time.Sleep(time.Minute)
+		w.platter("move undo "+name, 0, "Finished")
+		w.wantDisksToGoWithThePVCs(0)
+	})
+}
+
+func TestWhatDeletedAnAdoptedPVCCannotTakeItsDiskAfterAll(t *testing.T) {
+	run(t, func(w *world) {
+		owner, pvc := &corev1.ConfigMap{ObjectMeta: fake.Meta("postgres")}, w.pvc(data)
+		w.Create(owner)
+		w.Update(pvc, func() {
+			pvc.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "ConfigMap", Name: owner.Name, UID: owner.UID}}
+		})
+		w.Delete(owner)
+		time.Sleep(time.Minute)
+		w.platter("adopt pvc/data-db-0 --owners-paused", 0, "Finished")
+		time.Sleep(time.Minute)
+		if pvc := w.pvc(data); pvc == nil || pvc.DeletionTimestamp != nil {
+			t.Fatalf("the garbage collector has deleted the PVC again: %v", pvc)
+		}
+		w.wantDisksToGoWithThePVCs(1)
+	})
+}
+
+func TestAdoptStartsNoPodOnOnlySomeOfItsDisks(t *testing.T) {
+	run(t, func(w *world) {
+		oldWAL := w.diskOf(wal)
+		commit := w.replacePVCs()
+		w.Delete(w.pvc(wal))
+		w.Delete(fake.Pod("db-0"))
+		time.Sleep(time.Minute)
+		w.platter("adopt pod/db-0", 2, "only some of its disks", "PVC wal-db-0 has had 2 disks")
+		w.scale(0)
+		w.platter("adopt pvc/data-db-0", 0)
+		w.platter("adopt pvc/wal-db-0 --disk "+oldWAL, 0)
+		w.scale(1)
+		w.wantCommit(commit)
+	}, retained)
+}
+
+func TestUndoIsRefusedIfOnlySomeOfTheReplicasDisksAreLeft(t *testing.T) {
+	run(t, func(w *world) {
+		pv := w.PV(data)
+		w.Update(pv, func() { pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain })
+		w.applyToB()
+		w.await(v1alpha1.Moved, "")
+		w.platter("move finish move", 0)
+		w.platter("move undo move", 2, "has left no disk of PVC wal-db-0")
+		w.wantStarts(2)
+	})
+}
+
+func TestADiskThatIsUsedWhileInTheRecycleBinIsKept(t *testing.T) {
+	run(t, func(w *world) {
+		w.keepAfterDelete("1d")
+		pv := w.PV(data)
+		w.scale(0)
+		w.deletePVCs()
+		time.Sleep(time.Hour)
+		w.must(w.Cloud.AttachDisk(pv.Spec.CSI.VolumeHandle, w.Instance(fake.NodeA2), "of-another-cluster"))
+		time.Sleep(time.Hour)
+		w.must(w.Cloud.DetachDisk(pv.Spec.CSI.VolumeHandle))
+		time.Sleep(24 * time.Hour)
+		w.AwaitEvent(pv.Name, "kept for good")
+		if disks := w.Cloud.Disks(); len(disks) != 1 || disks[0].Path() != pv.Spec.CSI.VolumeHandle {
+			t.Errorf("want only the disk that was used, got %v", disks)
+		}
+	}, retained)
+}
+
 func TestAdoptDoesNotWarnOfTwoInstantsIfThePVCKeepsItsDisk(t *testing.T) {
 	run(t, func(w *world) {
 		w.Delete(w.pvc(data))
@@ -69,6 +167,8 @@ func TestAdoptSavesTheDiskEvenIfTheControllerDoesNotRun(t *testing.T) {
 		w.startController()
 		w.platter("adopt pod/db-0", 0)
 		w.wantCommit(commit)
+		w.platter("move finish pod/db-0", 0)
+		w.wantDisksToGoWithThePVCs(0)
 	})
 }
 

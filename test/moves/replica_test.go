@@ -281,6 +281,20 @@ func TestDeletingAMoveAbortsItOnlyBeforeTheSwitch(t *testing.T) {
 	})
 }
 
+func TestADeletedMoveLeavesNothingThatWasStillQueuedInTheCloud(t *testing.T) {
+	for method, step := range map[string]string{"disks.insert": "CreatingDisk", "snapshots.insert": "Snapshotting"} {
+		run(t, func(w *world) {
+			w.when(entering(v1alpha1.Stopping), func() { w.fault(method, emulator.Fault{Stall: 5 * time.Minute}) })
+			w.applyToB()
+			m := w.await(v1alpha1.Copying, step)
+			time.Sleep(10 * time.Second)
+			w.Delete(m)
+			time.Sleep(10 * time.Minute)
+			w.wantClean(zoneA, 0)
+		})
+	}
+}
+
 func TestAPVCThatSomeoneElseCreatesIsLeftAlone(t *testing.T) {
 	run(t, func(w *world) {
 		w.scale(0)
@@ -341,6 +355,30 @@ func TestAJournalReachesOnlyItsOwnData(t *testing.T) {
 				w.wantStarts(3)
 			}, replicas(2))
 		})
+	}
+}
+
+func TestAJournalDoesNotReachAnEarlierPVOfTheSamePVCName(t *testing.T) {
+	for _, phase := range []v1alpha1.Phase{v1alpha1.Preparing, v1alpha1.Moved} {
+		run(t, func(w *world) {
+			earlier := w.PV(data)
+			w.replacePVCs()
+			w.when(entering(phase), w.stopController)
+			w.applyToB()
+			m := w.await(phase, "")
+			m.Status.Volumes[0].Source.Volume, m.Status.Volumes[0].SourceDiskUID = earlier.Name, ""
+			w.must(w.Client.Status().Update(w.t.Context(), m))
+			if phase == v1alpha1.Moved {
+				w.ask(v1alpha1.Abort, true)
+			}
+			before := fake.Get[*corev1.PersistentVolume](w.Cluster, earlier.Name)
+			w.startController()
+			time.Sleep(time.Hour)
+			after := fake.Get[*corev1.PersistentVolume](w.Cluster, earlier.Name)
+			if after.ResourceVersion != before.ResourceVersion {
+				t.Errorf("in %s the move has changed the earlier PV: %v", phase, after)
+			}
+		}, retained)
 	}
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/platter-csi/platter/api/v1alpha1"
 	"github.com/platter-csi/platter/internal/operator/move"
 	"github.com/platter-csi/platter/internal/operator/reconciler"
+	"github.com/platter-csi/platter/internal/operator/recyclebin"
 	fake "github.com/platter-csi/platter/test/fakecluster"
 )
 
@@ -154,6 +155,18 @@ func TestARestoreBringsBackADeletedNamespace(t *testing.T) {
 	}, replicas(2))
 }
 
+func TestTheReplacedDisksExpireIfTheNamespaceIsDeletedBeforeTheFinish(t *testing.T) {
+	run(t, func(w *world) {
+		w.backUp()
+		w.platter("restore pod/db-0 --from nightly", 0)
+		w.Delete(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: fake.Namespace}})
+		time.Sleep(recyclebin.KeepFor + time.Hour)
+		if disks := w.Cloud.Disks(); len(disks) > 0 {
+			t.Errorf("%d disks are left", len(disks))
+		}
+	})
+}
+
 func TestARestoreClonesToAnotherNamespaceAndName(t *testing.T) {
 	run(t, func(w *world) {
 		backup := w.backUp()
@@ -236,6 +249,13 @@ func TestARestoreOfPartOfAReplicaIsRefusedUnlessTheRestIsNewer(t *testing.T) {
 			Claims: []string{"files"}, Sources: []v1alpha1.Source{{Claim: "files", BackupUID: string(uid)}},
 		})
 		w.await(v1alpha1.Refused, "backup half lacks PVC index")
+
+		// A move makes the PVCs newer than the backup, but not their data.
+		stop()
+		w.platter("move pvc/index --to-class ssd", 0)
+		w.platter("move finish pvc/index", 0)
+		usePVCs("files", "index")
+		w.platter("restore pvc/files --from half", 2, "backup half lacks PVC index")
 
 		stop()
 		w.Create(fake.PVC("cache", "balanced"))

@@ -3,6 +3,7 @@ package recyclebin
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -75,7 +76,7 @@ func (r *Reconciler) concerns(pv *corev1.PersistentVolume) bool {
 
 // takeIfInUse keeps a PV that someone has bound again from being deleted the moment that it is next released.
 func (r *Reconciler) takeIfInUse(ctx context.Context, pv *corev1.PersistentVolume) error {
-	if pv.Annotations[v1alpha1.DeleteAfterAnnotation]+pv.Annotations[v1alpha1.LeftByAnnotation] == "" {
+	if !slices.ContainsFunc(marks, func(key string) bool { return metav1.HasAnnotation(pv.ObjectMeta, key) }) {
 		return nil
 	}
 	var pvc corev1.PersistentVolumeClaim
@@ -112,6 +113,15 @@ func (r *Reconciler) expire(ctx context.Context, pv *corev1.PersistentVolume) er
 		return client.IgnoreNotFound(err)
 	}
 	id, _ := kube.DiskID(pv)
+	disk, err := r.Cloud.Disk(ctx, id)
+	if err != nil && cloud.KindOf(err) != cloud.NotFound {
+		return err
+	}
+	if attachedWhileKept(pv, disk) {
+		r.Events.Eventf(pv, nil, corev1.EventTypeWarning, "NotDeleted", "Expire",
+			"disk %s has been attached since its PV was released, so it may have new data and is kept for good", id)
+		return r.Patch(ctx, pv, func() { pv.Annotations[v1alpha1.DeleteAfterAnnotation] = "never" })
+	}
 	if err := DeleteDisk(ctx, r.Env, id, pv.Name); err != nil {
 		return err
 	}

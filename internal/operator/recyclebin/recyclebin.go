@@ -24,6 +24,11 @@ import (
 const (
 	// KeepAfterDeleteAnnotation says for how long a StorageClass's Released PVs with the Retain policy are kept.
 	KeepAfterDeleteAnnotation = v1alpha1.Group + "/keep-after-delete"
+	// formerPolicyAnnotation is "Delete" on a PV that had that policy until Platter set Retain to save its disk.
+	formerPolicyAnnotation = v1alpha1.Group + "/former-reclaim-policy"
+	// keptSinceAnnotation gives the time, in RFC 3339, at which the PV got its expiry.
+	keptSinceAnnotation = v1alpha1.Group + "/kept-since"
+
 	// KeepFor is how long a disk that a move has discarded can be had back.
 	KeepFor = 3 * 24 * time.Hour
 	// minKeep also catches "7m" for seven months.
@@ -44,26 +49,47 @@ func KeepAfterDelete(class *storagev1.StorageClass) (keepFor time.Duration, set 
 	return keepFor, true, nil
 }
 
-// Put marks a PV that a move has taken its PVC off. If its policy was Delete, it expires after keepFor.
-func Put(pv *corev1.PersistentVolume, move string, policy corev1.PersistentVolumeReclaimPolicy, keepFor time.Duration) {
+// Retain sets the Retain policy, and notes on the PV if the policy that its owner chose is Delete.
+func Retain(pv *corev1.PersistentVolume, chosen corev1.PersistentVolumeReclaimPolicy) {
 	pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
-	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, v1alpha1.LeftByAnnotation, move)
-	if policy == corev1.PersistentVolumeReclaimDelete {
+	if chosen == corev1.PersistentVolumeReclaimDelete {
+		metav1.SetMetaDataAnnotation(&pv.ObjectMeta, formerPolicyAnnotation, string(chosen))
+	}
+}
+
+// ChosenPolicy returns the policy that the PV would have without Retain.
+func ChosenPolicy(pv *corev1.PersistentVolume) corev1.PersistentVolumeReclaimPolicy {
+	if pv.Annotations[formerPolicyAnnotation] == string(corev1.PersistentVolumeReclaimDelete) {
+		return corev1.PersistentVolumeReclaimDelete
+	}
+	return pv.Spec.PersistentVolumeReclaimPolicy
+}
+
+// Put keeps a PV that has lost its PVC: for keepFor if the chosen policy is Delete, and otherwise for good.
+func Put(pv *corev1.PersistentVolume, chosen corev1.PersistentVolumeReclaimPolicy, keepFor time.Duration) {
+	Retain(pv, chosen)
+	if chosen == corev1.PersistentVolumeReclaimDelete {
 		setExpiry(pv, keepFor)
 	}
 }
 
 // Renew gives a PV that has an expiry at least KeepFor from now.
 func Renew(pv *corev1.PersistentVolume) {
-	if expiry, ok := Expiry(pv); ok && time.Until(expiry) < KeepFor {
-		setExpiry(pv, KeepFor)
+	if expiry, ok := Expiry(pv); ok {
+		setExpiry(pv, max(time.Until(expiry), KeepFor))
 	}
 }
 
-// Take removes the marks of the bin from a PV that is in use again.
+// marks are the annotations of a PV in the bin.
+var marks = []string{
+	v1alpha1.LeftByAnnotation, v1alpha1.DeleteAfterAnnotation, keptSinceAnnotation, formerPolicyAnnotation,
+}
+
+// Take removes the marks from a PV that is in use again.
 func Take(pv *corev1.PersistentVolume) {
-	delete(pv.Annotations, v1alpha1.LeftByAnnotation)
-	delete(pv.Annotations, v1alpha1.DeleteAfterAnnotation)
+	for _, key := range marks {
+		delete(pv.Annotations, key)
+	}
 }
 
 // Expiry is false for a PV that is kept for good. Any text that is no time, such as "never", means that.
@@ -73,8 +99,16 @@ func Expiry(pv *corev1.PersistentVolume) (time.Time, bool) {
 }
 
 func setExpiry(pv *corev1.PersistentVolume, after time.Duration) {
-	expiry := time.Now().Add(after).UTC().Format(time.RFC3339)
-	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, v1alpha1.DeleteAfterAnnotation, expiry)
+	now := time.Now().UTC()
+	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, keptSinceAnnotation, now.Format(time.RFC3339))
+	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, v1alpha1.DeleteAfterAnnotation, now.Add(after).Format(time.RFC3339))
+}
+
+// attachedWhileKept reports whether someone has used the disk since its PV got the expiry, as from another cluster.
+func attachedWhileKept(pv *corev1.PersistentVolume, disk cloud.Disk) bool {
+	const clockSkew = time.Minute
+	since, err := time.Parse(time.RFC3339, pv.Annotations[keptSinceAnnotation])
+	return err == nil && disk.LastAttached.After(since.Add(clockSkew))
 }
 
 // DeleteDisk refuses a disk that a PV other than own refers to. The cloud refuses one that is attached.

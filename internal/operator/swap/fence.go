@@ -25,10 +25,14 @@ func fenced(pvc *corev1.PersistentVolumeClaim) bool {
 	return pvc != nil && !live(pvc) && controllerutil.ContainsFinalizer(pvc, v1alpha1.MoveFinalizer)
 }
 
+// bound reports whether both exist, and the PV names this very PVC.
+func bound(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool {
+	return pvc != nil && pv != nil && pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID == pvc.UID
+}
+
 // takes reports whether the PVC has the PV, or is in the middle of being bound to it.
 func takes(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool {
-	return live(pvc) && pv != nil &&
-		(pvc.Spec.VolumeName == pv.Name || (pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID == pvc.UID))
+	return live(pvc) && pv != nil && (pvc.Spec.VolumeName == pv.Name || bound(pvc, pv))
 }
 
 // foreign reports whether someone has created the PVC again, on a PV that is none of the move's.
@@ -113,12 +117,10 @@ func (s *Swap) retainVolumeOf(ctx context.Context, v *Volume) error {
 		}
 	}
 	pv, err := readPV(ctx, s.Env, v.PVC.Spec.VolumeName)
-	if pv == nil || pv.Spec.ClaimRef == nil || pv.Spec.ClaimRef.UID != v.PVC.UID {
+	if !bound(v.PVC, pv) {
 		return err
 	}
-	return s.Patch(ctx, pv, func() {
-		recyclebin.Put(pv, s.Move.Key(), pv.Spec.PersistentVolumeReclaimPolicy, recyclebin.KeepFor)
-	})
+	return s.Patch(ctx, pv, func() { s.putInBin(pv, pv.Spec.PersistentVolumeReclaimPolicy, recyclebin.KeepFor) })
 }
 
 func (s *Swap) setPolicy(

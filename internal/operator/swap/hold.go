@@ -70,7 +70,8 @@ func (s *Swap) checkUndisturbed() error {
 		switch {
 		case v.PVC != nil && !v.original():
 			return Refuse(v1alpha1.Infeasible, "someone else has created PVC %s; begin again", v.Claim.Name)
-		case v.Source.Volume != "" && v.OldPV == nil, len(s.Move.Spec.Sources) == 0 && !live(v.PVC):
+		case v.Source.Volume != "" && !s.holds(v.OldPV) && !bound(v.PVC, v.OldPV),
+			len(s.Move.Spec.Sources) == 0 && !live(v.PVC):
 			return Refuse(v1alpha1.Infeasible, "someone else has deleted PVC %s, or its PV", v.Claim.Name)
 		}
 	}

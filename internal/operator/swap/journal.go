@@ -32,8 +32,12 @@ func SaveClaim(pvc *corev1.PersistentVolumeClaim) v1alpha1.SavedClaim {
 	for _, key := range bindingAnnotations {
 		delete(annotations, key)
 	}
+	owners := pvc.OwnerReferences
+	if !live(pvc) && !fenced(pvc) {
+		owners = nil // if the PVC is going because they have, the garbage collector would delete the next one too
+	}
 	return v1alpha1.SavedClaim{
-		Name: pvc.Name, UID: pvc.UID, Labels: pvc.Labels, Annotations: annotations, OwnerReferences: pvc.OwnerReferences,
+		Name: pvc.Name, UID: pvc.UID, Labels: pvc.Labels, Annotations: annotations, OwnerReferences: owners,
 		AccessModes:     pvc.Spec.AccessModes,
 		RequestBytes:    pvc.Spec.Resources.Requests.Storage().Value(),
 		LimitBytes:      pvc.Spec.Resources.Limits.Storage().Value(),
@@ -132,6 +136,10 @@ func checkJournal(move *v1alpha1.VolumeMove, v *Volume) error {
 	if !sound || (v.OldPV != nil && !namesClaim(v.OldPV)) {
 		return Wait(v1alpha1.InvalidJournal, "the journal of PVC %s does not agree with the cluster, so nothing is "+
 			"done; either the status was edited, or the claimRef of PV %s was", v.Claim.Name, v.Source.Volume)
+	}
+	// A claimRef alone proves too little: it may date from an earlier namespace of the same name.
+	if phase := move.Status.Phase; (phase.Disruptive() || phase == v1alpha1.Moved) && holderOf(v.OldPV) != move.Key() {
+		v.OldPV = nil
 	}
 	return nil
 }

@@ -17,35 +17,40 @@ import (
 // passingFinalizers hold up no move. Kubernetes's own goes with the PVC's last pod.
 var passingFinalizers = []string{v1alpha1.MoveFinalizer, "kubernetes.io/pvc-protection"}
 
-// Owners lists what has to be paused before a move stops its pod, since it
-// might answer the missing pod or PVC with a replacement of its own.
+// Owners lists what has to be done before a move stops its pod.
 func Owners(s *state.State, namespace string, claims []string) []string {
-	var owners []string
+	owners := Operators(s, namespace, claims)
 	for _, name := range claims {
-		if pvc := s.Claim(namespace, name); pvc != nil {
-			owners = append(owners, operatorsOf("PVC", pvc)...)
-			if owner := kube.GitOpsOwner(pvc); owner != "" {
-				owners = append(owners, fmt.Sprintf("pause %s, which manages PVC %s", owner, name))
-			}
-		}
-		for _, m := range s.Makers(namespace, name) {
-			owners = append(owners, operatorsOf("StatefulSet", m.Set)...)
-		}
 		for _, pod := range s.PodsUsing(namespace, name) {
-			owners = append(owners, podOwners(s, pod)...)
+			if metav1.GetControllerOfNoCopy(pod) == nil && pod.Spec.NodeName != "" {
+				owners = append(owners, fmt.Sprintf("save the manifest of pod %s, which nothing will create again", pod.Name))
+			}
 		}
 	}
 	return slice.SortedSet(owners)
 }
 
-func podOwners(s *state.State, pod *corev1.Pod) []string {
-	if m, ok := s.MemberOf(pod); ok {
-		return operatorsOf("StatefulSet", m.Set)
+// Operators lists what has to be paused, since it might delete the PVCs or replace them with its own.
+func Operators(s *state.State, namespace string, claims []string) (operators []string) {
+	for _, name := range claims {
+		if pvc := s.Claim(namespace, name); pvc != nil {
+			operators = append(operators, operatorsOf("PVC", pvc)...)
+			if owner := kube.GitOpsOwner(pvc); owner != "" {
+				operators = append(operators, fmt.Sprintf("pause %s, which manages PVC %s", owner, name))
+			}
+		}
+		for _, m := range s.Makers(namespace, name) {
+			operators = append(operators, operatorsOf("StatefulSet", m.Set)...)
+		}
+		for _, pod := range s.PodsUsing(namespace, name) {
+			if m, ok := s.MemberOf(pod); ok {
+				operators = append(operators, operatorsOf("StatefulSet", m.Set)...)
+			} else {
+				operators = append(operators, operatorsOf("pod", pod)...)
+			}
+		}
 	}
-	if metav1.GetControllerOfNoCopy(pod) == nil && pod.Spec.NodeName != "" {
-		return []string{fmt.Sprintf("save the manifest of pod %s, which nothing will create again", pod.Name)}
-	}
-	return operatorsOf("pod", pod)
+	return operators
 }
 
 func operatorsOf(kind string, object metav1.Object) (operators []string) {

@@ -179,7 +179,7 @@ func (s *Swap) replaceClaim(ctx context.Context, v *Volume, side func(*Volume) e
 			"%s, and is bound once you delete that PVC and its pod", pvc.Name, pvc.Spec.VolumeName, to.Disk)
 	case s.unlikeSaved(v, to):
 		return cmp.Or(s.deleteClaims(ctx, []*Volume{v}), binding)
-	case to.pv.Status.Phase != corev1.VolumeBound || to.pv.Spec.ClaimRef.UID != pvc.UID:
+	case to.pv.Status.Phase != corev1.VolumeBound || !bound(pvc, to.pv):
 		return binding
 	case pvc.Status.Phase != corev1.ClaimBound:
 		// The binder often loses a race with itself half-way, and would try again only after 15 seconds.

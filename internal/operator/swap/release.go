@@ -3,12 +3,10 @@ package swap
 import (
 	"context"
 	"errors"
-	"math/bits"
-	"slices"
-	"strconv"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
@@ -33,13 +31,13 @@ func (s *Swap) releaseOld(ctx context.Context) error {
 				return err
 			}
 		}
-		if err := s.letGo(ctx, v.NewPV, recyclebin.Take); err != nil {
+		if err := s.releasePV(ctx, v.NewPV, recyclebin.Take); err != nil {
 			return err
 		}
 		if err := s.discardOld(ctx, v, superseded); err != nil {
 			return err
 		}
-		return s.deleteSnapshots(ctx, v, "")
+		return s.deleteSnapshots(ctx, v)
 	})
 }
 
@@ -58,8 +56,7 @@ func (s *Swap) checkSuperseded(ctx context.Context, v *Volume) error {
 		return errNotSuperseded
 	}
 	newDisk, err := s.ReadDisk(ctx, DiskID(v.Target))
-	if err != nil ||
-		!copier.HasAllWrites(v, oldDisk, newDisk) {
+	if err != nil || !copier.HasAllWrites(v, oldDisk, newDisk) {
 		return errNotSuperseded
 	}
 	return nil
@@ -74,7 +71,7 @@ func (s *Swap) discardOld(ctx context.Context, v *Volume, superseded bool) error
 	}
 	disk, err := s.ReadOldDisk(ctx, v)
 	if err == nil {
-		err = s.deleteDisk(ctx, disk.ID, v.OldPV, "")
+		err = s.deleteDisk(ctx, disk.ID, v.OldPV)
 	}
 	switch {
 	case err == nil || cloud.KindOf(err) == cloud.NotFound:
@@ -95,10 +92,12 @@ func (s *Swap) releaseNew(ctx context.Context) error {
 				return err
 			}
 		}
-		err := s.letGo(ctx, v.OldPV, func(pv *corev1.PersistentVolume) {
-			// A PVC that was being deleted before a restore or an adoption must not take its disk along now.
+		err := s.releasePV(ctx, v.OldPV, func(pv *corev1.PersistentVolume) {
 			if live(v.PVC) || len(s.Move.Spec.Sources) == 0 {
 				pv.Spec.PersistentVolumeReclaimPolicy = v.ReclaimPolicy
+			} else {
+				// Whoever began a restore or an adoption wants this PVC, so its disk does not go with it at once.
+				recyclebin.Put(pv, v.ReclaimPolicy, recyclebin.KeepFor)
 			}
 		})
 		if err != nil {
@@ -109,24 +108,24 @@ func (s *Swap) releaseNew(ctx context.Context) error {
 		return err
 	}
 	return s.Each(func(v *Volume) error {
-		if err := s.discardNew(ctx, v, ""); err != nil {
+		if err := s.discardNew(ctx, v); err != nil {
 			return err
 		}
-		return s.deleteSnapshots(ctx, v, "")
+		return s.deleteSnapshots(ctx, v)
 	})
 }
 
-// discardNew gives up the new disk and its PV. Tasks that have run before are run again in a new round.
-func (s *Swap) discardNew(ctx context.Context, v *Volume, round string) error {
+// discardNew gives up the new disk and its PV.
+func (s *Swap) discardNew(ctx context.Context, v *Volume) error {
 	failure := s.Move.Status.Failure
 	switch {
 	case v.NewPV != nil && !s.holds(v.NewPV), s.Move.Spec.Adopts() && v.NewPV == nil:
 		return nil
 	case s.Move.Spec.Adopts():
-		return s.letGo(ctx, v.NewPV, recyclebin.Renew)
+		return s.releasePV(ctx, v.NewPV, recyclebin.Renew)
 	case v.NewPV != nil && failure != nil && failure.Reason == v1alpha1.NamespaceDeleted:
 		// It may hold the latest data, which its policy decides about.
-		return s.letGo(ctx, v.NewPV, func(pv *corev1.PersistentVolume) {
+		return s.releasePV(ctx, v.NewPV, func(pv *corev1.PersistentVolume) {
 			pv.Spec.PersistentVolumeReclaimPolicy = v.newPolicy()
 		})
 	}
@@ -142,53 +141,44 @@ func (s *Swap) discardNew(ctx context.Context, v *Volume, round string) error {
 		// Someone has removed its PV. The disk stays, and kubectl platter disks shows it.
 		return nil
 	}
-	if err := s.deleteDisk(ctx, disk.ID, v.NewPV, round); err != nil {
+	if err := s.deleteDisk(ctx, disk.ID, v.NewPV); err != nil {
 		return err
 	}
 	return s.deletePV(ctx, v.NewPV)
 }
 
-// sweep follows an abort. The cloud cancels nothing, and shows a disk or
-// snapshot only some time after it was asked for.
-func (s *Swap) sweep(ctx context.Context, age time.Duration) error {
-	round := strconv.Itoa(bits.Len(uint(age.Seconds()))) // each is twice as long as the one before
-	if err := s.read(ctx); err != nil {
-		return err
-	}
-	return Gravest(s.wakeStatefulSets(ctx), s.Each(func(v *Volume) error {
-		return Gravest(s.discardNew(ctx, v, round), s.deleteSnapshots(ctx, v, round))
-	}))
-}
-
 // deleteDisk deletes a disk whose PV, which may be nil, has been released.
-func (s *Swap) deleteDisk(ctx context.Context, id cloud.DiskID, pv *corev1.PersistentVolume, round string) error {
+func (s *Swap) deleteDisk(ctx context.Context, id cloud.DiskID, pv *corev1.PersistentVolume) error {
 	own := ""
 	if pv != nil {
-		if own = pv.Name; pv.Status.Phase == corev1.VolumeBound {
+		if pv.Status.Phase == corev1.VolumeBound {
 			return Wait(v1alpha1.CleaningUp, "PV %s has yet to be released", pv.Name)
 		}
+		own = pv.Name
 	}
 	return s.Background(ctx, Task{
-		Message: "deleting disk " + id.Name, Version: round, Reason: v1alpha1.CleaningUp,
+		Message: "deleting disk " + id.Name, Reason: v1alpha1.CleaningUp,
 		Do: func(ctx context.Context) error { return recyclebin.DeleteDisk(ctx, s.Env, id, own) },
 	})
 }
 
-func (s *Swap) deleteSnapshots(ctx context.Context, v *Volume, round string) error {
+func (s *Swap) deleteSnapshots(ctx context.Context, v *Volume) error {
 	if len(v.Snapshots) == 0 {
 		return nil
 	}
-	names, project := slices.Clone(v.Snapshots), DiskID(v.Target).Project
+	journal := v.MovedVolume.DeepCopy()
 	return s.Background(ctx, Task{
-		Message: "deleting the snapshots of PVC " + v.Claim.Name, Version: round, Reason: v1alpha1.CleaningUp,
-		Do: func(ctx context.Context) (err error) {
-			for _, name := range names {
-				id := cloud.SnapshotID{Project: project, Kind: cloud.Snapshots, Name: name}
-				err = errors.Join(err, s.Cloud.DeleteSnapshot(ctx, id))
-			}
-			return err
-		},
+		Message: "deleting the snapshots of PVC " + v.Claim.Name, Reason: v1alpha1.CleaningUp,
+		Do: func(ctx context.Context) error { return s.deleteSnapshotsNow(ctx, journal) },
 	})
+}
+
+func (r *Runner) deleteSnapshotsNow(ctx context.Context, v *v1alpha1.MovedVolume) (err error) {
+	for _, name := range v.Snapshots {
+		id := cloud.SnapshotID{Project: DiskID(v.Target).Project, Kind: cloud.Snapshots, Name: name}
+		err = errors.Join(err, r.Cloud.DeleteSnapshot(ctx, id))
+	}
+	return err
 }
 
 func (s *Swap) freeClaim(ctx context.Context, v *Volume) error {
@@ -202,11 +192,17 @@ func (s *Swap) freeClaim(ctx context.Context, v *Volume) error {
 func (s *Swap) keep(
 	ctx context.Context, pv *corev1.PersistentVolume, policy corev1.PersistentVolumeReclaimPolicy, d time.Duration,
 ) error {
-	return s.letGo(ctx, pv, func(pv *corev1.PersistentVolume) { recyclebin.Put(pv, s.Move.Key(), policy, d) })
+	return s.releasePV(ctx, pv, func(pv *corev1.PersistentVolume) { s.putInBin(pv, policy, d) })
 }
 
-// letGo ends the move's hold on a PV, if it has one, and edits the PV in the same write.
-func (s *Swap) letGo(ctx context.Context, pv *corev1.PersistentVolume, edit func(*corev1.PersistentVolume)) error {
+// putInBin also names the move on the PV, which is how move undo finds it.
+func (s *Swap) putInBin(pv *corev1.PersistentVolume, policy corev1.PersistentVolumeReclaimPolicy, d time.Duration) {
+	recyclebin.Put(pv, policy, d)
+	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, v1alpha1.LeftByAnnotation, s.Move.Key())
+}
+
+// releasePV ends the move's hold on a PV, if it has one, and edits the PV in the same write.
+func (s *Swap) releasePV(ctx context.Context, pv *corev1.PersistentVolume, edit func(*corev1.PersistentVolume)) error {
 	if !s.holds(pv) {
 		return nil
 	}
@@ -234,5 +230,5 @@ func (s *Swap) deletePV(ctx context.Context, pv *corev1.PersistentVolume) error 
 	if err := s.Kube.Get(ctx, client.ObjectKeyFromObject(pv), pv); err != nil {
 		return client.IgnoreNotFound(err)
 	}
-	return s.letGo(ctx, pv, func(*corev1.PersistentVolume) {})
+	return s.releasePV(ctx, pv, func(*corev1.PersistentVolume) {})
 }

@@ -3,7 +3,6 @@ package swap
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"sync"
 	"time"
 
@@ -20,8 +19,6 @@ const (
 	// Events end most waits sooner. A move that has long been in its phase is looked at less often.
 	minPause, maxPause = time.Second, 30 * time.Second
 	conflictPause      = 50 * time.Millisecond
-	// sweepFor is how long an aborted move goes on looking for a disk or snapshot that was still queued in the cloud.
-	sweepFor = 15 * time.Minute
 )
 
 // errIdle ends a reconcile after which only a change to some object can help.
@@ -85,11 +82,8 @@ func (s *Swap) close(ctx context.Context) (result reconcile.Result, err error) {
 		return result, err
 	}
 	age := time.Since(s.phaseSince())
-	if s.Move.Status.Phase == v1alpha1.Aborted && age < sweepFor && len(s.Move.Status.Volumes) > 0 {
-		if err := s.sweep(ctx, age); !obstacleOf(err).Reason.Progressing() {
-			slog.WarnContext(ctx, "clean up after a move", "move", s.Move.Key(), "error", err)
-		}
-		return reconcile.Result{RequeueAfter: max(age/2, 2*minPause)}, nil
+	if s.sweep(ctx) {
+		return reconcile.Result{RequeueAfter: sweepFor - age + minPause}, nil
 	}
 	s.Forget(client.ObjectKeyFromObject(s.Move))
 	if s.Move.Spec.TTLSecondsAfterFinished == nil {

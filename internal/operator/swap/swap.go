@@ -200,6 +200,7 @@ func (s *Swap) ReadOldDisk(ctx context.Context, v *Volume) (cloud.Disk, error) {
 
 func (s *Swap) missingOldPV(v *Volume) error {
 	return Wait(v1alpha1.OldDiskUnusable,
-		"PV %s has been removed; create it again for disk %s, with claimRef %s/%s and the Retain policy",
-		v.Source.Volume, v.Source.Disk, s.Move.Namespace, v.Claim.Name)
+		"PV %s has been removed or replaced; create it again for disk %s, with claimRef %s/%s, "+
+			"the Retain policy and the annotation %s=%s",
+		v.Source.Volume, v.Source.Disk, s.Move.Namespace, v.Claim.Name, v1alpha1.HeldByAnnotation, s.Move.Key())
 }

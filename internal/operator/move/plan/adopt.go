@@ -28,6 +28,9 @@ const replacedTogether = 5 * time.Minute
 // ErrIntact means that a replica is bound to its PVs, and that no others were found.
 var ErrIntact = errors.New("there is nothing to adopt")
 
+// errChooseDisk means that a PVC may have a disk to get back, and that only the user can say which.
+var errChooseDisk = errors.New("name the right one with --disk")
+
 // Adoption gives a PVC a disk back.
 type Adoption struct {
 	Claim string
@@ -95,16 +98,32 @@ func AdoptReplica(s *state.State, replica state.Replica, named cloud.DiskID) ([]
 	if len(adoptions) == 0 {
 		return nil, fmt.Errorf("%w: %w", ErrIntact, firstErr)
 	}
+	if adoptions[0].Lost {
+		return adoptions, nil
+	}
+	return adoptRest(s, replica, adoptions)
+}
+
+// adoptRest adds the replica's other PVCs that were lost in the same way as the first.
+func adoptRest(s *state.State, replica state.Replica, adoptions []Adoption) ([]Adoption, error) {
 	first := s.Claim(replica.Namespace, adoptions[0].Claim)
+	starts := replica.Pod != nil || (replica.Member.Set != nil && replica.Member.Wanted())
 	for _, name := range replica.Claims {
-		if slices.Contains(replica.Named, name) || adoptions[0].Lost {
+		pvc := s.Claim(replica.Namespace, name)
+		alike := !intact(s, replica.Namespace, name)
+		if !alike && adoptions[0].Replaces != nil {
+			apart := pvc.CreationTimestamp.Sub(first.CreationTimestamp.Time).Abs()
+			alike = apart < replacedTogether || slices.Contains(replica.Named, name)
+		}
+		if !alike || slices.ContainsFunc(adoptions, func(a Adoption) bool { return a.Claim == name }) {
 			continue
 		}
-		pvc := s.Claim(replica.Namespace, name)
-		alike := !intact(s, replica.Namespace, name) || (adoptions[0].Replaces != nil &&
-			pvc.CreationTimestamp.Sub(first.CreationTimestamp.Time).Abs() < replacedTogether)
-		if a, err := Adopt(s, replica.Namespace, name, cloud.DiskID{}); err == nil && alike {
+		switch a, err := Adopt(s, replica.Namespace, name, cloud.DiskID{}); {
+		case err == nil:
 			adoptions = append(adoptions, a)
+		case errors.Is(err, errChooseDisk) && starts:
+			return nil, fmt.Errorf("pod %s would start with only some of its disks back, so scale it down, "+
+				"and then adopt its PVCs one by one. %w", replica.Name, err)
 		}
 	}
 	return adoptions, nil
@@ -136,10 +155,10 @@ func (p Planner) findDisk(namespace string, a Adoption, named cloud.DiskID) (clo
 	}
 	switch {
 	case len(disks) > 1:
-		return cloud.Disk{}, fmt.Errorf("PVC %s has had %d disks: %v; choose one with --disk", a.Claim, len(disks), ids)
+		return cloud.Disk{}, fmt.Errorf("PVC %s has had %d disks: %v; %w", a.Claim, len(disks), ids, errChooseDisk)
 	case !complete:
 		return cloud.Disk{}, fmt.Errorf("some zones could not be listed, and may hold a disk of PVC %s "+
-			"(found so far: %v); try again, or name one with --disk", a.Claim, ids)
+			"(found so far: %v); try again, or %w", a.Claim, ids, errChooseDisk)
 	case len(disks) == 0:
 		return cloud.Disk{}, fmt.Errorf("no Released PV, and no disk in project %s, is left of PVC %s/%s in this "+
 			"cluster; if kubectl platter disks shows the right one, name it with --disk", p.Cloud.Project, namespace, a.Claim)
@@ -259,7 +278,14 @@ func LeftBy(s *state.State, namespace, move string) (adoptions []Adoption, err e
 			}
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(newest)) {
+	claims := slices.Sorted(maps.Keys(newest))
+	for _, name := range swap.Companions(s, namespace, claims) {
+		if (Planner{State: s}).isDisk(s.Claim(namespace, name)) {
+			return nil, fmt.Errorf("move %s has left no disk of PVC %s, so its pod would get disks of two instants; "+
+				"restore a backup or, if it can start on those, use kubectl platter adopt pvc/%s --disk", move, name, claims[0])
+		}
+	}
+	for _, name := range claims {
 		id, _ := kube.DiskID(newest[name])
 		a, err := Adopt(s, namespace, name, id)
 		if err != nil {

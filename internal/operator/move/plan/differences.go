@@ -40,6 +40,9 @@ type end struct {
 	selector        string
 }
 
+// alwaysShown counts the first properties, which are listed also for a PVC that leaves no PV.
+const alwaysShown = 5
+
 var properties = []struct {
 	name string
 	of   func(end) any
@@ -48,10 +51,10 @@ var properties = []struct {
 	{"class", func(e end) any { return e.Class }},
 	{"type", func(e end) any { return e.Type }},
 	{"size", func(e end) any { return e.pv.Spec.Capacity.Storage() }},
+	{"reclaim policy", func(e end) any { return e.policy }},
 	{"IOPS", func(e end) any { return rate(e.disk.IOPS, cloud.LookupDiskType(e.Type).IOPS) }},
 	{"throughput (MiB/s)", func(e end) any { return rate(e.disk.ThroughputMiB, cloud.LookupDiskType(e.Type).Throughput) }},
 	{"attributes class", func(e end) any { return e.attributesClass }},
-	{"reclaim policy", func(e end) any { return e.policy }},
 	{"snapshot schedules", func(e end) any { return strings.Join(slice.SortedSet(e.disk.SnapshotSchedules), ",") }},
 	{"encryption key", func(e end) any { return cloud.UnversionedKey(e.disk.KMSKey) }},
 	{"confidential", func(e end) any { return e.disk.Confidential }},
@@ -83,7 +86,7 @@ func (p Planner) Differences(plan Plan) (differences []Difference) {
 		before, after := p.ends(plan.Move.Namespace, v, plan.Volumes[i])
 		for j, property := range properties {
 			to := cmp.Or(fmt.Sprint(property.of(after)), "none")
-			if before.pv == nil && j < 4 {
+			if before.pv == nil && j < alwaysShown {
 				differences = append(differences, Difference{v.Claim.Name, property.name, "-", to})
 			} else if before.pv != nil {
 				if from := cmp.Or(fmt.Sprint(property.of(before)), "none"); from != to {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/platter-csi/platter/api/v1alpha1"
 	"github.com/platter-csi/platter/internal/backup"
+	"github.com/platter-csi/platter/internal/kube"
 	"github.com/platter-csi/platter/internal/operator/recyclebin"
 	"github.com/platter-csi/platter/internal/operator/swap"
 )
@@ -73,12 +74,19 @@ func (p Planner) checkWholeReplicas(move *v1alpha1.VolumeMove) error {
 	return nil
 }
 
-// belongedIn reports whether a whole backup of the PVC's replica would have it.
+// belongedIn reports whether a whole backup of the PVC's replica may have had it.
 // It is false for a PVC that is being deleted, since that one will not stay.
 func (p Planner) belongedIn(b backup.Backup, pvc *corev1.PersistentVolumeClaim) bool {
+	// The age of a PVC is that of its data only if it began blank, on a PV that was provisioned for it.
+	beganBlank := pvc.Spec.VolumeName == kube.ProvisionedName(pvc) && pvc.Spec.DataSourceRef == nil &&
+		pvc.Spec.DataSource == nil
+	addedSince := beganBlank && pvc.CreationTimestamp.After(b.Time)
+	return p.isDisk(pvc) && !backup.IsShared(pvc.Spec) && pvc.DeletionTimestamp == nil && !addedSince
+}
+
+func (p Planner) isDisk(pvc *corev1.PersistentVolumeClaim) bool {
 	pv := p.BoundVolume(pvc)
-	return pv != nil && swap.IsDisk(pv) && !backup.IsShared(pvc.Spec) &&
-		pvc.DeletionTimestamp == nil && pvc.CreationTimestamp.Time.Before(b.Time)
+	return pv != nil && swap.IsDisk(pv)
 }
 
 // checkOneBackupEach keeps a replica's disks at one instant, and each PVC's volume mode.
@@ -149,10 +157,11 @@ func (p Planner) locateAdopted(move *v1alpha1.VolumeMove, v *v1alpha1.MovedVolum
 		return fmt.Errorf("%w: PVC %s has PV %s already", ErrInPlace, pvc.Name, pv.Name)
 	}
 	disk, err := p.diskOf(pv, false)
-	v.Target, v.NewReclaimPolicy = locationOf(pv, disk, pv.Spec.StorageClassName), corev1.PersistentVolumeReclaimRetain
-	// A PV that a move has left with an expiry had the Delete policy before.
-	if _, expires := recyclebin.Expiry(pv); expires && pv.Annotations[v1alpha1.LeftByAnnotation] != "" {
-		v.NewReclaimPolicy = cmp.Or(v.ReclaimPolicy, v.NewReclaimPolicy)
+	v.Target, v.NewReclaimPolicy = locationOf(pv, disk, pv.Spec.StorageClassName), recyclebin.ChosenPolicy(pv)
+	// An operator that has deleted the PVC once may do so again as soon as it is resumed.
+	mayBeDeletedAgain := v.Source.Volume == "" && len(swap.Operators(p.State, move.Namespace, move.Spec.Claims)) > 0
+	if mayBeDeletedAgain || v.ReclaimPolicy == corev1.PersistentVolumeReclaimRetain {
+		v.NewReclaimPolicy = corev1.PersistentVolumeReclaimRetain
 	}
 	return err
 }
