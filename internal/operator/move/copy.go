@@ -131,7 +131,7 @@ func (f copyFill) Fill(ctx context.Context, s *swap.Swap) error {
 	if err != nil {
 		return err
 	}
-	attachments, err := s.Load(ctx, s.Cache, state.Attachments, "")
+	attachments, err := s.LoadCached(ctx, state.Attachments, "")
 	if err != nil {
 		return err
 	}

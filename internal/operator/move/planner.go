@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/platter-csi/platter/api/v1alpha1"
@@ -20,22 +21,26 @@ const (
 	planTimeout = 15 * time.Second
 )
 
+// planning lets one plan run at a time. Each builds a model of the whole cluster, and waits for nothing.
+var planning sync.Mutex
+
 // newPlanner reads from the cache, so that neither an evacuation nor a refusal lists the whole cluster.
 // What passes there is not acted on unread: each step of the swap reads its PVCs, PVs and disks itself.
 func newPlanner(ctx context.Context, s *swap.Swap, kinds state.Kind, namespace string) (plan.Planner, error) {
-	cluster, err := s.Load(ctx, s.Cache, kinds, namespace)
+	shared, err := s.LoadCached(ctx, kinds, namespace)
 	if err != nil {
 		return plan.Planner{}, err
 	}
+	cluster := *shared
 	hasAttributes := slices.ContainsFunc(s.Volumes, func(v *swap.Volume) bool { return v.Claim.AttributesClass != "" })
 	if hasAttributes || s.Move.Status.Phase == "" {
-		classes, err := s.Load(ctx, s.Kube, state.AttributesClasses, "")
+		classes, err := s.LoadFresh(ctx, state.AttributesClasses, "")
 		if err != nil {
 			return plan.Planner{}, err
 		}
 		cluster.AttributesClasses = classes.AttributesClasses
 	}
-	return plan.Planner{State: cluster, Defaults: s.Defaults}, nil
+	return plan.Planner{State: &cluster, Defaults: s.Defaults}, nil
 }
 
 // volumePlanner has what plan.Planner.NewVolume needs.
@@ -55,6 +60,8 @@ func planMove(
 	defer cancel()
 	disks := state.GetDisks(reading, s.Cloud, plan.DisksAround(planner.State, s.Move)...)
 	planner.State, planner.Backups = planner.WithCloud(disks), backups
+	planning.Lock()
+	defer planning.Unlock()
 	planned, refusal := planner.Plan(s.Move)
 	switch {
 	case refusal == nil:

@@ -31,7 +31,8 @@ func newRestoreFill() restoreFill {
 	return f
 }
 
-// resolve reads the backups once for each reconcile.
+// resolve reads the backups once for each reconcile. The cache will do, since
+// backup.Hold fails on one that has changed, and from then on none can be deleted.
 func (f restoreFill) resolve(ctx context.Context, s *swap.Swap) (backups map[string]backup.Backup, err error) {
 	backups = <-f.backups
 	defer func() { f.backups <- backups }()
@@ -41,7 +42,7 @@ func (f restoreFill) resolve(ctx context.Context, s *swap.Swap) (backups map[str
 	backups = map[string]backup.Backup{}
 	for _, source := range s.Move.Spec.Sources {
 		if _, known := backups[source.BackupUID]; !known && err == nil {
-			backups[source.BackupUID], err = backup.Resolve(ctx, s.Kube, types.UID(source.BackupUID))
+			backups[source.BackupUID], err = backup.Resolve(ctx, s.Cache, types.UID(source.BackupUID))
 		}
 	}
 	switch {

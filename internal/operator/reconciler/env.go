@@ -29,6 +29,8 @@ type Env struct {
 	Metrics *Metrics
 	// Disruptions makes the reconcilers take turns at each workload.
 	Disruptions disruption.Locks
+
+	fresh, cached sharedLoads
 }
 
 // Load reads some kinds from Kube or Cache, in one namespace or with "" in all.

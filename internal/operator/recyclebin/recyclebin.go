@@ -113,7 +113,7 @@ func attachedWhileKept(pv *corev1.PersistentVolume, disk cloud.Disk) bool {
 
 // DeleteDisk refuses a disk that a PV other than own refers to. The cloud refuses one that is attached.
 func DeleteDisk(ctx context.Context, env *reconciler.Env, id cloud.DiskID, own string) error {
-	s, err := env.Load(ctx, env.Kube, state.Volumes, "")
+	s, err := env.LoadFresh(ctx, state.Volumes, "")
 	if err != nil {
 		return err
 	}

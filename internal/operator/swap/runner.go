@@ -50,6 +50,9 @@ func (r *Runner) Run(ctx context.Context, move *v1alpha1.VolumeMove, fill Fill) 
 		s.tasks = r.tasksOf(ctx, move)
 	}
 	result := reconcile.Result{RequeueAfter: min(max(time.Since(s.phaseSince())/10, minPause), maxPause)}
+	if r.Wake != nil && s.tasks.onlyRunning() {
+		result.RequeueAfter = maxPause // the end of a task wakes the move
+	}
 	switch {
 	case move.Status.Phase.Final():
 		result, err = s.close(ctx)

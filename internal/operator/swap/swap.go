@@ -72,7 +72,7 @@ type Plan struct {
 type Swap struct {
 	*Runner
 	Move *v1alpha1.VolumeMove
-	// Volumes and Namespace are read afresh before each step.
+	// Volumes and Namespace are read afresh before each step. Other moves may have the same Namespace.
 	Volumes   []*Volume
 	Namespace *state.State
 
@@ -133,11 +133,11 @@ func (s *Swap) read(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if s.Namespace, err = s.Load(ctx, s.Kube, disruption.Kinds, s.Move.Namespace); err != nil {
+	if s.Namespace, err = s.LoadFresh(ctx, disruption.Kinds, s.Move.Namespace); err != nil {
 		return err
 	}
 	for _, v := range s.Volumes {
-		v.PVC = s.Namespace.Claim(s.Move.Namespace, v.Claim.Name)
+		v.PVC = s.Namespace.Claim(s.Move.Namespace, v.Claim.Name).DeepCopy()
 	}
 	return nil
 }

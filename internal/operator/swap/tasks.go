@@ -39,6 +39,19 @@ type task struct {
 	err            error
 }
 
+// onlyRunning reports whether a task is running, and none waits for its next try.
+func (all *tasks) onlyRunning() (running bool) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	for _, t := range all.byName {
+		if !t.running && t.err != nil {
+			return false
+		}
+		running = running || t.running
+	}
+	return running
+}
+
 // tasksOf cancels the tasks of an earlier phase.
 func (r *Runner) tasksOf(ctx context.Context, move *v1alpha1.VolumeMove) *tasks {
 	key := client.ObjectKeyFromObject(move)
