@@ -25,6 +25,8 @@ import (
 const (
 	// NameLabel gives the backup's name, on its snapshot object and on the content.
 	NameLabel = v1alpha1.Group + "/backup"
+	// ScheduleLabel, on both, gives the SnapshotSchedule that took the backup, if one did.
+	ScheduleLabel = v1alpha1.Group + "/backup-schedule"
 	// NamespaceLabel and UIDLabel, on a content, give the namespace and the UID of the snapshot object.
 	NamespaceLabel = v1alpha1.Group + "/backup-namespace"
 	UIDLabel       = v1alpha1.Group + "/backup-uid"

@@ -28,6 +28,11 @@ func List(ctx context.Context, reader client.Reader, namespace string) ([]Backup
 	return list(ctx, reader, namespace, labels.Set{})
 }
 
+// ListScheduled is List for the backups of one SnapshotSchedule.
+func ListScheduled(ctx context.Context, reader client.Reader, namespace, schedule string) ([]Backup, error) {
+	return list(ctx, reader, namespace, labels.Set{ScheduleLabel: schedule})
+}
+
 // Find returns the backup of this name of each replica, ready or not, or ErrNotFound.
 // If a namespace was deleted and made again, a replica can have several; the newest comes first.
 func Find(ctx context.Context, reader client.Reader, namespace, name string) ([]Backup, error) {
@@ -125,6 +130,7 @@ func readContents(ctx context.Context, reader client.Reader, match labels.Set) (
 }
 
 // read lists the objects that have NameLabel and match. A kind whose CRD is not installed has none.
+// Objects from a cache are the cache's own.
 func read(ctx context.Context, reader client.Reader, namespace string, match labels.Set, lists ...client.ObjectList) (
 	objects []client.Object, err error,
 ) {
@@ -133,7 +139,9 @@ func read(ctx context.Context, reader client.Reader, namespace string, match lab
 		return nil, err
 	}
 	isBackup, _ := labels.NewRequirement(NameLabel, selection.Exists, nil) // the key is a valid constant
-	options := &client.ListOptions{Namespace: namespace, LabelSelector: selector.Add(*isBackup)}
+	options := &client.ListOptions{
+		Namespace: namespace, LabelSelector: selector.Add(*isBackup), UnsafeDisableDeepCopy: new(true),
+	}
 	for _, list := range lists {
 		err := reader.List(ctx, list, options)
 		if isNotInstalled(err) {

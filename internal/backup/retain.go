@@ -46,6 +46,9 @@ func Retain(ctx context.Context, c client.Client, b Backup) error {
 	patch := lockedPatch(content)
 	content.SetLabels(labels.Merge(content.GetLabels(),
 		labels.Set{NameLabel: b.Name, NamespaceLabel: b.Namespace, UIDLabel: string(b.UID)}))
+	if schedule := b.Object.GetLabels()[ScheduleLabel]; schedule != "" {
+		content.GetLabels()[ScheduleLabel] = schedule
+	}
 	writeAnnotation(content, recordAnnotation, b.Record)
 	writeAnnotation(content, retentionAnnotation, Retention{
 		NamespaceUID: namespace.UID, RetainedByClass: *v.policy == snapshotv1.VolumeSnapshotContentRetain,

@@ -153,6 +153,9 @@ func (p Plan) labelPVCs(ctx context.Context, c client.Client) error {
 // object has no owner, so that no deletion of a schedule or of a workload takes a backup with it.
 func (p Plan) object() client.Object {
 	meta := metav1.ObjectMeta{Namespace: p.Namespace, Name: p.ObjectName(), Labels: map[string]string{NameLabel: p.Name}}
+	if p.Schedule != "" {
+		meta.Labels[ScheduleLabel] = p.Schedule
+	}
 	var class *string
 	if p.Class != "" {
 		class = &p.Class

@@ -119,7 +119,7 @@ func (r *Reconciler) run(ctx context.Context, schedule *v1alpha1.SnapshotSchedul
 func backupsOf(
 	ctx context.Context, reader client.Reader, schedule *v1alpha1.SnapshotSchedule,
 ) (map[string][]backup.Backup, error) {
-	all, err := backup.List(ctx, reader, schedule.Namespace)
+	all, err := backup.ListScheduled(ctx, reader, schedule.Namespace, schedule.Name)
 	byReplica := map[string][]backup.Backup{}
 	for _, b := range all {
 		if b.Schedule == schedule.Name && b.Object != nil && b.Object.GetDeletionTimestamp() == nil {
@@ -132,7 +132,7 @@ func backupsOf(
 func (r *Reconciler) selectReplicas(
 	ctx context.Context, namespace string, selector labels.Selector, backups map[string][]backup.Backup,
 ) (replicas []*replica, foreign []string, err error) {
-	s, err := r.env.Load(ctx, r.env.Cache, state.Workloads, namespace)
+	s, err := r.env.LoadCached(ctx, state.Workloads, namespace)
 	if err != nil {
 		return nil, nil, err
 	}
