@@ -101,7 +101,7 @@ func TestNodePluginIsOneContainerWithRoomForFsck(t *testing.T) {
 func TestControllerToleratesTheTaintThatItRemoves(t *testing.T) {
 	pod := render(t, "platter", "controller: {tolerations: []}").pods()["platter-controller"]
 	want := []corev1.Toleration{{Key: cloud.DefaultDriverName + "/not-ready", Operator: corev1.TolerationOpExists}}
-	if diff := cmp.Diff(want, pod.Spec.Tolerations); diff != "" {
+	if diff := cmp.Diff(want, pod.Spec.Tolerations[:1]); diff != "" {
 		t.Error(diff)
 	}
 }

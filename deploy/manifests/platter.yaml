@@ -367,6 +367,19 @@ spec:
         - {key: pd.csi.storage.gke.io/not-ready, operator: Exists}
         - key: CriticalAddonsOnly
           operator: Exists
+        # If every replica was in a zone that is lost, no disk can leave it until one is replaced. The default is 5 minutes.
+        - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 5}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - podAffinityTerm:
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/component: controller
+                  app.kubernetes.io/instance: platter
+                  app.kubernetes.io/name: platter
+              topologyKey: topology.kubernetes.io/zone
+            weight: 100
       topologySpreadConstraints:
         - topologyKey: topology.kubernetes.io/zone
           maxSkew: 1

@@ -15,6 +15,7 @@ annotations:
 
 {{- define "platter.scheduling" -}}
 {{- $values := index .root.Values .name -}}
+{{- $affinity := $values.affinity | default dict | deepCopy -}}
 serviceAccountName: {{ include "platter.name" . }}
 priorityClassName: {{ $values.priorityClassName | default (include "platter.name" .) }}
 nodeSelector:
@@ -25,7 +26,12 @@ tolerations:
   {{- with $values.tolerations }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
-{{- with $values.affinity }}
+  {{- if ne .name "node" }}
+  {{- $affinity = merge $affinity (include "platter.zoneAntiAffinity" . | fromYaml) }}
+  # If every replica was in a zone that is lost, no disk can leave it until one is replaced. The default is 5 minutes.
+  - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 5}
+  {{- end }}
+{{- with $affinity }}
 affinity:
   {{- toYaml . | nindent 2 }}
 {{- end }}
@@ -33,6 +39,21 @@ affinity:
 imagePullSecrets:
   {{- toYaml . | nindent 2 }}
 {{- end }}
+{{- end }}
+
+{{/*
+The spread below alone can be outweighed by a node's free room or its images. Neither is
+required, since a cluster may have one zone, or nodes without a zone label.
+*/}}
+{{- define "platter.zoneAntiAffinity" -}}
+podAntiAffinity:
+  preferredDuringSchedulingIgnoredDuringExecution:
+    - weight: 100
+      podAffinityTerm:
+        topologyKey: topology.kubernetes.io/zone
+        labelSelector:
+          matchLabels:
+            {{- include "platter.labels" . | nindent 12 }}
 {{- end }}
 
 {{/* What the pods of a Deployment add: they spread out and run unprivileged. */}}

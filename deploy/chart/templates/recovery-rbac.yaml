@@ -25,9 +25,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch{{ if $values.recreate }}, get{{ end }}, delete]
+  # A node is patched also with failOver off, to remove a taint from the time when it was on.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [list, watch{{ if $values.failOver }}, get, patch{{ end }}]
+    verbs: [get, list, watch, patch]
   {{- if $values.failOver }}
   # A regional disk is taken from an unreachable node without a word from its kubelet or its zone.
   - apiGroups: [""]
