@@ -35,6 +35,9 @@ const (
 	// answerLifetime is how long after the cloud's answer a change may still be sent.
 	answerLifetime = 2 * time.Second
 	callsAtOnce    = 16
+	// readInterval spaces the reads of instances on average. A lost zone's nodes would otherwise use up the
+	// project's read quota, just when the driver needs it.
+	readInterval = 100 * time.Millisecond
 
 	minPause, maxPause = time.Second / 2, 15 * time.Second
 )
@@ -44,7 +47,9 @@ type Reconciler struct {
 	reconciler.Reporter
 	// lastChange is when a node last changed its readiness or was tainted. The cloud is asked less often as it ages.
 	lastChange time.Time
-	wasDown    []string
+	// power has the cloud's last answer for each node that is down. All were asked for at lastRead or later.
+	power    map[string]Power
+	lastRead time.Time
 }
 
 // New returns a reconciler that weighs all nodes together, whatever the request.
@@ -77,15 +82,15 @@ func (r *Reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 		return reconcile.Result{}, err
 	}
 	down := DownNodes(s, r.Policy)
-	power := r.readPower(ctx, down)
+	r.updatePower(ctx, down)
 	var failures []error
 	for i := range s.Nodes {
-		if node := &s.Nodes[i]; Returned(node, power[node.Name]) {
+		if node := &s.Nodes[i]; Returned(node, r.power[node.Name]) {
 			failures = append(failures, r.untaint(ctx, node.DeepCopy()))
 		}
 	}
 	counts := map[reconciler.Verdict]int{}
-	for _, d := range Decide(s, r.Policy, down, power) {
+	for _, d := range Decide(s, r.Policy, down, r.power) {
 		counts[d.Verdict]++
 		if d.Verdict == reconciler.Act {
 			failures = append(failures, r.taint(ctx, s, d))
@@ -95,7 +100,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 	}
 	reconciler.SetVerdicts(r.Metrics.DownNodes, counts)
 	for _, d := range down {
-		if r.Policy.FailOver && TaintOf(d.Node) != nil && power[d.Node.Name] == PowerOff {
+		if r.Policy.FailOver && TaintOf(d.Node) != nil && r.power[d.Node.Name] == PowerOff {
 			failures = append(failures, r.deleteEvicted(ctx, d))
 		}
 	}
@@ -104,50 +109,58 @@ func (r *Reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 		slog.WarnContext(ctx, "fail over", "error", err)
 		return reconcile.Result{RequeueAfter: time.Second}, nil
 	}
-	return r.pause(down, marked), nil
-}
-
-func (r *Reconciler) pause(down []DownNode, marked bool) reconcile.Result {
-	var names []string
-	for _, d := range down {
-		names = append(names, d.Node.Name)
-	}
-	slices.Sort(names)
-	if !slices.Equal(names, r.wasDown) {
-		r.wasDown, r.lastChange = names, time.Now()
-	}
 	if len(down) == 0 && !marked {
-		return reconcile.Result{}
+		return reconcile.Result{}, nil
 	}
-	return reconcile.Result{RequeueAfter: min(max(time.Since(r.lastChange)/20, minPause), maxPause)}
+	return reconcile.Result{RequeueAfter: min(max(time.Since(r.lastChange)/20, minPause), maxPause)}, nil
 }
 
-// readPower asks each zone by itself, and goes by node name.
-func (r *Reconciler) readPower(ctx context.Context, down []DownNode) map[string]Power {
+// updatePower asks about each node that has just gone down, and about the others as often as readInterval allows.
+func (r *Reconciler) updatePower(ctx context.Context, down []DownNode) {
+	all := time.Since(r.lastRead) >= time.Duration(len(down))*readInterval
+	if all {
+		r.lastRead = time.Now()
+	}
+	power := map[string]Power{}
+	var due []*corev1.Node
+	for _, d := range down {
+		last, known := r.power[d.Node.Name]
+		power[d.Node.Name] = last
+		if all || !known {
+			due = append(due, d.Node)
+		}
+		if !known || len(down) != len(r.power) {
+			r.lastChange = time.Now()
+		}
+	}
+	for i, answer := range r.readPower(ctx, due) {
+		power[due[i].Name] = answer
+	}
+	r.power = power
+}
+
+// readPower asks each zone by itself.
+func (r *Reconciler) readPower(ctx context.Context, nodes []*corev1.Node) []Power {
 	ctx, cancel := context.WithTimeout(ctx, instanceTimeout)
 	defer cancel()
 	inZone := keyed.NewLimiter[string](callsAtOnce)
-	answers := make([]Power, len(down))
+	answers := make([]Power, len(nodes))
 	var reads errgroup.Group
-	for i, d := range down {
+	for i, node := range nodes {
 		reads.Go(func() error {
-			release, err := inZone.Acquire(ctx, kube.NodeZone(d.Node))
+			release, err := inZone.Acquire(ctx, kube.NodeZone(node))
 			if err != nil {
 				return err
 			}
 			defer release()
-			answers[i], err = r.powerOf(ctx, d.Node)
+			answers[i], err = r.powerOf(ctx, node)
 			return err
 		})
 	}
 	if err := reads.Wait(); err != nil {
 		slog.WarnContext(ctx, "read an instance", "error", err)
 	}
-	power := map[string]Power{}
-	for i, d := range down {
-		power[d.Node.Name] = answers[i]
-	}
-	return power
+	return answers
 }
 
 func (r *Reconciler) powerOf(ctx context.Context, node *corev1.Node) (Power, error) {
@@ -179,7 +192,12 @@ func (r *Reconciler) whileOff(ctx context.Context, node *corev1.Node, change fun
 }
 
 func (r *Reconciler) taint(ctx context.Context, s *state.State, d DownNode) error {
-	for _, pod := range d.Covered {
+	// A StatefulSet's mark can name only one pod.
+	byWorkload := map[string]*corev1.Pod{}
+	for _, pod := range slices.SortedFunc(slices.Values(d.Covered), kube.ByOrdinal) {
+		byWorkload[pod.Namespace+"/"+kube.Workload(pod)] = pod
+	}
+	for _, pod := range byWorkload {
 		if err := r.Mark(ctx, s, pod, disruption.FailingOver); err != nil {
 			return err
 		}

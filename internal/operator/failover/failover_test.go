@@ -17,6 +17,7 @@ import (
 	"github.com/platter-csi/platter/internal/kube"
 	"github.com/platter-csi/platter/internal/operator/failover"
 	"github.com/platter-csi/platter/internal/operator/operatortest"
+	"github.com/platter-csi/platter/internal/operator/reconciler"
 	"github.com/platter-csi/platter/pkg/emulator"
 	fake "github.com/platter-csi/platter/test/fakecluster"
 )
@@ -121,6 +122,25 @@ func TestStoppedNodeIsTaintedUntilItRuns(t *testing.T) {
 	})
 }
 
+func TestTaintIsRemovedAlsoAfterFailOverWasSwitchedOff(t *testing.T) {
+	withCluster(t, func(c *cluster) {
+		c.database("db", "zonal", 2)
+		c.start()
+		c.must(c.Cloud.StopInstance(c.Instance(fake.NodeA1)))
+		c.SetNodeReachable(fake.NodeA1, false)
+		c.Await(time.Second, func() error { return fake.Unless(c.tainted(fake.NodeA1), "the node has no taint") })
+		c.process.Kill()
+		p := c.NewProcess()
+		p.ReconcileKey(client.ObjectKey{}, failover.New(p.Env(reconciler.Policy{})))
+		c.must(c.Cloud.StartInstance(c.Instance(fake.NodeA1)))
+		c.SetNodeReachable(fake.NodeA1, true)
+		c.Await(5*time.Minute, func() error {
+			marks := fake.Get[*appsv1.StatefulSet](c.Cluster, "db").Annotations
+			return fake.Unless(!c.tainted(fake.NodeA1) && len(marks) == 0, "the taint or a mark is left: %v", marks)
+		})
+	})
+}
+
 // withHungZone has db-0 on a node whose instance is stopped, and 96 nodes with disks in a zone that never answers.
 func withHungZone(t *testing.T, test func(c *cluster)) {
 	withCluster(t, func(c *cluster) {
@@ -158,6 +178,16 @@ func TestInstanceThatRestartsWhileAnotherZoneHangsIsNotTainted(t *testing.T) {
 func TestHungZoneDoesNotHoldUpTheFailOverOfAnother(t *testing.T) {
 	withHungZone(t, func(c *cluster) {
 		c.Await(7*time.Second, func() error { return fake.Unless(c.tainted(fake.NodeA1), "the node has no taint") })
+	})
+}
+
+func TestManyDownNodesLeaveTheReadQuotaToTheDriver(t *testing.T) {
+	withHungZone(t, func(c *cluster) {
+		c.Cloud.SetLocation(fake.ZoneC, emulator.Up)
+		time.Sleep(time.Minute)
+		if reads := c.Cloud.Calls()["instances.get"]; reads > 1000 {
+			c.t.Errorf("%d instances were read in a minute", reads)
+		}
 	})
 }
 

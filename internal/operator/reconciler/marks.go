@@ -3,7 +3,6 @@ package reconciler
 import (
 	"context"
 	"errors"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -26,7 +25,7 @@ func (e *Env) ClearMarks(ctx context.Context, s *state.State, mark disruption.Ma
 	for i := range s.StatefulSets {
 		set := &s.StatefulSets[i]
 		name := set.Annotations[mark.Annotation]
-		if name == "" || !slices.Contains(e.Policy.Namespaces, set.Namespace) {
+		if name == "" {
 			continue
 		}
 		// A pod stays Ready for a moment after its node has turned NotReady.
