@@ -26,7 +26,7 @@ type Tags struct {
 	CreatedBy string `json:"storage.gke.io/created-by,omitempty"`
 	// ClusterID is the UID of the cluster's kube-system namespace; cluster names collide.
 	ClusterID string `json:"platter-csi.github.io/cluster-id,omitempty"`
-	// CreatedAs is "blank" or "copy" on a disk that CreateVolume made while the sweep was on.
+	// CreatedAs is "blank", "blank-retained" or "copy" on a disk that CreateVolume made while the sweep was on.
 	CreatedAs string `json:"platter-csi.github.io/created-as,omitempty"`
 }
 

@@ -130,8 +130,8 @@ func (w *world) audit() {
 	for _, f := range w.foreign {
 		d := now.disks[f.Path()]
 		sameUsers := slices.Equal(d.Users, f.Users) || (f.holder != nil && f.holder.generation > 0)
-		if d.ID != f.ID || d.Status != f.Status || d.SizeGiB != f.SizeGiB ||
-			d.LabelFingerprint != f.LabelFingerprint || !sameUsers {
+		sameLabels := d.LabelFingerprint == f.LabelFingerprint || f.inPV
+		if d.ID != f.ID || d.Status != f.Status || d.SizeGiB != f.SizeGiB || !sameLabels || !sameUsers {
 			w.fail("foreign disk touched", f.claim, "%s was %+v, and is %+v", f.Path(), f.Disk, d)
 		}
 	}
@@ -221,6 +221,6 @@ func (c *claim) mayLeave(d emulator.Disk, when moment) bool {
 	case d.Name == c.name:
 		return true // another driver began it, and did not tag it with the cluster
 	}
-	// It may be the only copy of its source by now, so the sweep only reports it.
-	return c.source != nil && d.Status == "READY" && c.disk == ""
+	// The sweep only reports what may be the only copy of its source by now, or what may have had a retained PV.
+	return (c.source != nil || (c.Retained && c.RetainedByClass)) && d.Status == "READY" && c.disk == ""
 }

@@ -57,7 +57,7 @@ func (w *world) addBystander(kind string) {
 		w.kubernetes.uncached["static"] = b.uncached
 	}
 	disk, _ := w.cloud.Disk(id)
-	w.foreign = append(w.foreign, foreignDisk{Disk: disk})
+	w.foreign = append(w.foreign, foreignDisk{Disk: disk, inPV: b.otherHandle != ""})
 	w.seen[kind]++
 }
 

@@ -74,8 +74,10 @@ func (c *claim) use() {
 	}
 	switch {
 	case c.Deleted && c.Retained:
-		// Restarts are over by then. One between a PV's deletion and the next sweep is a known gap.
-		sleep(c.ctx, time.Until(c.calm)+3*time.Second)
+		if !c.RetainedByClass {
+			// Until a sweep has labelled the disk, only the running controllers know that its PV was changed.
+			sleep(c.ctx, time.Until(c.calm)+3*time.Second)
+		}
 		c.setPVC(false)
 		c.kubernetes.deleteVolume(c.name)
 	case c.Deleted:
@@ -102,7 +104,9 @@ func impatient(patience int) func(int, codes.Code) bool {
 }
 
 func (c *claim) setPVC(exists bool) {
-	c.kubernetes.change(func() { c.kubernetes.claims[c.name] = exists })
+	c.kubernetes.change(func() {
+		c.kubernetes.claims[c.name], c.kubernetes.retaining[c.name] = exists, c.Retained && c.RetainedByClass
+	})
 }
 
 // provision reports whether the claim is bound. Unless it forgets a deleted claim, the provisioner

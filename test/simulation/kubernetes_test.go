@@ -21,13 +21,15 @@ type kubernetes struct {
 	uncached map[string]bool
 	// claims and contents name the PVCs and VolumeSnapshotContents that exist.
 	claims, contents map[string]bool
+	// retaining names the PVCs whose class has the policy Retain.
+	retaining map[string]bool
 	// deletedRetained only grows.
 	deletedRetained []cluster.Volume
 }
 
 func newKubernetes(fails func() bool) *kubernetes {
 	return &kubernetes{
-		fails: fails, volumes: map[string]cluster.Volume{},
+		fails: fails, volumes: map[string]cluster.Volume{}, retaining: map[string]bool{},
 		uncached: map[string]bool{}, claims: map[string]bool{}, contents: map[string]bool{},
 	}
 }
@@ -90,6 +92,10 @@ func (k *kubernetesClient) DeletedRetainedVolumes() (deleted []cluster.Volume) {
 		deleted, k.deletionsSeen = slices.Clone(k.deletedRetained[k.deletionsSeen:]), len(k.deletedRetained)
 	})
 	return deleted
+}
+
+func (k *kubernetesClient) ClaimRetains(_ context.Context, _, claim string) (bool, error) {
+	return ask(k, func() bool { return k.claims[claim] && k.retaining[claim] })
 }
 
 func (k *kubernetesClient) ClaimMayUse(_ context.Context, _, claim, _ string) (bool, error) {

@@ -87,7 +87,7 @@ var rules = []mutation.Rule{
 	rule("a second disk is swept", inSweep+"decide.go", "return deleteDuplicate", "return report"),
 	rule("an abandoned disk is swept", inSweep+"decide.go", "return deleteIfAbandoned", "return report"),
 	rule("a failed snapshot is swept", inSweep+"sweep.go", "s.try(ctx, s.sweepSnapshots)", ""),
-	rule("a disk that a PV names stays", inSweep+"decide.go", "case len(naming) > 0:", "case false:"),
+	rule("a disk that a PV names stays", inSweep+"decide.go", "case named:", "case named && false:"),
 	rule("a handle without a zone names the disk", inSweep+"decide.go", " || id.Location() == cloud.Unspecified", ""),
 	rule("PVs are read from the server", inSweep+"sweep.go",
 		"s.kubernetes.Volumes(ctx)", "s.kubernetes.CachedVolumes(), error(nil)"),
@@ -103,12 +103,12 @@ var rules = []mutation.Rule{
 	rule("the disk of a pending PVC stays", inSweep+"sweep.go",
 		"if wanted || err != nil {", "if _ = wanted; err != nil {"),
 	rule("an abandoned disk gets a grace period", inSweep+"sweep.go", "time.Since(since) < gracePeriod", "false"),
-	rule("a retained disk is labelled", inSweep+"decide.go",
-		"case retained && needsMark(disk):", "case retained && false:"),
+	rule("a disk that a PV names is labelled", inSweep+"decide.go", "return label", "return keep"),
+	rule("the disk of a Retain class stays", inSweep+"sweep.go", "if retains {", "if retains && false {"),
 	rule("a deleted PV still retains its disk", inSweep+"sweep.go",
 		"slices.Concat(s.deletedRetained, volumes)", "volumes"),
-	rule("a failed snapshot stays while its content exists", inSweep+"sweep.go",
-		"if err == nil && !inUse {\n\t\t\terr =", "if err == nil {\n\t\t\terr ="),
+	rule("a failed snapshot stays while its content exists", inSweep+"snapshots.go",
+		"if inUse || err != nil {", "if _ = inUse; err != nil {"),
 }
 
 func TestTheSimulationNoticesEachMissingRule(t *testing.T) {

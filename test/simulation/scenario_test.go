@@ -52,6 +52,8 @@ type claimPlan struct {
 	Deleted   bool
 	// The PV of a Retained claim is deleted by hand, and its disk must stay.
 	Retained bool
+	// RetainedByClass says that the policy is the class's. Otherwise someone changes the PV.
+	RetainedByClass bool
 }
 
 // neighbour is a disk that exists before the claim does.
@@ -188,6 +190,8 @@ var claimPlans = rapid.Custom(func(t *rapid.T) claimPlan {
 		Patience:  oneOf(t, "patience", 0, 0, 1, 2),
 		Steps:     rapid.SliceOfN(steps, 0, 4).Draw(t, "steps"),
 		Deleted:   rapid.Bool().Draw(t, "deleted"),
+
+		RetainedByClass: rapid.Bool().Draw(t, "retained by class"),
 	}
 })
 

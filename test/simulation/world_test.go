@@ -73,6 +73,8 @@ type foreignDisk struct {
 	emulator.Disk
 	claim  string
 	holder *node
+	// inPV is set for a bystander that a PV names, and that the sweep therefore labels.
+	inPV bool
 }
 
 // simulate must run in a synctest bubble.
@@ -201,7 +203,7 @@ func (c *claim) addForeign(spec emulator.DiskSpec, holder *node, deviceName stri
 		must(id, c.cloud.AttachDisk(id, holder.id, deviceName))
 	}
 	disk, _ := c.cloud.Disk(id)
-	c.foreign = append(c.foreign, foreignDisk{disk, c.name, holder})
+	c.foreign = append(c.foreign, foreignDisk{Disk: disk, claim: c.name, holder: holder})
 }
 
 func must[T any](value T, err error) T {

@@ -230,7 +230,7 @@ func (c *Client) uploadGroup(ctx context.Context, g *groupCut, cut instant, memb
 	}
 	var pruning sync.WaitGroup
 	defer pruning.Wait()
-	pruning.Go(func() { c.pruneInstantSnapshots(ctx, listed, g.disks, g.spec.Tags.ClusterID) })
+	pruning.Go(func() { c.pruneInstantSnapshots(ctx, listed, g.disks) })
 	return forEach(sources, func(i int, source instant) (err error) {
 		members[i], err = c.upload(ctx, g.id.group().Member(i), g.spec, source, cut.created, members[i])
 		return err

@@ -12,12 +12,8 @@ import (
 // An instant snapshot is cut in a second and restored quickly, but is lost with its disk or its zone. So it never has
 // an ID of its own in Kubernetes. It fixes the point in time of a standard snapshot, which is uploaded from it.
 
-const (
-	// keptInstantSnapshots is how many a disk keeps. Each is billed for what has changed since, and a disk can have 32.
-	keptInstantSnapshots = 4
-	// abandonedAfter is the age at which an instant snapshot that has no upload is taken to be forgotten.
-	abandonedAfter = 24 * time.Hour
-)
+// keptInstantSnapshots is how many a disk keeps. Each is billed for what has changed since, and a disk can have 32.
+const keptInstantSnapshots = 4
 
 // ensureViaInstant is EnsureSnapshot for a snapshot that is missing, or whose upload has failed.
 func (c *Client) ensureViaInstant(
@@ -51,7 +47,7 @@ func (c *Client) ensureViaInstant(
 		defer pruning.Wait()
 		pruning.Go(func() {
 			listed, _ := c.instantsByDisk.get(ctx, sourceID.scope, spec.Disk.Name)
-			c.pruneInstantSnapshots(ctx, listed, []cloud.DiskID{spec.Disk}, spec.Tags.ClusterID)
+			c.pruneInstantSnapshots(ctx, listed, []cloud.DiskID{spec.Disk})
 		})
 		snapshot, err = c.upload(ctx, id, spec, source, source.created, existing)
 		if cutEarlier {
@@ -172,7 +168,7 @@ func (c *Client) removeInstantSnapshot(ctx context.Context, id instantID) error 
 
 // pruneInstantSnapshots begins to delete the instant snapshots that a disk no longer keeps.
 // What fails is tried again at the disk's next cut.
-func (c *Client) pruneInstantSnapshots(ctx context.Context, listed []instant, disks []cloud.DiskID, clusterID string) {
+func (c *Client) pruneInstantSnapshots(ctx context.Context, listed []instant, disks []cloud.DiskID) {
 	var old []instant
 	for _, disk := range disks {
 		own := slices.DeleteFunc(slices.Clone(listed), func(i instant) bool { return !disk.Same(i.disk) })
@@ -185,7 +181,7 @@ func (c *Client) pruneInstantSnapshots(ctx context.Context, listed []instant, di
 		}
 	}
 	_ = forEach(old, func(_ int, i instant) (err error) {
-		deletion, ok := c.deletionIfUploaded(ctx, i, clusterID)
+		deletion, ok := c.deletionIfUploaded(ctx, i)
 		if ok {
 			_, err = c.start(ctx, deletion)
 		}
@@ -193,9 +189,9 @@ func (c *Client) pruneInstantSnapshots(ctx context.Context, listed []instant, di
 	})
 }
 
-// deletionIfUploaded returns the deletion of an instant snapshot, or of its whole group, if Platter made it and has
-// no more need of it. Only Platter's standard snapshots record when they were cut.
-func (c *Client) deletionIfUploaded(ctx context.Context, i instant, clusterID string) (write, bool) {
+// deletionIfUploaded returns the deletion of an instant snapshot, or of its whole group, if Platter has uploaded
+// it. Only Platter's standard snapshots record when they were cut.
+func (c *Client) deletionIfUploaded(ctx context.Context, i instant) (write, bool) {
 	isCopy := func(s cloud.Snapshot) bool { return s.InstantSnapshotUID == i.uid && s.Tags.CutAt != "" }
 	if i.group != "" {
 		id := instantIDOfLink("/" + i.group)
@@ -204,10 +200,7 @@ func (c *Client) deletionIfUploaded(ctx context.Context, i instant, clusterID st
 	}
 	id := instantIDOfLink("/" + i.path)
 	snapshot, err := c.Snapshot(ctx, cloud.SnapshotID{Project: id.project, Kind: cloud.Snapshots, Name: id.name})
-	uploaded := err == nil && isUploaded(snapshot) && isCopy(snapshot)
-	ours := clusterID != "" && i.tags.ClusterID == clusterID
-	abandoned := notFound(err) && ours && time.Since(i.created) > abandonedAfter
-	return c.deleteInstantSnapshot(id), uploaded || abandoned
+	return c.deleteInstantSnapshot(id), err == nil && isUploaded(snapshot) && isCopy(snapshot)
 }
 
 // AllReady reports whether every snapshot can be restored.

@@ -19,7 +19,10 @@ func (s *Service) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest
 		return nil, err
 	}
 	driver.DescribeDisk(ctx, cloud.DiskSpec{Type: r.Class.Type, Confidential: r.Class.Confidential})
-	wanted := s.diskRequest(req.GetName(), r)
+	wanted, err := s.diskRequest(ctx, req.GetName(), r)
+	if err != nil {
+		return nil, err
+	}
 	release, err := s.busy.Acquire(ctx, subject{disk: wanted.Name})
 	if err != nil {
 		return nil, err
@@ -52,7 +55,7 @@ func (s *Service) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest
 	}}, nil
 }
 
-func (s *Service) diskRequest(name string, r createRequest) gce.DiskRequest {
+func (s *Service) diskRequest(ctx context.Context, name string, r createRequest) (_ gce.DiskRequest, err error) {
 	request := gce.DiskRequest{
 		Name: s.config.DiskName(name),
 		Tags: r.Tags,
@@ -69,12 +72,13 @@ func (s *Service) diskRequest(name string, r createRequest) gce.DiskRequest {
 		// Under the name that the GCE PD CSI driver gives them, the copies that it began are found.
 		request.Name = cloud.LegalName(name)
 	} else if sweeper := s.config.Sweeper; sweeper != nil {
-		request.Tags, request.Sweep = sweeper.Tag(r.Tags, r.Volume.Source), sweeper.Soon
+		request.Sweep = sweeper.Soon
+		request.Tags, err = sweeper.Tag(ctx, r.Tags, r.Volume.Source)
 	}
 	if name != request.Name && cloud.ValidName(name) {
 		request.FormerName = name
 	}
-	return request
+	return request, err
 }
 
 // withMultiWriter adds the one fact that a read leaves out, if the usage depends on it.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
 
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/driver/controller"
@@ -49,6 +50,11 @@ func (a *apiServer) addVolume(name, handle, policy string) {
 		cloud.DefaultDriverName, handle, policy)
 }
 
+func (a *apiServer) retainingClaim(name string) {
+	a.put(classes, "kept", `{"reclaimPolicy": "Retain"}`)
+	a.put(claims, name, `{"spec": {"storageClassName": "kept"}}`)
+}
+
 // zonesWithDisk returns the letters of the zones that have a disk named pvc-1.
 func (r *rig) zonesWithDisk() string {
 	var letters []string
@@ -72,13 +78,16 @@ func (r *rig) twoDisks(options ...option) *csi.Volume {
 }
 
 func TestSweepLeavesAClaimOnlyTheDiskOfItsPV(t *testing.T) {
-	scenarios(t, map[string]bool{"blank": false, "restored": true}, func(r *rig, restored bool) {
+	scenarios(t, map[string]func(*rig, *apiServer) option{
+		"blank":    func(*rig, *apiServer) option { return class() },
+		"restored": func(r *rig, _ *apiServer) option { return restoring(r.snapshot("backup", r.create("source"))) },
+		"of a Retain class": func(_ *rig, a *apiServer) option {
+			a.retainingClaim("data")
+			return class()
+		},
+	}, func(r *rig, arrange func(*rig, *apiServer) option) {
 		a := r.sweeping("a b")
-		var options []option
-		if restored {
-			options = append(options, restoring(r.snapshot("backup", r.create("source"))))
-		}
-		second := r.twoDisks(options...)
+		second := r.twoDisks(arrange(r, a))
 		r.wait(severalSweeps)
 		r.equal(r.zonesWithDisk(), "a b") // either may yet be the one
 
@@ -139,6 +148,7 @@ func TestSweepSparesASecondDiskThatMayBeWanted(t *testing.T) {
 func TestSweepDeletesTheEmptyDiskOfADeletedClaimAfterAnHour(t *testing.T) {
 	scenario(t, func(r *rig) {
 		a := r.sweeping("a")
+		a.retainingClaim("of-another-class")
 		r.create("pvc-1", claim("data"))
 		r.wait(3 * time.Hour)
 		// A StatefulSet's next PVC has the same name, and another PV.
@@ -187,6 +197,14 @@ func TestSweepSparesADiskWithoutAPVThatIsNotProvablyAbandoned(t *testing.T) {
 			a.delete(volumes, "pvc-1")
 			r.restartSweeping(a)
 		},
+		"of a Retain class, whose PV came and went while the controller was down": func(r *rig, a *apiServer) {
+			a.retainingClaim("data")
+			volume := r.create("pvc-1", claim("data"))
+			r.stop()
+			a.addVolume("pvc-1", volume.GetVolumeId(), "Retain")
+			a.delete(volumes, "pvc-1")
+			r.restartSweeping(a)
+		},
 		"its PVC cannot be read": func(r *rig, a *apiServer) {
 			r.create("pvc-1", claim("data"))
 			a.locked(func() { a.refuse["GET "+claims+"/data"] = http.StatusForbidden })
@@ -197,6 +215,53 @@ func TestSweepSparesADiskWithoutAPVThatIsNotProvablyAbandoned(t *testing.T) {
 		a.delete(claims, "data")
 		r.wait(severalSweeps)
 		r.equal(r.zonesWithDisk(), "a")
+	})
+}
+
+func TestClustersFromOneEtcdBackupSpareEachOthersDisks(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.sweeping("a").delete(claims, "data")
+		defer r.stop()
+		r.stop = func() {} // the first cluster's controller runs on
+		twin := r.sweeping("a")
+		twin.addVolume("pvc-1", r.create("pvc-1", claim("data")).GetVolumeId(), "Delete")
+		r.create("pvc-2", claim("deleted-while-pending"))
+		r.wait(severalSweeps)
+		r.equal(r.zonesWithDisk(), "a")
+		r.equal(len(r.cloud.Disks()), 1)
+	})
+}
+
+func TestInstantSnapshotWithoutAnUploadStaysAsLongAsItsContent(t *testing.T) {
+	scenario(t, func(r *rig) {
+		a, volume := r.sweeping("a"), r.create("source")
+		cut := func(name string) (time.Time, error) {
+			reply, err := r.trySnapshot(name, volume.GetVolumeId(),
+				values{"snapshot-type": "instant", "csi.storage.k8s.io/volumesnapshotcontent/name": name})
+			return reply.GetCreationTime().AsTime(), err
+		}
+		withoutUpload := func(name string) time.Time {
+			a.put(snapshotContents, name, `{}`)
+			r.cloud.FailNext("snapshots.insert", 1, emulator.Fault{LeaveFailed: true})
+			first := must(cut(name))(r)
+			r.wait(time.Hour)
+			r.cloud.FailNext("snapshots.insert", 1, emulator.Fault{Refuse: emulator.ErrForbidden})
+			r.fails(errorOf(cut(name)), codes.PermissionDenied)
+			return first
+		}
+		first := withoutUpload("wanted")
+		r.wait(time.Hour)
+		for i := range 6 {
+			must(cut(fmt.Sprint("later-", i)))(r)
+			r.wait(5 * time.Hour)
+		}
+		withoutUpload("deleted")
+		r.wait(severalSweeps)
+		instants := len(r.cloud.InstantSnapshots())
+		a.delete(snapshotContents, "deleted")
+		r.wait(severalSweeps)
+		r.equal(len(r.cloud.InstantSnapshots()), instants-1)
+		r.equal(must(cut("wanted"))(r), first)
 	})
 }
 

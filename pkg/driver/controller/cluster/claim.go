@@ -26,7 +26,7 @@ func (c *Cluster) Claim(ctx context.Context, namespace, name string) (Claim, err
 	var claim object[claimSpec, none]
 	err := read(ctx, c.core.Get().Namespace(namespace).Resource("persistentvolumeclaims").Name(name), &claim)
 	if err != nil && !apierrors.IsNotFound(err) {
-		return Claim{}, cloud.Errorf(cloud.Transient, "read claim %s/%s to place its disk: %v", namespace, name, err)
+		return Claim{}, cloud.Errorf(cloud.Transient, "read PVC %s/%s: %v", namespace, name, err)
 	}
 	return claimOf(claim), nil
 }

@@ -21,6 +21,8 @@ type object[Spec, Status any] struct {
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              Spec   `json:"spec"`
 	Status            Status `json:"status"`
+	// ReclaimPolicy is a StorageClass's, which has no spec.
+	ReclaimPolicy string `json:"reclaimPolicy"`
 }
 
 // DeepCopyObject is shallow: nothing changes an object once it is stored.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"sync"
 
@@ -80,6 +81,20 @@ func (c *Cluster) DeletedRetainedVolumes() []Volume {
 	volumes := c.deleted.volumes
 	c.deleted.volumes = nil
 	return volumes
+}
+
+// ClaimRetains reports whether the PVC's StorageClass has the reclaim policy Retain.
+// It reads the PVC only if some class has.
+func (c *Cluster) ClaimRetains(ctx context.Context, namespace, name string) (bool, error) {
+	retains := func(class string) bool { return c.classes.get(class).ReclaimPolicy == "Retain" }
+	if !cache.WaitForCacheSync(ctx.Done(), c.classes.HasSynced) {
+		return false, fmt.Errorf("list the StorageClasses: %w", ctx.Err())
+	}
+	if namespace == "" || name == "" || !slices.ContainsFunc(c.classes.GetStore().ListKeys(), retains) {
+		return false, nil
+	}
+	claim, err := c.Claim(ctx, namespace, name)
+	return retains(claim.Class), err
 }
 
 // ClaimMayUse reports whether the PVC exists, and is bound to the PV or not bound yet.

@@ -8,14 +8,16 @@ import (
 	"github.com/platter-csi/platter/pkg/driver/controller/cluster"
 )
 
-// RetainedLabel marks a disk that was never attached and whose PV has, or had, the reclaim policy Retain.
-// Once that PV is deleted, nothing else would tell the disk from one that never had a PV.
-const RetainedLabel = "platter-retained"
+// hadPVLabel marks a disk that a PV has named and that was never attached. Nothing else would tell it from a disk
+// that never had a PV, once that PV is deleted, or for a second cluster that was restored from this one's etcd.
+const hadPVLabel = "platter-had-pv"
 
 // The values of cloud.Tags.CreatedAs.
 const (
 	createdBlank = "blank"
-	createdCopy  = "copy"
+	// createdRetained is a blank disk of a StorageClass with the reclaim policy Retain.
+	createdRetained = "blank-retained"
+	createdCopy     = "copy"
 )
 
 // action is what the sweep does with one of this cluster's disks.
@@ -23,8 +25,8 @@ type action int
 
 const (
 	keep action = iota
-	// markRetained gives the disk RetainedLabel.
-	markRetained
+	// label gives the disk hadPVLabel.
+	label
 	// report is for a disk that no PV names, but that may hold data or may be wanted.
 	report
 	// deleteDuplicate is for a disk whose PV was made with another disk.
@@ -64,35 +66,38 @@ func mayName(handle string, disk cloud.DiskID) bool {
 }
 
 func (in inventory) decide(disk cloud.Disk) action {
-	naming := slices.DeleteFunc(slices.Clone(in.byDisk[disk.ID.Name]), func(volume cluster.Volume) bool {
-		return !mayName(volume.Handle, disk.ID)
+	named := slices.ContainsFunc(in.byDisk[disk.ID.Name], func(volume cluster.Volume) bool {
+		return mayName(volume.Handle, disk.ID)
 	})
-	retained := slices.ContainsFunc(naming, func(volume cluster.Volume) bool { return volume.Retained })
 	own, hasVolume := in.byName[disk.Tags.VolumeName]
 	switch {
 	case disk.Status != cloud.StatusReady && disk.Status != cloud.StatusFailed:
 		return keep
-	case retained && needsMark(disk):
-		return markRetained
-	case len(naming) > 0:
-		return keep
+	case named:
+		return keepOrLabel(disk)
 	case disk.EverAttached():
 		return report
-	case disk.Labels[RetainedLabel] != "":
+	case disk.Labels[hadPVLabel] != "":
 		return report
 	case disk.MultiZone():
 		return report
 	case hasVolume && in.isDuplicate(disk, own):
 		return deleteDuplicate
+	case disk.Tags.CreatedAs == createdRetained && disk.Status == cloud.StatusReady:
+		return report // its PV may have come and gone while no controller was watching
 	case !hasVolume && disk.Tags.CreatedAs != "" && disk.Tags.ClaimName != "" && isEmpty(disk):
 		return deleteIfAbandoned
 	}
 	return report
 }
 
-// needsMark reports whether the disk would be deleted some day if its retained PV were.
-func needsMark(disk cloud.Disk) bool {
-	return disk.Tags.CreatedAs != "" && !disk.EverAttached() && disk.Labels[RetainedLabel] == ""
+// keepOrLabel is for a disk that a PV names. It labels one that a sweep which does not see that PV could delete.
+func keepOrLabel(disk cloud.Disk) action {
+	if disk.Status == cloud.StatusReady && disk.Tags.CreatedAs != "" && !disk.EverAttached() &&
+		disk.Labels[hadPVLabel] == "" {
+		return label
+	}
+	return keep
 }
 
 // isEmpty is for a disk that was never attached.

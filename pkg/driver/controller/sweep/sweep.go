@@ -1,5 +1,5 @@
 // Package sweep deletes what the driver has left behind and what provably holds nothing of anyone's: the second
-// disk of a PVC, the empty disk of a PVC that was deleted while pending, and failed snapshots that nothing refers to.
+// disk of a PVC, the empty disk of a PVC that was deleted while pending, and unusable snapshots that nothing refers to.
 //
 // It relies on one fact: Kubernetes accepts only one PV of a name. Whichever disks CreateVolume has returned for
 // that name, only the one in the PV will ever be used. Replicas may all sweep at once.
@@ -40,6 +40,8 @@ type Kubernetes interface {
 	Volumes(context.Context) ([]cluster.Volume, error)
 	// DeletedRetainedVolumes returns each retained PV once, after it was deleted.
 	DeletedRetainedVolumes() []cluster.Volume
+	// ClaimRetains reports whether the PVC's StorageClass has the reclaim policy Retain.
+	ClaimRetains(ctx context.Context, namespace, claim string) (bool, error)
 	// ClaimMayUse reports whether the PVC exists, and is bound to the PV or not bound yet.
 	ClaimMayUse(ctx context.Context, namespace, claim, volume string) (bool, error)
 	SnapshotContentExists(ctx context.Context, name string) (bool, error)
@@ -67,7 +69,7 @@ type Sweeper struct {
 	abandonedSince map[uint64]time.Time
 	// reported holds the UIDs of the disks that have been logged as unused.
 	reported map[uint64]bool
-	// deletedRetained holds deleted PVs until their disks have been marked.
+	// deletedRetained holds deleted PVs until their disks have been labelled.
 	deletedRetained []cluster.Volume
 }
 
@@ -88,12 +90,20 @@ func New(client *gce.Client, kubernetes Kubernetes, config Config) *Sweeper {
 }
 
 // Tag adds to a new disk's tags what lets the sweep delete it. Only CreateVolume may use it.
-func (s *Sweeper) Tag(tags cloud.Tags, source cloud.Source) cloud.Tags {
-	tags.CreatedAs = createdCopy
-	if source.Blank() {
-		tags.CreatedAs = createdBlank
+func (s *Sweeper) Tag(ctx context.Context, tags cloud.Tags, source cloud.Source) (cloud.Tags, error) {
+	if !source.Blank() {
+		tags.CreatedAs = createdCopy
+		return tags, nil
 	}
-	return tags
+	retains, err := s.kubernetes.ClaimRetains(ctx, tags.ClaimNamespace, tags.ClaimName)
+	if err != nil {
+		return tags, cloud.Errorf(cloud.Transient, "find the reclaim policy: %v", err)
+	}
+	tags.CreatedAs = createdBlank
+	if retains {
+		tags.CreatedAs = createdRetained
+	}
+	return tags, nil
 }
 
 // Soon brings the next sweep forward.
@@ -118,6 +128,7 @@ func (s *Sweeper) Run(ctx context.Context) {
 		if !time.Now().Before(snapshotsDue) {
 			snapshotsDue = time.Now().Add(snapshotInterval)
 			s.try(ctx, s.sweepSnapshots)
+			s.try(ctx, s.sweepInstantSnapshots)
 		}
 	}
 }
@@ -158,8 +169,8 @@ func (s *Sweeper) sweepDisks(ctx context.Context) error {
 		case report:
 			reported[disk.UID] = true
 			s.report(ctx, disk)
-		case markRetained:
-			failures = append(failures, s.markRetained(ctx, disk))
+		case label:
+			failures = append(failures, s.label(ctx, disk))
 		case deleteDuplicate:
 			failures = append(failures, s.delete(ctx, now, disk, "duplicate"))
 		case deleteIfAbandoned:
@@ -199,10 +210,10 @@ func (s *Sweeper) report(ctx context.Context, disk cloud.Disk) {
 	}
 }
 
-func (s *Sweeper) markRetained(ctx context.Context, disk cloud.Disk) error {
-	err := s.cloud.ModifyDisk(ctx, disk.ID, cloud.Performance{}, cloud.Labels{RetainedLabel: "true"})
+func (s *Sweeper) label(ctx context.Context, disk cloud.Disk) error {
+	err := s.cloud.ModifyDisk(ctx, disk.ID, cloud.Performance{}, cloud.Labels{hadPVLabel: "true"})
 	if err != nil && cloud.KindOf(err) != cloud.NotFound {
-		return fmt.Errorf("label disk %s as retained: %w", disk.ID, err)
+		return fmt.Errorf("give disk %s the label %s: %w", disk.ID, hadPVLabel, err)
 	}
 	return nil
 }
@@ -243,26 +254,4 @@ func (s *Sweeper) delete(ctx context.Context, now inventory, listed cloud.Disk, 
 	s.deleted.WithLabelValues(reason).Inc()
 	s.config.Log.InfoContext(ctx, "deleted a disk that was never used", "disk", disk.ID.String(), "reason", reason)
 	return nil
-}
-
-// sweepSnapshots spares a failed snapshot while its VolumeSnapshotContent exists.
-// The snapshotter could ask for it again, and would get a later point in time under the same ID.
-func (s *Sweeper) sweepSnapshots(ctx context.Context) error {
-	failed, err := s.cloud.FailedSnapshots(ctx)
-	failures := []error{err}
-	for _, snapshot := range failed {
-		if !s.owns(snapshot.Tags) || snapshot.Tags.SnapshotContentName == "" {
-			continue
-		}
-		inUse, err := s.kubernetes.SnapshotContentExists(ctx, snapshot.Tags.SnapshotContentName)
-		if err == nil && !inUse {
-			err = s.cloud.DiscardFailedSnapshot(ctx, snapshot)
-		}
-		if err == nil && !inUse {
-			s.deleted.WithLabelValues("failed_snapshot").Inc()
-			s.config.Log.InfoContext(ctx, "deleted a failed snapshot", "snapshot", snapshot.ID.String())
-		}
-		failures = append(failures, err)
-	}
-	return errors.Join(failures...)
 }
