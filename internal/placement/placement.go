@@ -63,7 +63,7 @@ func (r Request) among(candidates []string) ([]string, error) {
 	if r.Selected != "" {
 		if !slices.Contains(candidates, r.Selected) {
 			return nil, cloud.Errorf(cloud.Exhausted, "the selected node is in %s, but this disk can only be made in %v; "+
-				"if the scheduler keeps choosing that zone, list only allowed zones in the class's allowedTopologies",
+				"the scheduler will choose again",
 				r.Selected, candidates)
 		}
 		return r.around(r.Selected, candidates)

@@ -29,12 +29,18 @@ var zoneLimits = map[string]func(class *storagev1.StorageClass, first, second st
 		class.Parameters = parameters{"allowed-zones": first + ", " + second}
 	},
 	"allowedTopologies": func(class *storagev1.StorageClass, first, second string) {
-		class.AllowedTopologies = []corev1.TopologySelectorTerm{{
-			MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{
-				{Key: cluster.ZoneKey, Values: []string{first, second}},
-			},
-		}}
+		class.AllowedTopologies = inZones(first, second)
 	},
+	"allowed-zones in wider allowedTopologies": func(class *storagev1.StorageClass, first, second string) {
+		class.Parameters = parameters{"allowed-zones": first + ", " + second}
+		class.AllowedTopologies = inZones(cluster.ZoneA, cluster.ZoneB, cluster.ZoneC)
+	},
+}
+
+func inZones(zones ...string) []corev1.TopologySelectorTerm {
+	return []corev1.TopologySelectorTerm{{
+		MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: cluster.ZoneKey, Values: zones}},
+	}}
 }
 
 // The region has four zones, and two of them have nodes.

@@ -3,13 +3,19 @@ package controller_test
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
+	"strconv"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"google.golang.org/grpc/codes"
+
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/driver"
+	"github.com/platter-csi/platter/pkg/driver/controller"
 )
 
 const (
@@ -25,7 +31,9 @@ func allowing(zones ...string) string {
 // fillingClasses starts the loop that fills in allowedTopologies, and returns a way to read them from the class "db".
 func (r *rig) fillingClasses() (a *apiServer, terms func() string) {
 	a = r.apiServer()
-	go must(a.connect())(r).FillAllowedTopologies(r.Context())
+	kubernetes := must(a.connect())(r)
+	r.restart(controller.Config{Cluster: kubernetes})
+	go kubernetes.FillAllowedTopologies(r.Context())
 	return a, func() string {
 		synctest.Wait()
 		var text []byte
@@ -66,6 +74,46 @@ func TestAllowedZonesAreCopiedForTheScheduler(t *testing.T) {
 		time.Sleep(time.Minute)
 		r.equal(terms(), c.want)
 		api.locked(func() { r.equal(api.requests["PATCH "+classes+"/db"], c.patches) })
+	})
+}
+
+func TestUsersTermsAreLimitedOnceTheSchedulerChoosesAZoneThatTheClassRulesOut(t *testing.T) {
+	a, b, c := zone("a"), zone("b"), zone("c")
+	inPool := func(zones string) string {
+		return fmt.Sprintf(`{"matchLabelExpressions":[{"key":"pool","values":["db"]},{"key":%q,"values":[%s]}]}`,
+			driver.ZoneKey, zones)
+	}
+	either := func(terms ...string) string { return "[" + strings.Join(terms, ",") + "]" }
+	qa, qb, qc := strconv.Quote(a), strconv.Quote(b), strconv.Quote(c)
+	type terms struct{ written, limited string }
+	scenarios(t, map[string]terms{
+		"one term":              {allowing(a, b, c), allowing(b)},
+		"a term for each zone":  {either(inPool(qa), inPool(qb)), either(inPool(qb))},
+		"terms that become one": {either(inPool(qa+","+qb), inPool(qb+","+qc)), either(inPool(qb))},
+		"no zone in common":     {allowing(a), allowing(a)},
+	}, func(r *rig, want terms) {
+		api, terms := r.fillingClasses()
+		api.addNode("node-a", "a")
+		api.put(classes, "db", `{"provisioner": %q, "parameters": {"zone": %q}, "allowedTopologies": %s}`,
+			cloud.DefaultDriverName, b, want.written)
+		api.put(claims, "data", `{"metadata": {"annotations": {%q: "node-a"}}, "spec": {"storageClassName": "db"}}`,
+			selectedNode)
+		time.Sleep(time.Minute)
+		r.equal(terms(), want.written)
+
+		r.fails(r.tryCreate("data", claim("data"), class("zone", b), offered("a b")), codes.ResourceExhausted)
+		api.put(claims, "data", `{"spec": {"storageClassName": "db"}}`) // as the provisioner does
+		time.Sleep(time.Minute)
+		r.equal(terms(), want.limited)
+
+		// The class is exported, and created again for any zone.
+		api.locked(func() {
+			exported := maps.Clone(api.objects[classes+"/db"])
+			exported["metadata"] = maps.Clone(exported["metadata"].(object))
+			delete(exported, "parameters")
+			api.store(classes, "db", exported)
+		})
+		r.equal(terms(), want.written)
 	})
 }
 

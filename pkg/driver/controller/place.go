@@ -129,6 +129,10 @@ func (s *Service) place(
 		return nil, err
 	}
 	offer.Selected = node[driver.ZoneKey]
+	if node != nil && len(offer.Allowed) > 0 && !slices.Contains(offer.Allowed, offer.Selected) {
+		claim, _ := readClaim() // selectedNode has read it
+		s.config.Cluster.LimitAllowedTopologies(ctx, claim.Class, offer.Allowed)
+	}
 	if slices.Contains(r.down, offer.Selected) && len(offer.Candidates()) > 1 && len(sourceZones) == 0 {
 		return nil, cloud.Errorf(cloud.Exhausted,
 			"the selected node is in %s, which does not answer; the scheduler will choose again", offer.Selected)

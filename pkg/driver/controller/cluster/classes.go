@@ -17,9 +17,13 @@ import (
 	"github.com/platter-csi/platter/pkg/driver/controller/params"
 )
 
-// filledZonesAnnotation records the zones that the controller wrote into a StorageClass's allowedTopologies.
-// A class's parameters change only when it is created again, often from a copy that holds the old zones.
-const filledZonesAnnotation = "platter-csi.github.io/allowed-topologies"
+// When the controller changes a StorageClass's allowedTopologies, it records the zones that it has limited them to,
+// and any terms that the user had written. A class's parameters change only when it is created again, often from a
+// copy that holds the old zones.
+const (
+	zonesAnnotation     = "platter-csi.github.io/allowed-topologies"
+	userTermsAnnotation = "platter-csi.github.io/original-allowed-topologies"
+)
 
 // The fields that are read of a StorageClass.
 type (
@@ -38,10 +42,40 @@ type (
 	}
 )
 
-// filled reports whether the class has allowedTopologies, and they are those that the controller wrote.
-func (s storageClass) filled() bool {
-	zones := s.Annotations[filledZonesAnnotation]
-	return zones != "" && reflect.DeepEqual(s.AllowedTopologies, termsOf(zones))
+// userTerms returns the allowedTopologies as the user wrote them, and whether the controller has limited them since.
+func (s storageClass) userTerms() (terms []topologyTerm, limited bool) {
+	zones := s.Annotations[zonesAnnotation]
+	_ = json.Unmarshal([]byte(s.Annotations[userTermsAnnotation]), &terms) // it is absent if the user wrote none
+	if zones != "" && reflect.DeepEqual(s.AllowedTopologies, limitTerms(terms, strings.Split(zones, ","))) {
+		return terms, true
+	}
+	return s.AllowedTopologies, false
+}
+
+// limitTerms takes every other zone out of the terms. They stay as they are if that would leave none.
+func limitTerms(terms []topologyTerm, zones []string) (limited []topologyTerm) {
+	if len(terms) == 0 && len(zones) > 0 {
+		return []topologyTerm{{[]labelRequirement{{Key: driver.ZoneKey, Values: zones}}}}
+	}
+	ruledOut := func(zone string) bool { return !slices.Contains(zones, zone) }
+	for _, term := range terms {
+		labels := slices.Clone(term.MatchLabelExpressions)
+		if i := slices.IndexFunc(labels, func(l labelRequirement) bool { return l.Key == driver.ZoneKey }); i >= 0 {
+			labels[i].Values = slices.DeleteFunc(slices.Clone(labels[i].Values), ruledOut)
+			if len(labels[i].Values) == 0 {
+				continue
+			}
+		}
+		// Kubernetes refuses a term that is there twice.
+		same := func(other topologyTerm) bool { return reflect.DeepEqual(other.MatchLabelExpressions, labels) }
+		if !slices.ContainsFunc(limited, same) {
+			limited = append(limited, topologyTerm{labels})
+		}
+	}
+	if len(limited) == 0 {
+		return terms
+	}
+	return limited
 }
 
 func (c *Cluster) readClass(ctx context.Context, name string) (class storageClass, err error) {
@@ -63,7 +97,7 @@ func (c *Cluster) AllowsAnyTopology(ctx context.Context, name string) (bool, err
 
 // FillAllowedTopologies copies the zones that each StorageClass's parameters allow into its allowedTopologies,
 // until ctx ends. The scheduler reads only that field, and would otherwise keep choosing a node in another zone.
-// Terms that a user wrote stay as they are. Replicas may all do this at once.
+// Terms that a user wrote wait for LimitAllowedTopologies. Replicas may all do this at once.
 func (c *Cluster) FillAllowedTopologies(ctx context.Context) {
 	// pauses holds, for each class that has just been written, how long to wait before it is checked again.
 	pauses := map[string]time.Duration{}
@@ -98,8 +132,8 @@ func (c *Cluster) fillClass(ctx context.Context, name string) (written, widened 
 	ctx, cancel := context.WithTimeout(ctx, fillTimeout)
 	defer cancel()
 	class, err := c.readClass(ctx, name)
-	writtenByUser := len(class.AllowedTopologies) > 0 && !class.filled()
-	if err != nil || class.Provisioner != c.driverName || writtenByUser {
+	terms, limited := class.userTerms()
+	if err != nil || class.Provisioner != c.driverName || (len(terms) > 0 && !limited) {
 		return false, false, err
 	}
 	parsed, err := params.ParseClass(class.Parameters)
@@ -114,35 +148,44 @@ func (c *Cluster) fillClass(ctx context.Context, name string) (written, widened 
 		}
 		zones = slices.Compact(slices.Sorted(slices.Values(slices.Concat(zones, selected))))
 	}
-	widened = len(zones) > len(parsed.AllowedZones)
-	if reflect.DeepEqual(class.AllowedTopologies, termsOf(strings.Join(zones, ","))) {
-		return false, widened, nil
-	}
-	return true, widened, c.writeZones(ctx, class, strings.Join(zones, ","))
+	written, err = c.writeZones(ctx, class, zones)
+	return written, len(zones) > len(parsed.AllowedZones), err
 }
 
 const fillTimeout = 2 * time.Minute
 
-func (c *Cluster) writeZones(ctx context.Context, class storageClass, zones string) error {
-	var annotation *string // null removes it
-	if zones != "" {
-		annotation = &zones
+// LimitAllowedTopologies is for a class whose PVC the scheduler has sent outside the zones that its parameters allow.
+// Terms that a user wrote are changed only then, because the tool that applied them may keep changing them back.
+func (c *Cluster) LimitAllowedTopologies(ctx context.Context, name string, zones []string) {
+	class, err := c.readClass(ctx, name)
+	if terms, limited := class.userTerms(); len(terms) > 0 && !limited && class.Provisioner == c.driverName {
+		_, err = c.writeZones(ctx, class, zones)
 	}
-	patch, _ := json.Marshal(map[string]any{ // strings alone cannot fail
-		"metadata": map[string]any{
-			// The version makes the patch fail if someone has changed the class since it was read.
-			"resourceVersion": class.ResourceVersion,
-			"annotations":     map[string]*string{filledZonesAnnotation: annotation},
-		},
-		"allowedTopologies": termsOf(zones),
-	})
-	return c.storage.Patch(types.MergePatchType).Resource("storageclasses").Name(class.Name).Body(patch).Do(ctx).Error()
+	if err != nil {
+		c.log.WarnContext(ctx, "could not limit a StorageClass's allowedTopologies to its zones", "name", name, "error", err)
+	}
 }
 
-// termsOf returns the allowedTopologies for a comma-separated list of zones.
-func termsOf(zones string) []topologyTerm {
-	if zones == "" {
-		return nil
+// writeZones limits the user's terms to the zones, and reports whether that changes the class.
+func (c *Cluster) writeZones(ctx context.Context, class storageClass, zones []string) (bool, error) {
+	terms, _ := class.userTerms()
+	limited := limitTerms(terms, zones)
+	if reflect.DeepEqual(class.AllowedTopologies, limited) {
+		return false, nil
 	}
-	return []topologyTerm{{[]labelRequirement{{Key: driver.ZoneKey, Values: strings.Split(zones, ",")}}}}
+	annotations := map[string]*string{zonesAnnotation: nil, userTermsAnnotation: nil} // null removes one
+	if len(zones) > 0 {
+		annotations[zonesAnnotation] = new(strings.Join(zones, ","))
+	}
+	if len(zones) > 0 && len(terms) > 0 {
+		text, _ := json.Marshal(terms) // strings alone cannot fail
+		annotations[userTermsAnnotation] = new(string(text))
+	}
+	patch, _ := json.Marshal(map[string]any{
+		// The version makes the patch fail if someone has changed the class since it was read.
+		"metadata":          map[string]any{"resourceVersion": class.ResourceVersion, "annotations": annotations},
+		"allowedTopologies": limited,
+	})
+	request := c.storage.Patch(types.MergePatchType).Resource("storageclasses").Name(class.Name)
+	return true, request.Body(patch).Do(ctx).Error()
 }
