@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// thaw undoes `fsfreeze --freeze`. It does nothing to a filesystem that is not frozen.
-func thaw(path string) {
+// Thaw undoes `fsfreeze --freeze`. It does nothing to a filesystem that is not frozen.
+func Thaw(path string) {
 	const fiThaw = 0xc0045878
 	if root, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0); err == nil {
 		_ = unix.IoctlSetInt(int(root.Fd()), fiThaw, 0)

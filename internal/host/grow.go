@@ -52,7 +52,7 @@ func (h *Host) Grow(ctx context.Context, d Device, m Mount) error {
 	if err != nil {
 		return err
 	}
-	// Growing would block until the thaw, and keep the volume from being unstaged, which is what thaws it.
+	// Growing would block until the thaw, and keep the volume from being unmounted, which is what thaws it.
 	if super.smallerThan(size) && m.frozen(super, clockTick) {
 		return errorf(FilesystemFrozen, "the filesystem on %s is frozen, and will grow once it is thawed", d)
 	}

@@ -16,7 +16,7 @@ import (
 // Unmount takes a staged filesystem off path, and removes path.
 func Unmount(ctx context.Context, path string) error {
 	return removeMountPoint(ctx, path, func() error {
-		thaw(path) // a frozen filesystem would outlive its last mount, and hold the disk for good
+		Thaw(path) // a frozen filesystem would outlive its last mount, and hold the disk for good
 		err := mounter.Unmount(path)
 		switch {
 		case err == nil:

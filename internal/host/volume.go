@@ -82,7 +82,7 @@ func (h *Host) mountHeld(ctx context.Context, v Volume, path string, busy error)
 	if (!super.complete() && !v.FSType.MountOnly()) || v.mount(super, path) != nil {
 		return withHolders(busy, v.Device.number)
 	}
-	thaw(path)
+	Thaw(path)
 	m, _, err := MountAt(path)
 	if err == nil {
 		err = m.CheckUsable(!v.ReadOnly())

@@ -148,6 +148,22 @@ func TestFrozenFilesystemIsReportedAndThawedBeforeItIsUnmounted(t *testing.T) {
 	})
 }
 
+func TestFrozenFilesystemIsThawedWhenItsLastPodLeaves(t *testing.T) {
+	each(t, filesystems, func(t *testing.T, fsType string) {
+		d := filledDisk(t, fsType)
+		d.Up(t)
+		must(t, d.Publish("backup", false))
+		freeze(t, d.Target("backup"))
+		defer func() { _ = exec.Command("fsfreeze", "--unfreeze", d.Staging()).Run() }() // in case the test fails
+		must(t, d.Unpublish(pod))
+		d.WantHealth(t, "DEGRADED FilesystemFrozen")
+		must(t, d.Unpublish("backup"))
+		d.WantHealth(t)
+		d.Up(t)
+		d.Write(t)
+	})
+}
+
 func TestFilesystemThatAnotherDriverUnmountedWhileFrozenServesAgain(t *testing.T) {
 	t.Parallel()
 	d := filledDisk(t, "ext4")

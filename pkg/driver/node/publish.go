@@ -177,8 +177,12 @@ func (s *Service) NodeUnpublishVolume(
 	}
 	return &csi.NodeUnpublishVolumeResponse{}, s.withLock(ctx, id, func() error {
 		s.states.writableTargets.Delete(target)
-		device, lastReader := lastBlockReader(target)
-		if err := host.Unbind(ctx, target); err != nil || !lastReader {
+		m, device, last := lastPodMount(target)
+		if last && !m.Block {
+			// Whatever froze the filesystem has gone with its pod, and the next pod may come before any unstage.
+			host.Thaw(target)
+		}
+		if err := host.Unbind(ctx, target); err != nil || !last || !m.Block || !m.ReadOnly {
 			return err
 		}
 		// After a crash here the device stays read-only until the next writer's publish.
@@ -186,16 +190,19 @@ func (s *Service) NodeUnpublishVolume(
 	})
 }
 
-// lastBlockReader reports whether target is all that keeps a device read-only.
-func lastBlockReader(target string) (host.Device, bool) {
+// lastPodMount returns what is mounted at target, and reports whether no other pod has that volume.
+func lastPodMount(target string) (m host.Mount, device host.Device, last bool) {
 	m, mounted, err := host.MountAt(target)
-	if err != nil || !mounted || !m.Block || !m.ReadOnly {
-		return host.Device{}, false
+	if err != nil || !mounted {
+		return m, device, false
 	}
-	device, err := m.Device()
-	if err != nil {
-		return device, false
+	if device, err = m.Device(); err != nil {
+		return m, device, false
 	}
 	others, err := otherMounts(device, target)
-	return device, err == nil && len(others) == 0
+	if !m.Block && len(others) > 0 {
+		staging := others[0].Path // if there is only one other
+		others = slices.DeleteFunc(others, func(other host.Mount) bool { return other.At(staging) })
+	}
+	return m, device, err == nil && len(others) == 0
 }
