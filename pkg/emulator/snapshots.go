@@ -80,6 +80,12 @@ func (r *request) insertSnapshot() (*job, *Error) {
 	if err = cmp.Or(r.require(permission), err); err != nil {
 		return nil, err
 	}
+	// Google's guide to taking snapshots lists this for a regional disk.
+	if d.regional() && r.target.collection == "snapshots" {
+		if err := r.require("compute.instances.useReadOnly"); err != nil {
+			return nil, err
+		}
+	}
 	return r.planSnapshot(r.target, origin{disk: d}, body)
 }
 

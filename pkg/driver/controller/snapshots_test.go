@@ -168,3 +168,14 @@ func TestListSnapshots(t *testing.T) {
 		r.fails(errorOf(r.ListSnapshots(r.ctx(), &csi.ListSnapshotsRequest{StartingToken: "stale"})), codes.Aborted)
 	}, func(c *emulator.Config) { c.PageSize = 2 })
 }
+
+func TestSnapshotOfARegionalDiskNeedsThePermissionToReadInstances(t *testing.T) {
+	const permission = "compute.instances.useReadOnly"
+	take := func(r *rig) error {
+		return errorOf(r.trySnapshot("backup", r.create("data", regional, offered("a b")).GetVolumeId(), nil))
+	}
+	scenario(t, func(r *rig) { r.ok(take(r)) })
+	scenario(t, func(r *rig) { r.fails(take(r), codes.PermissionDenied, permission) }, func(config *emulator.Config) {
+		config.Permissions = slices.DeleteFunc(slices.Clone(config.Permissions), func(p string) bool { return p == permission })
+	})
+}
