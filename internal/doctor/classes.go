@@ -127,7 +127,8 @@ func (d *doctor) hiddenZones(class *storagev1.StorageClass) *Finding {
 		"those. A pod that it sends to %s can stay Pending.",
 		slice.And(parsed.AllowedZones), strings.Join(slice.SortedSet(hidden), " or "))
 	if len(class.AllowedTopologies) > 0 {
-		return f.advise("Take those zones out of allowedTopologies, which can be edited.", ShowManifest, f.Object)
+		return f.advise("Take those zones out of allowedTopologies, which can be edited. Platter's controller does "+
+			"that once a pod has been sent there, but a tool that syncs the class may undo it.", ShowManifest, f.Object)
 	}
 	return f.advise("List the zones under allowedTopologies. Platter's controller does that by itself when it runs.",
 		AllowZones, f.Object, strings.Join(zones, `","`))

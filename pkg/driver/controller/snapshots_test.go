@@ -176,6 +176,7 @@ func TestSnapshotOfARegionalDiskNeedsThePermissionToReadInstances(t *testing.T) 
 	}
 	scenario(t, func(r *rig) { r.ok(take(r)) })
 	scenario(t, func(r *rig) { r.fails(take(r), codes.PermissionDenied, permission) }, func(config *emulator.Config) {
-		config.Permissions = slices.DeleteFunc(slices.Clone(config.Permissions), func(p string) bool { return p == permission })
+		withheld := func(p string) bool { return p == permission }
+		config.Permissions = slices.DeleteFunc(slices.Clone(config.Permissions), withheld)
 	})
 }
