@@ -2,9 +2,9 @@ package reconciler
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
-	"time"
 
 	"golang.org/x/sync/singleflight"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -12,9 +12,6 @@ import (
 	"github.com/platter-csi/platter/internal/keyed"
 	"github.com/platter-csi/platter/internal/state"
 )
-
-// loadTimeout keeps a list that hangs from holding up all later ones. The API server ends a request after a minute.
-const loadTimeout = 3 * time.Minute
 
 // LoadFresh is Load from Kube for work that runs many times side by side. Callers that ask while a list is running
 // share the next one, so no answer is older than its question. Objects must be copied before they are changed.
@@ -39,10 +36,7 @@ func (e *Env) loadShared(
 ) (*state.State, error) {
 	loads.once.Do(func() { loads.running = keyed.NewLimiter[string](1) })
 	key := fmt.Sprint(uint32(kinds), "/", namespace)
-	result := loads.waiting.DoChan(key, func() (any, error) {
-		// The first caller may give up while the others still wait.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), loadTimeout)
-		defer cancel()
+	load := func() (any, error) {
 		release, err := loads.running.Acquire(ctx, key)
 		if err != nil {
 			return nil, err
@@ -50,12 +44,13 @@ func (e *Env) loadShared(
 		defer release()
 		loads.waiting.Forget(key) // whoever asks from now on needs a later list
 		return e.Load(ctx, from, kinds, namespace)
-	})
-	select {
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	case r := <-result:
-		s, _ := r.Val.(*state.State)
-		return s, r.Err
+	}
+	for {
+		result, err, shared := loads.waiting.Do(key, load)
+		// Another caller, whose load this was, may have given up.
+		if !shared || !errors.Is(err, context.Canceled) || ctx.Err() != nil {
+			s, _ := result.(*state.State)
+			return s, err
+		}
 	}
 }

@@ -41,8 +41,8 @@ func TestCallersShareAListButNeverOneThatBeganBeforeTheyAsked(t *testing.T) {
 			callers.Go(func() {
 				// This is the first caller of the second list.
 				if i == 1 {
-					ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
-					defer cancel()
+					ctx, cancel := context.WithCancel(t.Context())
+					time.AfterFunc(time.Second/2, cancel)
 					if _, err := env.LoadFresh(ctx, state.Volumes, ""); err == nil {
 						t.Error("a caller that gave up got an answer")
 					}
