@@ -4,12 +4,12 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	groupv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumegroupsnapshot/v1"
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -122,16 +122,16 @@ func SetExpiry(ctx context.Context, c client.Client, b Backup, expires time.Time
 }
 
 // Delete deletes a backup. If it has a snapshot object, the recovery controller deletes the content once that is gone.
-func Delete(ctx context.Context, c client.Client, b Backup) error {
+func Delete(ctx context.Context, c client.Client, members Members, b Backup) error {
 	if b.Object == nil {
-		return DeleteContent(ctx, c, c, b)
+		return DeleteContent(ctx, c, members, b)
 	}
 	return client.IgnoreNotFound(c.Delete(ctx, b.Object, client.Preconditions{UID: &b.UID}))
 }
 
 // DeleteContent deletes the content of a backup whose snapshot object is gone.
-// The CSI snapshotter then deletes the snapshots in the cloud. The reader may be a cache.
-func DeleteContent(ctx context.Context, c client.Client, reader client.Reader, b Backup) error {
+// The CSI snapshotter then deletes the snapshots in the cloud.
+func DeleteContent(ctx context.Context, c client.Client, members Members, b Backup) error {
 	if b.Retention.RetainedByClass {
 		return fmt.Errorf("its class has the deletionPolicy Retain, so %s and its snapshots are yours to delete",
 			b.Content.GetName())
@@ -146,7 +146,7 @@ func DeleteContent(ctx context.Context, c client.Client, reader client.Reader, b
 			return client.IgnoreNotFound(err)
 		}
 	}
-	if err := deleteMemberContents(ctx, c, reader, b.Content); err != nil {
+	if err := deleteMemberContents(ctx, c, members, b.Content); err != nil {
 		return err
 	}
 	return client.IgnoreNotFound(c.Delete(ctx, b.Content, client.Preconditions{UID: new(b.Content.GetUID())}))
@@ -155,21 +155,38 @@ func DeleteContent(ctx context.Context, c client.Client, reader client.Reader, b
 // groupHandleAnnotation is how the snapshot controller marks the contents that it makes for a group's members.
 const groupHandleAnnotation = "groupsnapshot.storage.k8s.io/volumeGroupSnapshotHandle"
 
+// Members returns the names of the contents of each group's members, by the group's handle.
+type Members func() (map[string][]string, error)
+
+// ReadMembers lists them at most once, however many backups are deleted. The reader may be a cache.
+func ReadMembers(ctx context.Context, reader client.Reader) Members {
+	return sync.OnceValues(func() (map[string][]string, error) {
+		var all snapshotv1.VolumeSnapshotContentList
+		err := reader.List(ctx, &all, client.UnsafeDisableDeepCopy)
+		names := map[string][]string{}
+		for i := range all.Items {
+			if handle, ok := all.Items[i].Annotations[groupHandleAnnotation]; ok {
+				names[handle] = append(names[handle], all.Items[i].Name)
+			}
+		}
+		return names, err
+	})
+}
+
 // deleteMemberContents deletes objects that would be left for good, because they inherit Retain from their group.
-func deleteMemberContents(ctx context.Context, c client.Client, reader client.Reader, content client.Object) error {
+func deleteMemberContents(ctx context.Context, c client.Client, members Members, content client.Object) error {
 	group, ok := content.(*groupv1.VolumeGroupSnapshotContent)
 	if !ok || group.Status == nil || group.Status.VolumeGroupSnapshotHandle == nil {
 		return nil
 	}
-	var all snapshotv1.VolumeSnapshotContentList
-	if err := reader.List(ctx, &all, client.UnsafeDisableDeepCopy); err != nil {
+	names, err := members()
+	if err != nil {
 		return err
 	}
-	for i := range all.Items {
-		if member := &all.Items[i]; member.Annotations[groupHandleAnnotation] == *group.Status.VolumeGroupSnapshotHandle {
-			if err := c.Delete(ctx, member.DeepCopy()); err != nil && !apierrors.IsNotFound(err) {
-				return err
-			}
+	for _, name := range names[*group.Status.VolumeGroupSnapshotHandle] {
+		member := &snapshotv1.VolumeSnapshotContent{ObjectMeta: metav1.ObjectMeta{Name: name}}
+		if err := c.Delete(ctx, member); client.IgnoreNotFound(err) != nil {
+			return err
 		}
 	}
 	return nil

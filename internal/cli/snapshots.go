@@ -196,8 +196,9 @@ func deleteBackups(ctx context.Context, c *consent, name string, targets []strin
 		return err
 	}
 	var failures []error
+	members := backup.ReadMembers(ctx, c.kubeClient)
 	for _, b := range backups {
-		if err := backup.Delete(ctx, c.kubeClient, b); err != nil {
+		if err := backup.Delete(ctx, c.kubeClient, members, b); err != nil {
 			failures = append(failures, fmt.Errorf("backup %s of %s: %w", name, b.Replica, err))
 		}
 	}

@@ -39,7 +39,7 @@ func (k *Keeper) Reconcile(ctx context.Context, request reconcile.Request) (resu
 	if err != nil {
 		return result, err
 	}
-	newest := backup.Newest(backups)
+	newest, members := backup.Newest(backups), backup.ReadMembers(ctx, k.env.Cache)
 	err = forEach(backups, func(b backup.Backup) (err error) {
 		switch {
 		case b.Content == nil:
@@ -47,7 +47,7 @@ func (k *Keeper) Reconcile(ctx context.Context, request reconcile.Request) (resu
 		case len(b.Retention.UsedBy) > 0:
 			err = k.releaseIfRestored(ctx, b)
 		case b.Object == nil && !b.Retention.RetainedByClass && b.Content.GetDeletionTimestamp() == nil:
-			err = k.deleteOrKeep(ctx, b, newest[b.UID])
+			err = k.deleteOrKeep(ctx, members, b, newest[b.UID])
 		}
 		if err == nil || apierrors.IsConflict(err) {
 			return nil // after a conflict, the change that caused it brings the next try
@@ -82,7 +82,7 @@ func (k *Keeper) isOpen(ctx context.Context, reader client.Reader, key client.Ob
 }
 
 // deleteOrKeep handles a backup whose snapshot object is gone.
-func (k *Keeper) deleteOrKeep(ctx context.Context, b backup.Backup, isNewest bool) error {
+func (k *Keeper) deleteOrKeep(ctx context.Context, members backup.Members, b backup.Backup, isNewest bool) error {
 	expires := b.Retention.Expires.Time
 	switch {
 	case b.Retention.Deleting:
@@ -101,7 +101,7 @@ func (k *Keeper) deleteOrKeep(ctx context.Context, b backup.Backup, isNewest boo
 	case isNewest || time.Now().Before(expires):
 		return nil
 	}
-	return backup.DeleteContent(ctx, k.env.Kube, k.env.Cache, b)
+	return backup.DeleteContent(ctx, k.env.Kube, members, b)
 }
 
 // namespaceIsAlive tells a backup that was deleted on purpose from one that went with its namespace.
