@@ -45,6 +45,8 @@ func (o *options) connectCloud(ctx context.Context, project string) (*gce.Client
 // diskLister lists the disks of every project that the cluster uses.
 type diskLister struct {
 	*options
+	// only, unless it is nil, has the disks to read one by one instead.
+	only []cloud.DiskID
 	// opened is the client that close has to close, if any.
 	opened  *gce.Client
 	running sync.WaitGroup
@@ -98,7 +100,12 @@ func (l *diskLister) list(ctx context.Context, home string, projects []string) (
 		limited, cancel = context.WithTimeout(ctx, timeout)
 		defer cancel()
 	}
-	listed := state.ListDisks(limited, cmp.Or(l.cloudClient, l.opened), projects...)
+	from := cmp.Or(l.cloudClient, l.opened)
+	listed := state.GetDisks(limited, from, l.only...)
+	// The one permission that the plugin asks for is to list.
+	if l.only == nil || cloud.KindOf(listed.Err()) == cloud.Denied {
+		listed = state.ListDisks(limited, from, projects...)
+	}
 	listed.Project = home
 	return listed, ctx.Err()
 }

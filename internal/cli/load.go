@@ -11,7 +11,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/platter-csi/platter/internal/kube"
 	"github.com/platter-csi/platter/internal/state"
+	"github.com/platter-csi/platter/pkg/cloud"
 )
 
 // pageSize is larger than kubectl's 500: a kind's pages are read one after
@@ -26,6 +28,34 @@ func (o *options) load(ctx context.Context) (s *state.State, unchecked []string,
 		return nil, nil, err
 	}
 	return finish()
+}
+
+// loadAround is load for a command about some replicas. Of a project's disks, which may be very many, it reads theirs.
+func (o *options) loadAround(ctx context.Context, targets []kube.Ref) (s *state.State, unchecked []string, err error) {
+	if len(targets) == 0 {
+		return o.load(ctx)
+	}
+	_, finish, err := o.startLoad(ctx, state.AttributesClasses|state.SnapshotClasses, false)
+	if err != nil {
+		return nil, nil, err
+	}
+	if s, unchecked, err = finish(); err != nil {
+		return nil, nil, err
+	}
+	disks := &diskLister{options: o, only: []cloud.DiskID{}}
+	defer disks.close()
+	for _, target := range targets {
+		replicas, _ := s.Replicas(target) // the command says so if it needs one that does not exist
+		for _, replica := range replicas {
+			for _, name := range replica.Claims {
+				if id, ok := s.DiskOfClaim(replica.Namespace, name); ok {
+					disks.only = append(disks.only, id)
+				}
+			}
+		}
+	}
+	read, err := disks.finish(ctx, s)
+	return s.WithCloud(read), append(uncheckedDisks(read), unchecked...), err
 }
 
 // loadObjects reads some kinds, in one namespace or with "" in all, and leaves the cloud out.

@@ -67,7 +67,7 @@ func (c *moveCommand) run(ctx context.Context, args []string) error {
 	if c.toZone == "" && c.toClass == "" {
 		return errors.New("say where to, with --to-zone, --to-class or both")
 	}
-	result, planner, err := c.startPlan(ctx, targets[0].Namespace)
+	result, planner, err := c.startPlan(ctx, targets[0].Namespace, targets...)
 	if err != nil {
 		return err
 	}

@@ -85,10 +85,13 @@ type downtime struct {
 	Most  metav1.Duration `json:"most"`
 }
 
-// startPlan reads the cluster. The planner has no State if the user may not read all of it.
-func (c *moveRunner) startPlan(ctx context.Context, namespace string) (*movesResult, plan.Planner, error) {
+// startPlan reads the cluster, and the targets' disks or else all.
+// The planner has no State if the user may not read the whole cluster.
+func (c *moveRunner) startPlan(
+	ctx context.Context, namespace string, targets ...kube.Ref,
+) (*movesResult, plan.Planner, error) {
 	result := &movesResult{Moves: []*plannedMove{}}
-	s, unchecked, err := c.load(ctx)
+	s, unchecked, err := c.loadAround(ctx, targets)
 	if apierrors.IsForbidden(err) {
 		unchecked = []string{"the plan, since you may not read the whole cluster; the controller checks it"}
 	} else if err != nil {

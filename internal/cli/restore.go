@@ -75,7 +75,7 @@ func (c *restoreCommand) run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	result, planner, err := c.startPlan(ctx, namespace)
+	result, planner, err := c.startPlan(ctx, namespace, targets...)
 	if err != nil {
 		return err
 	}

@@ -255,3 +255,17 @@ func TestConditionsTimesAndTimeToLive(t *testing.T) {
 		}
 	})
 }
+
+func TestAPlanListsTheProjectOnlyIfItMayNotReadItsOwnDisks(t *testing.T) {
+	run(t, func(w *world) {
+		w.stopController()
+		for _, lists := range []int{0, 1} {
+			w.Cloud.ResetCalls()
+			out := w.platter("move pod/db-0 --dry-run --to-class ssd", 0)
+			if calls := w.Cloud.Calls(); calls["disks.aggregatedList"] != lists || strings.Contains(out, "Not checked") {
+				t.Errorf("want %d lists and every disk checked, got the calls %v and:\n%s", lists, calls, out)
+			}
+			w.Cloud.FailNext("disks.get", 2, emulator.Fault{Refuse: emulator.ErrForbidden})
+		}
+	})
+}
