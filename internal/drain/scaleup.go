@@ -38,12 +38,47 @@ func (d *simulation) scaleUp() {
 // volume, and the nodes may be added before the drain or after it.
 func (d *simulation) padScaleUp(drained placement) {
 	planned := d.placement()
+	withVolumes := slices.DeleteFunc(slices.Clone(d.displaced), func(pod *scheduling.PodInfo) bool {
+		return d.outcomes[pod] == nil || pod.Node == nil
+	})
+	trial := 0
 	for order := range d.orders() {
-		for _, start := range []placement{drained, nil} {
-			d.reset(start)
+		placeRest := func() {
 			d.placeAll(order, d.placeAsItIs)
 			d.placeAll(order, func(pod *scheduling.PodInfo) bool { return d.placeOrAddNode(d.NewCycle(pod)) })
 			d.markContested(planned)
+		}
+		d.reset(drained)
+		placeRest()
+		d.reset(nil)
+		placeRest()
+		d.reset(nil)
+		d.crowdOut(withVolumes[trial%len(withVolumes)], order)
+		placeRest()
+		trial++
+	}
+}
+
+// crowdOut fills the nodes that could take the pod with other pods, as happens when those nodes arrive first.
+// Trials that choose nodes at random almost never find that case.
+func (d *simulation) crowdOut(last *scheduling.PodInfo, order []*scheduling.PodInfo) {
+	open := slices.Clone(d.Candidates(d.NewCycle(last)).Nodes)
+	shuffle(d.random, open)
+	for _, pod := range order {
+		if pod == last || byPriority(pod, last) > 0 {
+			continue
+		}
+		cycle := d.NewCycle(pod)
+		i := slices.IndexFunc(open, func(node *scheduling.NodeInfo) bool {
+			d.Steps++
+			return cycle.Filter(node) == scheduling.Feasible
+		})
+		if i < 0 {
+			continue
+		}
+		cycle.Bind(open[i])
+		if d.NewCycle(last).FilterByPods(open[i]) != scheduling.Feasible {
+			open = slices.Delete(open, i, i+1)
 		}
 	}
 }

@@ -231,15 +231,10 @@ func (w *world) makeMoves(r result) {
 	bind(w.t, w.s, made...)
 }
 
-// addNodes adds the nodes that the report asks for. With oneMore, it adds one more of each kind instead.
-func (w *world) addNodes(r result, oneMore bool) {
+func (w *world) checkScaleUp(r result) {
 	for i, wanted := range r.NewNodes {
 		like := w.nodes[slices.IndexFunc(w.nodes, func(n *corev1.Node) bool { return n.Name == wanted.Like })]
-		first, end := 0, wanted.Count
-		if oneMore {
-			first, end = wanted.Count, wanted.Count+1
-		}
-		for j := first; j < end; j++ {
+		for j := range wanted.Count {
 			n := node(fmt.Sprintf("%s-new-%d-%d", w.namespace, i, j), wanted.Zone)
 			n.Labels["pool"] = like.Labels["pool"]
 			n.Spec.Taints, n.Status.Allocatable = like.Spec.Taints, like.Status.Allocatable
@@ -247,19 +242,6 @@ func (w *world) addNodes(r result, oneMore bool) {
 		}
 	}
 	w.schedule(w.unplaced())
-}
-
-func (w *world) checkScaleUp(r result) {
-	w.addNodes(r, false)
-	// The scheduler fills nodes as they arrive, and so may pack them worse than the report did.
-	placed := w.placed()
-	for _, o := range r.Pods {
-		if o.Verdict == drain.NeedsNode && !o.Contested && placed[o.Pod] == "" {
-			w.t.Logf("%s found no room on the nodes that were asked for, so one more of each kind is added", o.Pod)
-			w.addNodes(r, true)
-			break
-		}
-	}
 	nodes := w.placed()
 	for _, o := range r.Pods {
 		if !o.Contested && (o.Verdict == drain.Stranded) != (nodes[o.Pod] == "") {
