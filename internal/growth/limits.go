@@ -10,7 +10,7 @@ import (
 	"github.com/platter-csi/platter/pkg/cloud"
 )
 
-// HistoryAnnotation holds the times of a Hyperdisk's last growths, so that a new leader knows them too.
+// HistoryAnnotation holds the times of a Hyperdisk's last resizes, so that a new leader knows them too.
 const HistoryAnnotation = "platter-csi.github.io/last-growths"
 
 // resizeLimit is how often Compute Engine resizes one disk. The zero value is no limit.
@@ -47,7 +47,7 @@ type Schedule struct {
 	History string
 }
 
-// ScheduleFor knows of Platter's own growths only, and not of resizes by hand.
+// ScheduleFor goes by the resizes in HistoryAnnotation.
 func ScheduleFor(pvc *corev1.PersistentVolumeClaim, diskType cloud.DiskType, now time.Time) Schedule {
 	limit := limitOf(diskType)
 	var resizes []time.Time

@@ -4,21 +4,19 @@ package growth
 
 import (
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/platter-csi/platter/pkg/cloud"
+	"github.com/platter-csi/platter/internal/growth/ceiling"
 )
 
 // The annotations that users put on a PVC, a StatefulSet or a StorageClass. For each, the nearest object wins.
 const (
-	CeilingAnnotation   = "platter-csi.github.io/grow-to"
+	CeilingAnnotation   = ceiling.Annotation
 	ThresholdAnnotation = "platter-csi.github.io/grow-at"
 )
 
@@ -53,10 +51,10 @@ func PolicyFor(
 	}
 	policy := Policy{Threshold: defaultThreshold}
 	var ok bool
-	ceiling, owner := nearest(CeilingAnnotation)
-	if policy.CeilingGiB, ok = parseCeiling(ceiling); !ok {
+	size, owner := nearest(CeilingAnnotation)
+	if policy.CeilingGiB, ok = ceiling.Parse(size); !ok {
 		return Policy{}, fmt.Errorf("the annotation %s of %s is %.40q; write a size of at least 1Gi, such as 500Gi "+
-			"or 2Ti, or off", CeilingAnnotation, owner, ceiling)
+			"or 2Ti, or off", CeilingAnnotation, owner, size)
 	}
 	threshold, owner := nearest(ThresholdAnnotation)
 	if !policy.On() || threshold == "" {
@@ -67,24 +65,6 @@ func PolicyFor(
 			"from 10%% to 99%%", ThresholdAnnotation, owner, threshold)
 	}
 	return policy, nil
-}
-
-// sizePattern has no exponent, since a huge one would take Kubernetes's parser minutes.
-var sizePattern = regexp.MustCompile(`^(\d{1,15}(?:\.\d{1,9})?) *(?:([mgt])(i?)b?)?$`)
-
-// parseCeiling rounds down, because disks come in whole GiB.
-func parseCeiling(text string) (gib int64, ok bool) {
-	text = strings.ToLower(strings.TrimSpace(text))
-	if text == "" || text == "off" || text == "false" || text == "0" {
-		return 0, true
-	}
-	parts := sizePattern.FindStringSubmatch(text)
-	if parts == nil {
-		return 0, false
-	}
-	size, err := resource.ParseQuantity(parts[1] + strings.ToUpper(parts[2]) + parts[3])
-	gib = int64(size.AsApproximateFloat64() / cloud.GiB)
-	return gib, err == nil && gib >= 1
 }
 
 func parseThreshold(text string) (fraction float64, ok bool) {

@@ -46,11 +46,28 @@ func (c *Controller) apply(ctx context.Context, s step) error {
 		}
 		return fmt.Errorf("grow PVC %s: %w", client.ObjectKeyFromObject(s.pvc), err)
 	}
+	s.history.sizeGiB = s.toGiB
 	message := fmt.Sprintf("Raised the request from %dGi to %dGi, because %s", s.fromGiB, s.toGiB, s.why)
 	slog.InfoContext(ctx, "Grow", "object", client.ObjectKeyFromObject(s.pvc).String(), "message", message)
 	// Events with the same action would be merged, and keep the first one's note.
 	c.env.Events.Eventf(s.pvc, nil, corev1.EventTypeNormal, "Growing", fmt.Sprint("GrowTo", s.toGiB), "%s", message)
 	c.metrics.growths.Inc()
+	return nil
+}
+
+// recordResize counts a resize that someone else has asked for against the few that a Hyperdisk is allowed.
+// The next step could otherwise be sized for minutes, and have to last for hours.
+func (c *Controller) recordResize(ctx context.Context, v *volume) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	if times := growth.ScheduleFor(v.pvc, v.diskType, time.Now()).History; times != "" {
+		pvc := v.pvc.DeepCopy()
+		metav1.SetMetaDataAnnotation(&pvc.ObjectMeta, growth.HistoryAnnotation, times)
+		if err := c.env.Kube.Patch(ctx, pvc, client.MergeFrom(v.pvc)); client.IgnoreNotFound(err) != nil {
+			return fmt.Errorf("record the resize of PVC %s: %w", client.ObjectKeyFromObject(pvc), err)
+		}
+	}
+	v.history.sizeGiB = growth.SizeGiB(v.pvc)
 	return nil
 }
 

@@ -39,6 +39,8 @@ type Controller struct {
 // history is what earlier rounds saw of one volume.
 type history struct {
 	trend growth.Trend
+	// sizeGiB is the largest size that the PVC was seen to have or ask for.
+	sizeGiB int64
 	// silentSince is when its node stopped answering, or zero.
 	silentSince time.Time
 	// refusal is the API server's answer to the last attempt, which is not repeated before retryAt.
@@ -92,6 +94,12 @@ func (c *Controller) round(ctx context.Context) error {
 
 	var requests errgroup.Group
 	requests.SetLimit(concurrentRequests)
+	for _, v := range volumes {
+		if v.history.sizeGiB < growth.SizeGiB(v.pvc) {
+			requests.Go(func() error { return c.recordResize(ctx, v) })
+		}
+	}
+	_ = requests.Wait() // the next Wait returns the same error
 	for _, step := range plan(volumes, time.Now()) {
 		requests.Go(func() error { return c.apply(ctx, step) })
 	}
@@ -114,7 +122,7 @@ func (c *Controller) keepHistories(volumes []*volume) {
 	kept := make(map[types.UID]*history, len(volumes))
 	for _, v := range volumes {
 		if v.history = c.histories[v.pvc.UID]; v.history == nil {
-			v.history = &history{}
+			v.history = &history{sizeGiB: growth.SizeGiB(v.pvc)}
 		}
 		kept[v.pvc.UID] = v.history
 	}

@@ -224,3 +224,15 @@ func TestUsageIsReadFromTheNodesOwnAddress(t *testing.T) {
 		t.Errorf("got %v, %v", got, err)
 	}
 }
+
+func TestResizeByHandCountsAgainstAHyperdisksAllowance(t *testing.T) {
+	run(t, func(r *rig) {
+		r.startPod(growTo("1Ti", class("hyperdisk-balanced")))
+		pvc := r.pvc("data")
+		r.Update(pvc, func() { pvc.Spec.Resources.Requests[corev1.ResourceStorage] = resource.MustParse("11Gi") })
+		r.awaitDiskGiB(11, "data")
+		// One resize is left for the next four hours, so a step that lasts for minutes would end in ENOSPC.
+		r.fill("data", 75)
+		r.write("data", 5<<20, 40*time.Minute)
+	})
+}
