@@ -59,9 +59,17 @@ func (r *Relocator) Reserve(pod *corev1.Pod, zone string) {
 	}
 }
 
+// Ignore frees the room of a pod, which may be nil, that only stands in for another.
+func (r *Relocator) Ignore(placeholder *corev1.Pod) {
+	if info := r.d.Info(placeholder); info != nil {
+		info.Evict()
+	}
+}
+
 // Destination returns an outcome with Moves if a move to a zone that is not to be avoided gets the pod running.
-// Its verdict is NeedsNode if that takes a new node there. Without Moves, Reason says why no move helps.
-func (r *Relocator) Destination(pod *corev1.Pod, avoid []string) Outcome {
+// Its verdict is NeedsNode if that takes a new node there, which it does not expect in the zones noNewNode.
+// Without Moves, Reason says why no move helps.
+func (r *Relocator) Destination(pod *corev1.Pod, avoid, noNewNode []string) Outcome {
 	d, info := r.d, r.d.Info(pod)
 	outcome := Outcome{Namespace: pod.Namespace, Pod: pod.Name, Verdict: Unknown}
 	if outcome.Reason = r.whyStay(info); outcome.Reason != "" {
@@ -75,6 +83,7 @@ func (r *Relocator) Destination(pod *corev1.Pod, avoid []string) Outcome {
 	placed := slices.ContainsFunc(zones, func(zone string) bool {
 		return d.placeOn(cycle, d.Candidates(cycle).InZone[zone])
 	})
+	zones = slices.DeleteFunc(zones, func(zone string) bool { return slices.Contains(noNewNode, zone) })
 	if !placed && !d.placeOnNewNode(cycle, zones) {
 		outcome.Verdict, outcome.Reason = Stranded, "it would fit in no other zone that it may go to, even on a new node"
 		return outcome
@@ -84,6 +93,18 @@ func (r *Relocator) Destination(pod *corev1.Pod, avoid []string) Outcome {
 		outcome.Verdict = NeedsNode
 	}
 	return outcome
+}
+
+// ZonesForNewNode returns those of the zones in which a new node would take a pod that Destination found Stranded.
+func (r *Relocator) ZonesForNewNode(pod *corev1.Pod, zones, avoid []string) (helpful []string) {
+	cycle := r.d.NewCycleWithMoves(r.d.Info(pod))
+	for _, node := range r.d.nextNodes(zones) {
+		allowed := !slices.Contains(avoid, node.Zone) && takesMove(cycle.PodInfo, node.Zone)
+		if allowed && cycle.Filter(node) == scheduling.Feasible {
+			helpful = append(helpful, node.Zone)
+		}
+	}
+	return slice.SortedSet(helpful)
 }
 
 // whyStay says why the pod's disks are not known to be what keeps it Pending, or "".

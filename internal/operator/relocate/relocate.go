@@ -1,6 +1,6 @@
 // Package relocate moves the disks of a pod that is Pending only because of their zone.
 //
-// It creates a VolumeMove and looks after it. All that it has to remember is in those objects.
+// It creates a VolumeMove, and later finishes or aborts it. All that it has to remember is in those objects.
 package relocate
 
 import (
@@ -8,6 +8,7 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -22,21 +23,23 @@ import (
 	"github.com/platter-csi/platter/internal/drain"
 	"github.com/platter-csi/platter/internal/kube"
 	"github.com/platter-csi/platter/internal/operator/reconciler"
+	"github.com/platter-csi/platter/internal/operator/swap"
+	"github.com/platter-csi/platter/internal/slice"
 	"github.com/platter-csi/platter/internal/state"
 )
 
 const (
 	// A move is aborted if the pod's own zone finds room, so that is looked at often.
 	busyPeriod, idlePeriod = 5 * time.Second, 30 * time.Second
-	// finishAfter is how long the pod must have been ready on the new disks before the old ones are given up.
-	finishAfter = time.Hour
-	// retryAfter follows a move that was refused or aborted.
-	retryAfter = 15 * time.Minute
 	// remembered is how long an ended move is kept. For that long the pod is not sent back to the zone that it left.
 	remembered = 24 * time.Hour
+	// zonesTimeout keeps a cloud that hangs from holding up the other pods.
+	zonesTimeout = 5 * time.Second
 
-	// needsNodeAnnotation is on a move to a zone in which no node had room.
+	// needsNodeAnnotation is on a move whose pod has a placeholder.
 	needsNodeAnnotation = v1alpha1.Group + "/needs-node"
+	// noNodeAnnotation is on a move that was aborted because the pod got no node in the new zone either.
+	noNodeAnnotation = v1alpha1.Group + "/got-no-node"
 )
 
 // Reconciler relocates the listed pods.
@@ -61,38 +64,47 @@ func (r *Reconciler) SetupWithManager(mgr manager.Manager) error {
 		Complete(r)
 }
 
-func isOurs(move client.Object) bool {
-	return move.GetLabels()[v1alpha1.CreatedByLabel] == v1alpha1.ByRelocate
+func isOurs(object client.Object) bool {
+	return object.GetLabels()[v1alpha1.CreatedByLabel] == v1alpha1.ByRelocate
 }
 
-// Reconcile looks after the moves that are under way, and then begins new ones.
+// pass is one reconcile. It reads each thing at most once, and most only if a pod needs it.
+type pass struct {
+	*Reconciler
+	cached    *moveIndex
+	relocator func() *drain.Relocator
+	// regionZones includes the zones that have no node.
+	regionZones func() ([]string, error)
+	// startingNodes goes by zone. fresh and scaleUps go by namespace.
+	startingNodes map[string]string
+	fresh         map[string]*moveIndex
+	scaleUps      map[string]scaleUps
+	// needNodes has the zones in which each pod's placeholder asks for a node.
+	needNodes map[*corev1.Pod][]string
+}
+
+// Reconcile ends the moves that are due, and then begins new ones.
 func (r *Reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
 	s, err := r.Load(ctx, r.Cache, state.Scheduling, "")
 	if err != nil || !r.Policy.Relocate {
 		return reconcile.Result{}, err
 	}
-	// The model of the scheduler is built only if it is needed, which on most days it is not.
-	relocator := sync.OnceValue(func() *drain.Relocator { return drain.NewRelocator(s, r.Policy.Classes) })
-	period, failures := min(idlePeriod, r.Policy.RelocateAfter), []error{}
-	var needNodes []relocation
+	p := r.newPass(ctx, s)
+	period := min(idlePeriod, r.Policy.RelocateAfter)
+	var failures []error
 	for i := range s.Moves {
 		move := &s.Moves[i]
-		if !isOurs(move) || move.Status.Phase.Final() || !slices.Contains(r.Policy.Namespaces, move.Namespace) {
-			continue
-		}
-		open := relocation{move, s.ReplicaOfClaim(move.Namespace, move.Spec.Claims[0]).Pod}
-		failures = append(failures, r.lookAfter(ctx, open, relocator))
-		if open.beforeSwitch() {
-			period = min(period, busyPeriod)
-		}
-		if open.beforeSwitch() && open.pod != nil && move.Annotations[needsNodeAnnotation] != "" {
-			needNodes = append(needNodes, open)
+		if isOurs(move) && !move.Status.Phase.Final() && slices.Contains(r.Policy.Namespaces, move.Namespace) {
+			failures = append(failures, p.follow(ctx, move))
+			if beforeSwitch(move) {
+				period = min(period, busyPeriod)
+			}
 		}
 	}
-	failures = append(failures, r.syncPlaceholders(ctx, s, needNodes))
-	for _, pod := range r.overdue(s) {
-		failures = append(failures, r.consider(ctx, s, pod, relocator))
+	for _, pod := range p.overduePods() {
+		failures = append(failures, p.consider(ctx, pod))
 	}
+	failures = append(failures, p.syncPlaceholders(ctx))
 	if err := errors.Join(failures...); err != nil {
 		slog.WarnContext(ctx, "relocate", "error", err)
 		period = min(period, busyPeriod)
@@ -100,57 +112,23 @@ func (r *Reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 	return reconcile.Result{RequeueAfter: period}, nil
 }
 
-// relocation is a move that has not ended. Its pod is nil if there is none now.
-type relocation struct {
-	move *v1alpha1.VolumeMove
-	pod  *corev1.Pod
-}
-
-// beforeSwitch reports whether the move is on its way forward, and the PVCs still have their old disks.
-func (o relocation) beforeSwitch() bool {
-	early := []v1alpha1.Phase{"", v1alpha1.Preparing, v1alpha1.Stopping, v1alpha1.Copying}
-	return o.move.Spec.Outcome == "" && slices.Contains(early, o.move.Status.Phase)
-}
-
-func (r *Reconciler) lookAfter(ctx context.Context, o relocation, relocator func() *drain.Relocator) error {
-	switch {
-	case o.pod == nil || o.move.Spec.Outcome != "":
-	case o.beforeSwitch() && (o.pod.Spec.NodeName != "" || relocator().FitsAtHome(o.pod)):
-		return r.end(ctx, o, v1alpha1.Abort, "a node in the pod's own zone has room now, so move %s is aborted")
-	case o.move.Status.Phase == v1alpha1.Moved && readyFor(o.pod) >= finishAfter:
-		return r.end(ctx, o, v1alpha1.Finish, "the pod has been ready for an hour, so move %s gives up the old disks")
-	case kube.Unscheduled(o.pod):
-		relocator().Reserve(o.pod, o.move.Spec.ToZone)
+func (r *Reconciler) newPass(ctx context.Context, s *state.State) *pass {
+	return &pass{
+		Reconciler: r, cached: indexMoves(s), startingNodes: startingNodes(s),
+		relocator: sync.OnceValue(func() *drain.Relocator { return drain.NewRelocator(s, r.Policy.Classes) }),
+		regionZones: sync.OnceValues(func() ([]string, error) {
+			ctx, cancel := context.WithTimeout(ctx, zonesTimeout)
+			defer cancel()
+			return r.Cloud.Zones(ctx)
+		}),
+		fresh: map[string]*moveIndex{}, scaleUps: map[string]scaleUps{}, needNodes: map[*corev1.Pod][]string{},
 	}
-	return nil
 }
 
-func (r *Reconciler) end(ctx context.Context, o relocation, outcome v1alpha1.Outcome, why string) error {
-	move := o.move.DeepCopy()
-	if err := r.Patch(ctx, move, func() { move.Spec.Outcome = outcome }); err != nil {
-		return err
-	}
-	r.Report(ctx, o.pod, reconciler.Act.Because(why, move.Name))
-	return nil
-}
-
-func readyFor(pod *corev1.Pod) time.Duration {
-	if !kube.Serving(pod) {
-		return 0
-	}
-	return time.Since(kube.PodCondition(pod, corev1.PodReady).LastTransitionTime.Time)
-}
-
-// overdue lists the pods with listed PVCs that have been unschedulable for long enough, lowest ordinals first.
-func (r *Reconciler) overdue(s *state.State) (pods []*corev1.Pod) {
-	for i := range s.Pods {
-		pod := &s.Pods[i]
-		scheduled := kube.PodCondition(pod, corev1.PodScheduled)
-		if !kube.Unscheduled(pod) || scheduled.Reason != corev1.PodReasonUnschedulable ||
-			s.Now.Sub(scheduled.LastTransitionTime.Time) < r.Policy.RelocateAfter {
-			continue
-		}
-		if r.allListed(s, pod) {
+// overduePods lists the overdue pods with listed PVCs, lowest ordinals first.
+func (p *pass) overduePods() (pods []*corev1.Pod) {
+	for i := range p.cached.Pods {
+		if pod := &p.cached.Pods[i]; p.overdue(pod) && p.allListed(pod) {
 			pods = append(pods, pod)
 		}
 	}
@@ -158,11 +136,19 @@ func (r *Reconciler) overdue(s *state.State) (pods []*corev1.Pod) {
 	return pods
 }
 
+// overdue reports whether the pod has been unschedulable for long enough.
+func (p *pass) overdue(pod *corev1.Pod) bool {
+	scheduled := kube.PodCondition(pod, corev1.PodScheduled)
+	return kube.Unscheduled(pod) && scheduled.Reason == corev1.PodReasonUnschedulable &&
+		time.Since(scheduled.LastTransitionTime.Time) >= p.Policy.RelocateAfter
+}
+
 // allListed requires it of every disk, since a move takes all of a replica's disks along.
-func (r *Reconciler) allListed(s *state.State, pod *corev1.Pod) (listed bool) {
+func (p *pass) allListed(pod *corev1.Pod) (listed bool) {
+	s := p.cached
 	for _, name := range kube.ClaimNames(pod) {
 		if _, isDisk := s.DiskOfClaim(pod.Namespace, name); isDisk {
-			if !r.Policy.CoversClaim(s.Claim(pod.Namespace, name)) || s.Holder(pod.Namespace, name) != nil {
+			if !p.Policy.CoversClaim(s.Claim(pod.Namespace, name)) || s.Holder(pod.Namespace, name) != nil {
 				return false
 			}
 			listed = true
@@ -171,52 +157,91 @@ func (r *Reconciler) allListed(s *state.State, pod *corev1.Pod) (listed bool) {
 	return listed
 }
 
-// consider begins a move for the pod, or says why not.
-func (r *Reconciler) consider(
-	ctx context.Context, s *state.State, pod *corev1.Pod, relocator func() *drain.Relocator,
-) error {
-	reason := whyWait(s, pod)
+// consider begins a move for the pod, or asks for a node for it, or says why it does neither.
+func (p *pass) consider(ctx context.Context, pod *corev1.Pod) (err error) {
+	if move := p.cached.openMoveOf(pod); move != nil && isOurs(move) {
+		return nil // follow has dealt with it
+	}
+	reason := p.cached.whyWait(pod)
 	if reason == "" {
-		var err error
-		if reason, err = r.scaleUpToCome(ctx, s, pod); err != nil {
+		if reason, err = p.scaleUpToCome(ctx, pod); err != nil {
 			return err
 		}
 	}
 	if reason != "" {
-		r.Report(ctx, pod, reconciler.Queued.Because("the pod is not relocated yet: %s", reason))
+		p.Report(ctx, pod, reconciler.Queued.Because("the pod is not relocated yet: %s", reason))
 		return nil
 	}
-	outcome := relocator().Destination(pod, zonesLeft(s, pod))
-	if len(outcome.Moves) == 0 {
-		r.Report(ctx, pod, reconciler.Unconfirmed.Because("the pod is not relocated: %s", outcome.Reason))
+	p.relocator().Ignore(p.placeholderOf(pod))
+	left, gotNoNode := p.cached.pastZones(pod)
+	outcome := p.relocator().Destination(pod, left, gotNoNode)
+	// A move would wait for a person to pause these, and keep the other replicas waiting too.
+	owners := swap.Owners(p.cached.State, pod.Namespace, kube.ClaimNames(pod))
+	switch {
+	case len(outcome.Moves) > 0 && len(owners) > 0:
+		p.Report(ctx, pod, reconciler.NoOwner.Because("only the zone of its disks keeps the pod Pending; %s; then run "+
+			"kubectl platter move pod/%s -n %s --to-zone %s --owners-paused",
+			strings.Join(owners, "; "), pod.Name, pod.Namespace, outcome.Zone))
 		return nil
+	case len(outcome.Moves) > 0:
+		return p.begin(ctx, pod, outcome)
+	case outcome.Verdict == drain.Stranded && len(owners) == 0 && p.placeholders.Namespace != "":
+		if asked, err := p.askForNode(ctx, pod, left); asked || err != nil {
+			return err
+		}
 	}
-	return r.begin(ctx, pod, outcome)
+	p.Report(ctx, pod, reconciler.Unconfirmed.Because("the pod is not relocated: %s", outcome.Reason))
+	return nil
 }
 
-// begin reads the moves afresh, since the cache may lack one that was just created.
-func (r *Reconciler) begin(ctx context.Context, pod *corev1.Pod, outcome drain.Outcome) error {
-	s, err := r.Load(ctx, r.Kube, state.Workloads, pod.Namespace)
+// askForNode covers the zones that have no working node, or did not get one the last time.
+// Nothing tells whether an autoscaler can add a node there, so the disks stay until it has.
+func (p *pass) askForNode(ctx context.Context, pod *corev1.Pod, avoid []string) (asked bool, err error) {
+	all, err := p.regionZones()
 	if err != nil {
-		return err
+		return false, err
 	}
-	if now := s.Pod(pod.Namespace, pod.Name); now == nil || !kube.Unscheduled(now) || whyWait(s, now) != "" {
-		return nil
+	zones := p.relocator().ZonesForNewNode(pod, all, avoid)
+	if len(zones) == 0 {
+		return false, nil
 	}
+	p.needNodes[pod] = zones
+	p.Report(ctx, pod, reconciler.Queued.Because(
+		"the pod is relocated once an autoscaler adds a node; a placeholder asks for one in %s", slice.And(zones)))
+	return true, nil
+}
+
+// begin checks the moves on the API server, since the cache may lack one that the last pass created.
+func (p *pass) begin(ctx context.Context, pod *corev1.Pod, outcome drain.Outcome) error {
+	if p.fresh[pod.Namespace] == nil {
+		s, err := p.Load(ctx, p.Kube, state.Workloads, pod.Namespace)
+		if err != nil {
+			return err
+		}
+		p.fresh[pod.Namespace] = indexMoves(s)
+	}
+	fresh := p.fresh[pod.Namespace]
 	spec := v1alpha1.VolumeMoveSpec{ToZone: outcome.Zone, TTLSecondsAfterFinished: new(int32(remembered.Seconds()))}
 	for _, m := range outcome.Moves {
 		spec.Claims = append(spec.Claims, m.Claim)
 	}
 	move := kube.NewMove(pod.Namespace, spec)
 	move.Labels = map[string]string{v1alpha1.CreatedByLabel: v1alpha1.ByRelocate}
-	if outcome.Verdict == drain.NeedsNode {
+	// A node that came for a placeholder would be removed again if it were empty while the disks are copied.
+	if outcome.Verdict == drain.NeedsNode || p.placeholderOf(pod) != nil {
 		move.Annotations = map[string]string{needsNodeAnnotation: "true"}
+		p.needNodes[pod] = []string{outcome.Zone}
 	}
-	if err := r.Kube.Create(ctx, move); err != nil {
+	if now := fresh.Pod(pod.Namespace, pod.Name); now == nil || !kube.Unscheduled(now) || fresh.whyWait(now) != "" {
+		return nil
+	}
+	if err := p.Kube.Create(ctx, move); err != nil {
 		return err
 	}
-	r.Metrics.Actions.WithLabelValues(reconciler.ActionRelocate).Inc()
-	r.Report(ctx, pod, reconciler.Act.Because("only the zone of its disks keeps the pod Pending, "+
+	p.cached.add(move)
+	fresh.add(move)
+	p.Metrics.Actions.WithLabelValues(reconciler.ActionRelocate).Inc()
+	p.Report(ctx, pod, reconciler.Act.Because("only the zone of its disks keeps the pod Pending, "+
 		"so move %s takes them to %s", move.Name, outcome.Zone))
 	return nil
 }

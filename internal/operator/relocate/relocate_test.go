@@ -20,6 +20,7 @@ import (
 	"github.com/platter-csi/platter/internal/operator/reconciler"
 	"github.com/platter-csi/platter/internal/operator/relocate"
 	"github.com/platter-csi/platter/pkg/driver"
+	"github.com/platter-csi/platter/pkg/emulator"
 	fake "github.com/platter-csi/platter/test/fakecluster"
 )
 
@@ -127,7 +128,7 @@ func TestStrandedPodIsRelocatedWithItsDataAndNotSentBack(t *testing.T) {
 		c.cordon(false, fake.NodeA1)
 		c.Delete(fake.Pod("db-0"))
 		c.wantNoMoveFor(time.Hour)
-		c.AwaitEvent("db-0", "no other zone that it may go to")
+		c.awaitPlaceholder(fake.ZoneC)
 	})
 }
 
@@ -174,6 +175,9 @@ func TestEachSafetyAlonePreventsARelocation(t *testing.T) {
 				c.start()
 				c.strand()
 				c.wantNoMoveFor(3 * after)
+				if !strings.Contains(name, "other zone") {
+					c.awaitPlaceholder()
+				}
 			})
 		})
 	}
@@ -211,24 +215,120 @@ func TestRelocationIsAbortedIfItsOwnZoneFindsRoom(t *testing.T) {
 
 func TestPlaceholderAsksForANodeWhileTheDisksAreCopied(t *testing.T) {
 	withCluster(t, 1, func(c *cluster) {
-		full := fake.Pod("full")
-		full.Spec.NodeName, full.Spec.Containers[0].Resources.Requests = fake.NodeB1, cpu("4")
-		c.Create(full)
+		c.fill(fake.NodeB1)
 		c.start()
 		c.strand()
-		inWaiting := func() []*corev1.Pod {
-			return slices.DeleteFunc(fake.List[*corev1.Pod](c.Cluster), func(pod *corev1.Pod) bool {
-				return pod.Namespace != placeholders
-			})
-		}
 		c.awaitPhase(v1alpha1.Copying)
-		pods := inWaiting()
-		if len(pods) != 1 || pods[0].Spec.NodeSelector[corev1.LabelTopologyZone] != fake.ZoneB ||
-			pods[0].Spec.Containers[0].Resources.Requests.Cpu().Value() != 1 {
-			t.Errorf("want one placeholder of 1 CPU in zone b, but there are %v", pods)
-		}
+		c.awaitPlaceholder(fake.ZoneB)
 		c.awaitPhase(v1alpha1.Moved)
-		c.Await(time.Minute, func() error { return fake.Unless(len(inWaiting()) == 0, "the placeholder is left") })
+		c.awaitPlaceholder()
+	})
+}
+
+func (c *cluster) fill(node string) {
+	full := fake.Pod("full")
+	full.Spec.NodeName, full.Spec.Containers[0].Resources.Requests = node, cpu("4")
+	c.Create(full)
+}
+
+// awaitPlaceholder waits for one that asks for a CPU in the zones or, without zones, for there to be none.
+func (c *cluster) awaitPlaceholder(zones ...string) {
+	c.t.Helper()
+	c.Await(time.Hour, func() error {
+		var got []string
+		for _, pod := range fake.List[*corev1.Pod](c.Cluster) {
+			if pod.Namespace == placeholders && pod.Spec.Containers[0].Resources.Requests.Cpu().Value() == 1 {
+				terms := pod.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
+				got = append(got, terms[0].MatchExpressions[0].Values...)
+			}
+		}
+		return fake.Unless(slices.Equal(got, zones), "placeholders ask for %v, want %v: %v", got, zones, c.Events())
+	})
+}
+
+func TestZoneWithoutNodesGetsOneBeforeTheDisksGoThere(t *testing.T) {
+	withCluster(t, 1, func(c *cluster) {
+		c.Delete(fake.Get[*corev1.Node](c.Cluster, fake.NodeB1))
+		c.start()
+		c.strand()
+		c.wantNoMoveFor(time.Hour)
+		c.awaitPlaceholder(fake.ZoneB, fake.ZoneC)
+		c.AddNode(emulator.InstanceSpec{Name: "node-c1", Zone: fake.ZoneC})
+		c.awaitPhase(v1alpha1.Copying)
+		if !slices.ContainsFunc(fake.List[*corev1.Pod](c.Cluster), func(pod *corev1.Pod) bool {
+			return pod.Spec.NodeName == "node-c1"
+		}) {
+			t.Error("the new node is empty while the disks are copied, so an autoscaler would remove it")
+		}
+		c.wantRunningOn("node-c1")
+		c.awaitPlaceholder()
+	})
+}
+
+func TestPodThatGetsNoNodeInItsNewZoneGoesBackOnce(t *testing.T) {
+	withCluster(t, 1, func(c *cluster) {
+		c.fill(fake.NodeB1)
+		c.start()
+		c.strand()
+		c.awaitPhase(v1alpha1.Copying)
+		c.cordon(true, fake.NodeB1) // the scheduler in memory knows no resources
+		c.awaitPhase(v1alpha1.Moved)
+		c.awaitPhase(v1alpha1.Aborted)
+		c.cordon(false, fake.NodeB1)
+		c.wantNoMoveFor(2 * time.Hour)
+		c.awaitPlaceholder(fake.ZoneB, fake.ZoneC)
+		c.cordon(false, fake.NodeA2)
+		c.wantRunningOn(fake.NodeA2)
+		c.awaitPlaceholder()
+	})
+}
+
+func TestPodThatIsStrandedAgainSoonGoesOnWithItsWrites(t *testing.T) {
+	withCluster(t, 1, func(c *cluster) {
+		c.start()
+		c.strand()
+		c.wantRunningOn(fake.NodeB1)
+		move := c.moves()[0]
+		c.Update(move, func() { move.Spec.DiscardWrites = true }) // it must not count for the controller's abort
+		time.Sleep(10 * time.Minute)
+		c.AddNode(emulator.InstanceSpec{Name: "node-c1", Zone: fake.ZoneC})
+		c.cordon(true, fake.NodeB1)
+		c.Delete(fake.Pod("db-0"))
+		time.Sleep(time.Minute)
+		c.wantRunningOn("node-c1")
+	})
+}
+
+func TestMoveWhoseAbortCameTooLateIsFinished(t *testing.T) {
+	withCluster(t, 1, func(c *cluster) {
+		c.start()
+		c.strand()
+		c.wantRunningOn(fake.NodeB1)
+		move := c.moves()[0]
+		c.Update(move, func() { move.Spec.Outcome = v1alpha1.Abort })
+		c.awaitPhase(v1alpha1.Finished)
+	})
+}
+
+func TestPodOfAnOperatorGetsAdviceAndNoMove(t *testing.T) {
+	withCluster(t, 1, func(c *cluster) {
+		owner := &corev1.ConfigMap{ObjectMeta: fake.Meta("main")}
+		c.Create(owner)
+		c.Update(c.set, func() { c.set.OwnerReferences = operatortest.OwnedBy("v1", "ConfigMap", "main", owner.UID) })
+		c.start()
+		c.strand()
+		c.wantNoMoveFor(3 * after)
+		c.AwaitEvent("db-0", "kubectl platter move pod/db-0 -n shop --to-zone "+fake.ZoneB+" --owners-paused")
+	})
+}
+
+func TestRelocationThatIsStuckMakesWayForTheNextReplica(t *testing.T) {
+	withCluster(t, 2, func(c *cluster) {
+		pvc := fake.Get[*corev1.PersistentVolumeClaim](c.Cluster, "data-db-0")
+		c.Update(pvc, func() { pvc.Finalizers = append(pvc.Finalizers, "example.com/backup") })
+		c.start()
+		c.strand()
+		c.Await(time.Hour, func() error { return fake.Unless(c.Ready("db-1"), "db-1 waits: %v", c.Events()) })
 	})
 }
 

@@ -160,7 +160,7 @@ func TestPendingDatabaseIsRelocatedToANewNode(t *testing.T) {
 		err := c.Client.List(t.Context(), &pods, client.MatchingLabels{v1alpha1.CreatedByLabel: v1alpha1.ByRelocate})
 		return cluster.Unless(slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool {
 			return kube.PodCondition(&pod, corev1.PodScheduled).Reason == corev1.PodReasonUnschedulable &&
-				pod.Spec.NodeSelector[corev1.LabelTopologyZone] == cluster.ZoneA
+				strings.Contains(pod.Spec.Affinity.String(), cluster.ZoneA)
 		}), "there is none (%v)", err)
 	})
 	cordon(t, false, cluster.NodeA2)
