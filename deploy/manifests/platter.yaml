@@ -96,6 +96,13 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims/status]
     verbs: [patch]
+  # A new replica's disk starts at the size to which its peers have grown, unless the namespace limits storage.
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [resourcequotas, limitranges]
+    verbs: [list]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]

@@ -41,6 +41,7 @@ const (
 var kinds = values{
 	namespaces: "Namespace", claims: "PersistentVolumeClaim", nodes: "Node",
 	volumes: "PersistentVolume", classes: "StorageClass", csiNodes: "CSINode", attachments: "VolumeAttachment",
+	statefulSets: "StatefulSet", quotas: "ResourceQuota", limitRanges: "LimitRange",
 }
 
 type object = map[string]any

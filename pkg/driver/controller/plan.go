@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
+	"time"
 
 	"github.com/platter-csi/platter/pkg/cloud"
 )
@@ -37,7 +39,33 @@ func (s *Service) plan(ctx context.Context, r createRequest) (spec cloud.DiskSpe
 	if r.Volume.Zones, err = s.place(ctx, r, sourceZones, readClaim); err != nil {
 		return spec, err
 	}
+	r.Volume.Size.Required = max(r.Volume.Size.Required, s.startGiB(ctx, r)*cloud.GiB)
 	return s.config.Disk(r.Request)
+}
+
+// peersTimeout bounds the wait for what is only a saving.
+const peersTimeout = 5 * time.Second
+
+// startGiB returns the size to which the other replicas' disks have grown, if this one is to start at that, or 0.
+func (s *Service) startGiB(ctx context.Context, r createRequest) int64 {
+	if !s.canReadClaim(r) || r.Volume.Usage.Block() {
+		return 0
+	}
+	ctx, cancel := context.WithTimeout(ctx, peersTimeout)
+	defer cancel()
+	size := r.Volume.Size
+	asked, _ := size.GiB() // parseCreate has checked it
+	gib, err := s.config.Cluster.StartGiB(ctx, r.Tags.ClaimNamespace, r.Tags.ClaimName, asked)
+	if err != nil {
+		slog.WarnContext(ctx, "the disk gets the size that its PVC asks for, since its peers' is not known", "error", err)
+	}
+	if _, most := r.Class.SizeRange(); most > 0 {
+		gib = min(gib, most)
+	}
+	if size.Limit > 0 {
+		gib = min(gib, size.Limit/cloud.GiB)
+	}
+	return gib
 }
 
 // explainRefusal adds the likely cause, in Kubernetes's terms,

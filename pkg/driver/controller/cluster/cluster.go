@@ -1,6 +1,6 @@
 // Package cluster is the little that the controller needs of Kubernetes: the
 // cluster's identity, the zones that have nodes, a claim's selected node, the
-// volumes in use, the start-up taint, and the zones of StorageClasses.
+// volumes in use, the start-up taint, the zones of StorageClasses, and the size of a claim's peers.
 package cluster
 
 import (
@@ -49,15 +49,15 @@ type Cluster struct {
 	// ID is the UID of the kube-system namespace.
 	ID string
 
-	driverName    string
-	log           *slog.Logger
-	core, storage group
-	nodes         watched[nodeSpec, none]
-	classes       watched[none, none]
-	csiNodes      watched[csiNodeSpec, none]
-	volumes       watched[volumeSpec, volumeStatus]
-	attachments   watched[attachmentSpec, attachmentStatus]
-	deleted       deletedVolumes
+	driverName          string
+	log                 *slog.Logger
+	core, storage, apps group
+	nodes               watched[nodeSpec, none]
+	classes             watched[none, none]
+	csiNodes            watched[csiNodeSpec, none]
+	volumes             watched[volumeSpec, volumeStatus]
+	attachments         watched[attachmentSpec, attachmentStatus]
+	deleted             deletedVolumes
 }
 
 // Connect returns once the cluster's ID and nodes are known, and follows the cluster until ctx ends.
@@ -66,15 +66,17 @@ func Connect(ctx context.Context, config *rest.Config, driverName string, log *s
 	config.QPS = -1 // the sidecars' workers bound the calls, and the server has its own fairness
 	core, coreErr := newGroup(config, "", "/api")
 	storage, storageErr := newGroup(config, "storage.k8s.io", "/apis")
-	if err := cmp.Or(coreErr, storageErr); err != nil {
+	apps, appsErr := newGroup(config, "apps", "/apis")
+	if err := cmp.Or(coreErr, storageErr, appsErr); err != nil {
 		return nil, err
 	}
-	c := &Cluster{driverName: driverName, log: log, core: core, storage: storage}
+	c := &Cluster{driverName: driverName, log: log, core: core, storage: storage, apps: apps}
 	c.nodes = watch[nodeSpec, none](core, "Node", "nodes", indexBy(zoneOf), topologyLabels)
 	c.classes = watch[none, none](storage, "StorageClass", "storageclasses", nil, noLabels)
 	c.csiNodes = watch[csiNodeSpec, none](storage, "CSINode", "csinodes", nil, noLabels)
-	c.volumes = watch[volumeSpec, volumeStatus](core, "PersistentVolume", "persistentvolumes",
-		indexBy(c.boundHandle), zonesLabel)
+	volumeIndexes := indexBy(c.boundHandle)
+	volumeIndexes[peersIndex] = peersKey
+	c.volumes = watch[volumeSpec, volumeStatus](core, "PersistentVolume", "persistentvolumes", volumeIndexes, zonesLabel)
 	c.attachments = watch[attachmentSpec, attachmentStatus](storage, "VolumeAttachment", "volumeattachments",
 		indexBy(attachedVolume), noLabels)
 

@@ -106,7 +106,7 @@ func (w watched[Spec, Status]) get(name string) object[Spec, Status] {
 	return object[Spec, Status]{}
 }
 
-// lookupIndex is the name of each informer's only index.
+// lookupIndex is the name of the index that keys and names use.
 const lookupIndex = "lookup"
 
 // indexBy files each object under one key, or under none if that is empty.

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/resource"
+
 	"github.com/platter-csi/platter/pkg/cloud"
 )
 
@@ -18,6 +20,13 @@ type (
 			Name string `json:"pdName"`
 		} `json:"gcePersistentDisk"`
 		ReclaimPolicy string `json:"persistentVolumeReclaimPolicy"`
+		ClaimRef      struct {
+			Namespace string `json:"namespace"`
+			Name      string `json:"name"`
+		} `json:"claimRef"`
+		Capacity struct {
+			Storage resource.Quantity `json:"storage"`
+		} `json:"capacity"`
 	}
 	volumeStatus struct {
 		Phase string `json:"phase"`

@@ -62,6 +62,9 @@ func (u Usage) accessMode(t cloud.DiskType) (cloud.AccessMode, error) {
 	return cloud.ReadWriteSingle, nil
 }
 
+// Block reports whether the volume is used without a filesystem.
+func (u Usage) Block() bool { return u.first.Block }
+
 // NeedsMultiWriter reports whether a disk of this type needs DiskSpec.MultiWriter for the usage.
 func (u Usage) NeedsMultiWriter(diskType string) bool {
 	return u.manyWriters && !cloud.LookupDiskType(diskType).Hyperdisk()
