@@ -53,6 +53,9 @@ type VolumeMoveSpec struct {
 	// ToZone is the zone to move to, in the disks' region.
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="cannot be changed; abort this move and create another"
 	ToZone Name `json:"toZone,omitempty"`
+	// AvoidZone gets no copy of a new regional disk, unless there is no other zone for it.
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="cannot be changed; abort this move and create another"
+	AvoidZone Name `json:"avoidZone,omitempty"`
 	// ToClass is the StorageClass to move to. It applies only to the PVCs in claims.
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="cannot be changed; abort this move and create another"
 	ToClass Name `json:"toClass,omitempty"`

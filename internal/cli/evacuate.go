@@ -82,7 +82,7 @@ type evacuee struct {
 	ToZone    string           `json:"toZone,omitempty"`
 	// Reason says why the replica stays.
 	Reason string `json:"reason,omitempty"`
-	// Regional are the PVCs whose disks keep one of their two copies in a zone that is being left.
+	// Regional are the PVCs whose disks have one of their two copies in a zone that is being left.
 	Regional   []string  `json:"regional,omitempty"`
 	Backup     string    `json:"backup,omitempty"`
 	BackupTime time.Time `json:"backupTime,omitzero"`
@@ -204,12 +204,16 @@ func (c *evacuateCommand) planReplica(
 		e.Pod = d.Name
 	}
 	e.Reason = d.Stays
-	if e.Reason == "" && len(d.Moves) > 0 {
-		e.Action, e.ToZone = toBeMoved, d.ToZone
-		e.request = newEvacuationMove(d, c.ownersPaused)
+	switch {
+	case e.Reason != "":
+	case len(d.Moves) > 0:
+		e.Action, e.ToZone, e.request = toBeMoved, d.ToZone, c.newMove(d.Namespace, d.Moves, d.ToZone)
 		if err := c.completeRequest(s, d, e, backups); err != nil {
 			e.Reason = err.Error()
 		}
+	// An outage does not call for this: the pod can run, and the copy catches up when its zone is back.
+	case len(d.Regional) > 0 && c.zone != "" && !c.fromBackup && !c.zoneIsDown(s):
+		c.planRegional(s, d, e)
 	}
 	if e.Reason != "" {
 		e.Action, e.ToZone = staysBehind, ""
@@ -217,9 +221,38 @@ func (c *evacuateCommand) planReplica(
 	return e
 }
 
-func newEvacuationMove(d drain.Departure, ownersPaused bool) *v1alpha1.VolumeMove {
-	move := kube.NewMove(d.Namespace, v1alpha1.VolumeMoveSpec{
-		Claims: d.Moves, ToZone: d.ToZone, OwnersPaused: ownersPaused,
+// planRegional keeps the disks' other zone, and finds a new one for the copy in the zone that is being left.
+func (c *evacuateCommand) planRegional(s *state.State, d drain.Departure, e *evacuee) {
+	zones := kube.VolumeZones(s.BoundVolume(s.Claim(d.Namespace, d.Regional[0])))
+	kept := zones[slices.IndexFunc(zones, func(zone string) bool { return zone != c.zone })]
+	request := c.newMove(d.Namespace, d.Regional, kept)
+	err := plan.Screen(s, request)
+	if errors.Is(err, plan.ErrInPlace) {
+		return // there is no third zone
+	}
+	if err = cmp.Or(c.checkOwners(s, request), err); err != nil {
+		e.Reason = err.Error()
+		return
+	}
+	e.Action, e.ToZone, e.request = toBeMoved, kept, request
+}
+
+func (c *evacuateCommand) zoneIsDown(s *state.State) bool {
+	return slices.ContainsFunc(s.Cloud.Listings, func(l state.Listing) bool {
+		return slices.Contains(l.Unreachable, "zones/"+c.zone)
+	})
+}
+
+func (c *evacuateCommand) checkOwners(s *state.State, move *v1alpha1.VolumeMove) error {
+	if owners := swap.Owners(s, move.Namespace, move.Spec.Claims); len(owners) > 0 && !c.ownersPaused {
+		return errors.New(strings.Join(owners, "; ") + "; then give --owners-paused")
+	}
+	return nil
+}
+
+func (c *evacuateCommand) newMove(namespace string, claims []string, toZone string) *v1alpha1.VolumeMove {
+	move := kube.NewMove(namespace, v1alpha1.VolumeMoveSpec{
+		Claims: claims, ToZone: toZone, AvoidZone: c.zone, OwnersPaused: c.ownersPaused,
 	})
 	move.Labels = map[string]string{v1alpha1.CreatedByLabel: v1alpha1.ByEvacuate}
 	return move
@@ -229,15 +262,18 @@ func newEvacuationMove(d drain.Departure, ownersPaused bool) *v1alpha1.VolumeMov
 func (c *evacuateCommand) completeRequest(
 	s *state.State, d drain.Departure, e *evacuee, backups map[kube.Ref][]backup.Backup,
 ) error {
-	if owners := swap.Owners(s, d.Namespace, d.Moves); len(owners) > 0 && !c.ownersPaused {
-		return errors.New(strings.Join(owners, "; ") + "; then give --owners-paused")
+	if err := c.checkOwners(s, e.request); err != nil {
+		return err
 	}
-	if c.fromBackup {
+	allRegional := !slices.ContainsFunc(d.Moves, func(name string) bool {
+		return len(kube.VolumeZones(s.BoundVolume(s.Claim(d.Namespace, name)))) < 2
+	})
+	switch {
+	case allRegional && (c.fromBackup || c.zoneIsDown(s)):
+		return errors.New("its regional disks have every write in their other zone, so make room for the pod there")
+	case c.fromBackup:
 		return restoreLastBackup(d, e, backups[kube.Ref{Namespace: d.Namespace, Name: d.Moves[0]}])
-	}
-	if slices.ContainsFunc(s.Cloud.Listings, func(l state.Listing) bool {
-		return slices.Contains(l.Unreachable, "zones/"+c.zone)
-	}) {
+	case c.zoneIsDown(s):
 		return errors.New("its disks cannot be copied while the zone does not answer; wait, or give --from-backup")
 	}
 	return plan.Screen(s, e.request)
@@ -294,6 +330,8 @@ func (e *evacuee) describe() string {
 	case e.Backup != "":
 		age := duration.HumanDuration(time.Since(e.BackupTime))
 		return fmt.Sprintf("is restored in %s from backup %s, which is %s old", e.ToZone, e.Backup, age)
+	case e.Action == toBeMoved && len(e.Regional) > 0:
+		return "moves to regional disks in " + e.ToZone + " and a third zone"
 	case e.Action == toBeMoved:
 		return "moves to " + e.ToZone
 	case len(e.Regional) > 0:

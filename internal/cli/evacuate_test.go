@@ -175,6 +175,37 @@ func TestEvacuationNamesRegionalDisksWithACopyInTheZone(t *testing.T) {
 	})
 }
 
+func TestEvacuationMovesTheCopyOfARegionalDiskToAThirdZone(t *testing.T) {
+	// The pod runs in zone a, so nothing but the disks' second copy is in zone b.
+	for left, kept := range map[string]string{fake.ZoneA: fake.ZoneB, fake.ZoneB: fake.ZoneA} {
+		withEstate(t, func(e estate) {
+			e.Create(fake.Class("regional", map[string]string{"type": "pd-ssd", "replication-type": "regional-pd"}))
+			e.database("db", "regional", 1)
+			e.AddNode(emulator.InstanceSpec{Name: "node-c1", Zone: fake.ZoneC})
+			e.startController()
+			e.expect("evacuate --yes --zone "+left, 0, "regional disks in "+kept, "Moved 1 of 1")
+			for _, claim := range []string{"data-db-0", "wal-db-0"} {
+				if got := kube.VolumeZones(e.PV(claim)); !slices.Equal(got, []string{kept, fake.ZoneC}) {
+					e.t.Errorf("after leaving %s, PVC %s is in %v", left, claim, got)
+				}
+			}
+			e.WantNoLoss()
+		})
+	}
+}
+
+func TestRegionalDiskIsNeverGivenUpForABackup(t *testing.T) {
+	withEstate(t, func(e estate) {
+		e.Create(fake.Class("regional", map[string]string{"type": "pd-ssd", "replication-type": "regional-pd"}))
+		e.database("db", "regional", 1)
+		e.AddNode(emulator.InstanceSpec{Name: "node-c1", Zone: fake.ZoneC})
+		spare := fake.Get[*corev1.Node](e.Cluster, fake.NodeB1)
+		e.Update(spare, func() { spare.Spec.Unschedulable = true })
+		e.SetNodeReachable(fake.NodeA1, false)
+		e.expect("evacuate --yes --from-backup --zone "+fake.ZoneA, 1, "have every write in their other zone")
+	})
+}
+
 func TestEvacuationOfNodesMovesOnlyWhatLacksANodeInItsZone(t *testing.T) {
 	withEstate(t, func(e estate) {
 		e.database("db", "balanced", 1)

@@ -23,7 +23,7 @@ type Departure struct {
 	ToZone string
 	// Stays says why the replica cannot leave, if it cannot.
 	Stays string
-	// Regional are the PVCs whose disks keep one of their two copies in a zone that is being left.
+	// Regional are the PVCs whose disks have one of their two copies in a zone that is being left.
 	Regional []string
 }
 

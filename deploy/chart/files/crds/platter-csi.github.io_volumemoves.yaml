@@ -70,6 +70,15 @@ spec:
                   AcceptStaleCopy lets the move go on from the snapshot that was taken while the pod ran. It counts only
                   if it is set while the reason is StaleCopyOffered.
                 type: boolean
+              avoidZone:
+                description: AvoidZone gets no copy of a new regional disk, unless
+                  there is no other zone for it.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                type: string
+                x-kubernetes-validations:
+                - message: cannot be changed; abort this move and create another
+                  rule: self == oldSelf
               claims:
                 description: |-
                   Claims names PVCs of one pod. The pod's other disks go along. With sources they may belong to several

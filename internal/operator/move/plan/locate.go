@@ -104,7 +104,7 @@ func (p Planner) locate(move *v1alpha1.VolumeMove, v *v1alpha1.MovedVolume, zone
 			v.Target.Class, doubt)
 	}
 	v.Target.Type = class.Type
-	if v.Target.Zones, err = p.chooseZones(*v, class, zone); err != nil {
+	if v.Target.Zones, err = p.chooseZones(*v, class, zone, move.Spec.AvoidZone); err != nil {
 		return err
 	}
 	id := cloud.DiskID{Project: swap.DiskID(v.Source).Project, Zone: zone, Name: p.diskName(*v)}
@@ -120,9 +120,9 @@ func (p Planner) locate(move *v1alpha1.VolumeMove, v *v1alpha1.MovedVolume, zone
 	return nil
 }
 
-func (p Planner) chooseZones(v v1alpha1.MovedVolume, class params.Class, zone string) ([]string, error) {
+func (p Planner) chooseZones(v v1alpha1.MovedVolume, class params.Class, zone, avoid string) ([]string, error) {
 	switch {
-	case keepsClass(v) && slices.Contains(v.Source.Zones, zone):
+	case keepsClass(v) && slices.Contains(v.Source.Zones, zone) && !slices.Contains(v.Source.Zones, avoid):
 		return v.Source.Zones, nil
 	case len(class.AllowedZones) > 0 && !slices.Contains(class.AllowedZones, zone):
 		return nil, fmt.Errorf("class %s allows only the zones %v; name one of those, or a class that allows %s",
@@ -132,6 +132,7 @@ func (p Planner) chooseZones(v v1alpha1.MovedVolume, class params.Class, zone st
 	}
 	zones, err := p.Defaults.Zones(class, placement.Request{
 		Name: v.Claim.Name, Selected: zone, WithNodes: p.zonesWithNodes(), Fallback: v.Source.Zones,
+		Down: []string{avoid},
 	})
 	if err != nil {
 		return nil, fmt.Errorf("class %s makes regional disks, and none can be placed in %s: %w", v.Target.Class, zone, err)
