@@ -23,8 +23,8 @@ const (
 
 var setKind = appsv1.SchemeGroupVersion.WithKind("StatefulSet")
 
-// SetName returns the name of the StatefulSet that a ConfigMap with state.TemplateBackupLabel holds.
-func SetName(backup *corev1.ConfigMap) string { return strings.TrimPrefix(backup.Name, backupPrefix) }
+// SetName returns the name of the StatefulSet that an object with state.TemplateBackupLabel is about.
+func SetName(object client.Object) string { return strings.TrimPrefix(object.GetName(), backupPrefix) }
 
 func newBackup(wanted *unstructured.Unstructured, replaces types.UID) *corev1.ConfigMap {
 	manifest, _ := wanted.MarshalJSON() // it was read as JSON

@@ -2,7 +2,7 @@
 // It deletes the StatefulSet without its pods and PVCs, and creates it again. No pod restarts.
 //
 // Before the first change, the new StatefulSet is saved in a ConfigMap. A run that was cut short at any point is
-// completed from there by the next one.
+// completed from there by the next one. If it had deleted the StatefulSet, the recovery controller does that.
 package claimtemplate
 
 import (

@@ -157,6 +157,9 @@ func retire(
 	if err := c.Update(ctx, backup); err != nil {
 		return err
 	}
+	if err := handOver(ctx, c, backup); err != nil {
+		return err
+	}
 	unchanged := client.Preconditions{UID: new(live.GetUID()), ResourceVersion: new(live.GetResourceVersion())}
 	return c.Delete(ctx, live, orphan, unchanged)
 }

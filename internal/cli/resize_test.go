@@ -12,10 +12,15 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/platter-csi/platter/internal/cli"
+	"github.com/platter-csi/platter/internal/operator/reconciler"
+	"github.com/platter-csi/platter/internal/operator/templateupdate"
 	"github.com/platter-csi/platter/test/fakecluster"
 )
 
@@ -138,6 +143,11 @@ func TestTemplateOfAnOwnedStatefulSetIsOnlyPrinted(t *testing.T) {
 		c.expect("resize statefulset/db --claim data --to 20Gi --update-template --yes", 0,
 			"Flux's Kustomization shop owns it. Make this change there:\n"+
 				`  volumeClaimTemplate data: resources.requests.storage from "10Gi" to "20Gi"`)
+		c.Update(set, func() {
+			set.Labels = map[string]string{"app.kubernetes.io/instance": "shop"}
+			set.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: "argocd-controller"}}
+		})
+		c.expect("resize statefulset/db --update-template --yes", 0, "Argo CD's sync of shop owns it")
 		c.wantSizes("20Gi 20Gi 10Gi 10Gi 10Gi 10Gi")
 		c.expect("resize statefulset/db --update-template --owners-paused --yes", 0, "has its new")
 		c.wantSizes("20Gi 20Gi 10Gi 10Gi 20Gi 10Gi")
@@ -205,6 +215,92 @@ func TestTemplateUpdateSurvivesACrash(t *testing.T) {
 	if !sawSetGone {
 		t.Error("no crash fell between the delete and the create")
 	}
+}
+
+// killAfter runs --update-template with the recovery controller at hand, and kills the plugin once stop holds.
+// The controller has done nothing yet when meanwhile is called.
+func (c resizable) killAfter(stop func() bool, meanwhile func()) {
+	controller := c.NewProcess()
+	controller.Reconcile(&rbacv1.RoleBinding{}, &templateupdate.Reconciler{
+		Env:       controller.Env(reconciler.Policy{}),
+		AsAccount: func(string) (client.Client, error) { return controller.Client, nil },
+	})
+	p := c.NewProcess()
+	p.AfterWrite = func() error {
+		if stop() {
+			p.Kill()
+			meanwhile()
+		}
+		return nil
+	}
+	c.runIn(c.t.Context(), p, strings.Fields("resize statefulset/db --claim data --to 20Gi --update-template --yes")...)
+}
+
+func (c resizable) deleted() bool { return c.set() == nil }
+
+func (c resizable) handedOver() bool {
+	return len(fakecluster.List[*rbacv1.RoleBinding](c.Cluster)) > 0
+}
+
+func TestControllerCreatesTheStatefulSetThatAKilledPluginDeleted(t *testing.T) {
+	withResizable(t, func(c resizable) {
+		var killed time.Time
+		c.killAfter(c.deleted, func() { killed = time.Now() })
+		if absent := c.set().CreationTimestamp.Sub(killed); absent > 10*time.Second {
+			c.t.Errorf("the StatefulSet was absent for %s", absent)
+		}
+		c.wantSizes("20Gi 20Gi 10Gi 10Gi 20Gi 10Gi")
+		c.expect("doctor --skip usage", 0, "No storage problems in")
+		if c.handedOver() {
+			c.t.Error("the RoleBinding is left")
+		}
+	})
+}
+
+func TestControllerCreatesNoStatefulSetThatTheUserDidNotAskFor(t *testing.T) {
+	for name, test := range map[string]func(resizable){
+		"the ConfigMap was edited": func(c resizable) {
+			c.killAfter(c.deleted, func() {
+				saved := fakecluster.Get[*corev1.ConfigMap](c.Cluster, "platter-statefulset-db")
+				c.Update(saved, func() {
+					saved.Data["statefulset.json"] = strings.ReplaceAll(saved.Data["statefulset.json"], "20Gi", "30Gi")
+				})
+			})
+		},
+		"the RoleBinding is of another role": func(c resizable) {
+			c.killAfter(c.deleted, func() {
+				binding := fakecluster.Get[*rbacv1.RoleBinding](c.Cluster, "platter-statefulset-db")
+				c.Update(binding, func() { binding.RoleRef.Name = "view" })
+			})
+		},
+		"someone deleted it later": func(c resizable) {
+			c.killAfter(c.handedOver, func() {})
+			time.Sleep(5 * time.Minute)
+			if err := c.Client.Delete(c.t.Context(), c.set(), client.PropagationPolicy("Orphan")); err != nil {
+				c.t.Fatal(err)
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withResizable(t, func(c resizable) {
+				test(c)
+				time.Sleep(time.Minute)
+				if c.set() != nil {
+					c.t.Error("the StatefulSet was created")
+				}
+			})
+		})
+	}
+}
+
+func TestUserWhoMayNotBindRolesCanUpdateATemplate(t *testing.T) {
+	withResizable(t, func(c resizable) {
+		c.SetAdmission(func(r fakecluster.Request) error {
+			_, isBinding := r.Object.(*rbacv1.RoleBinding)
+			return fakecluster.Unless(!isBinding, "not allowed")
+		})
+		c.wantRepeatToComplete("resize statefulset/db --claim data --to 20Gi --update-template --yes")
+	})
 }
 
 func TestResumedTemplateUpdateChecksTheStatefulSetAgain(t *testing.T) {

@@ -1,6 +1,10 @@
 package kube
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	"cmp"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
 
 // gitOpsMarks are the labels and annotations that a GitOps tool puts on what it manages.
 var gitOpsMarks = []struct{ key, what string }{
@@ -15,6 +19,12 @@ func GitOpsOwner(object metav1.Object) string {
 	for _, mark := range gitOpsMarks {
 		if value := object.GetAnnotations()[mark.key] + object.GetLabels()[mark.key]; value != "" {
 			return mark.what + " " + value
+		}
+	}
+	// Before version 3, Argo CD marks an object only with a label that many charts set too.
+	for _, entry := range object.GetManagedFields() {
+		if entry.Manager == "argocd-controller" || entry.Manager == "argocd-application-controller" {
+			return "Argo CD's sync of " + cmp.Or(object.GetLabels()["app.kubernetes.io/instance"], object.GetName())
 		}
 	}
 	return ""

@@ -8,6 +8,8 @@ import (
 	"net/http"
 
 	"github.com/prometheus/client_golang/prometheus"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -25,7 +27,9 @@ import (
 	"github.com/platter-csi/platter/internal/operator/recyclebin"
 	"github.com/platter-csi/platter/internal/operator/relocate"
 	"github.com/platter-csi/platter/internal/operator/schedule"
+	"github.com/platter-csi/platter/internal/operator/templateupdate"
 	"github.com/platter-csi/platter/internal/provision"
+	"github.com/platter-csi/platter/internal/state"
 	"github.com/platter-csi/platter/pkg/cloud/gce"
 )
 
@@ -79,6 +83,7 @@ func Run(ctx context.Context, c Config) error {
 		failover.New(e).SetupWithManager(mgr),
 		recyclebin.New(e).SetupWithManager(mgr),
 		failover.NewRegional(e).SetupWithManager(mgr),
+		templateupdate.SetupWithManager(mgr, e),
 		relocate.New(e, c.Placeholders).SetupWithManager(mgr),
 	)
 	if err != nil {
@@ -95,10 +100,17 @@ func newManager(c Config) (manager.Manager, error) {
 			"/healthz": http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}),
 		}
 	}
+	ofTemplateUpdates, err := labels.Parse(state.TemplateBackupLabel)
+	if err != nil {
+		return nil, err
+	}
 	return manager.New(c.Kube, manager.Options{
 		Scheme:  kube.Scheme,
 		Metrics: server,
-		Cache:   cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
+		Cache: cache.Options{
+			DefaultTransform: cache.TransformStripManagedFields(),
+			ByObject:         map[client.Object]cache.ByObject{&rbacv1.RoleBinding{}: {Label: ofTemplateUpdates}},
+		},
 		// The check is of names across a whole process, and would let Run be called only once.
 		Controller: config.Controller{SkipNameValidation: new(true)},
 

@@ -85,6 +85,14 @@ rules:
   - apiGroups: [snapshot.storage.k8s.io, groupsnapshot.storage.k8s.io, storage.k8s.io]
     resources: [volumesnapshotclasses, volumegroupsnapshotclasses, csidrivers]
     verbs: [list, watch]
+  # This account has rights only in a namespace in which --update-template has bound the role of the same name.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: [platter-template-update]
+    verbs: [impersonate]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [rolebindings]
+    verbs: [list, watch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
@@ -105,6 +113,30 @@ rules:
     verbs: [create]
 ---
 {{ include "platter.binding" (merge (dict "kind" "Role") $component) }}
+---
+# kubectl platter binds this for the seconds in which it replaces a StatefulSet, so that the controller can complete
+# that. The API server lets only a user who has all of these rights bind it. The plugin knows it by this name.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: platter-template-update
+  labels:
+    {{- include "platter.labels" $component | nindent 4 }}
+rules:
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, delete]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [rolebindings]
+    verbs: [delete]
+  # The account does not use this. It is here so that the user must be allowed to act as the account.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: [platter-template-update]
+    verbs: [impersonate]
 ---
 # Bind this in a namespace to let someone move its claims. It leaves out the status, which holds the journal.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -37,6 +37,7 @@ func TestAutomaticRecovery(t *testing.T) {
 		"replaces a Deployment's pod whose ephemeral disk is gone": recreatesEphemeralClaim,
 		"leaves a Lost claim with a disk to adopt":                 leavesLostClaimToAdopt,
 		"fails over only what the cloud confirms, and undoes it":   failsOver,
+		"completes an update of a template that was cut short":     completesTemplateUpdate,
 	}, "--recreate", "--fail-over", "--recreate-after=1s", "--max-failures=10", "--namespaces="+
 		listed, "--storage-classes="+listed)
 }
