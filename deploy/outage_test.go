@@ -19,7 +19,7 @@ func TestRecoveryControllerMayRemoveItsTaintWithFailOverOff(t *testing.T) {
 }
 
 func TestControllersKeepToDifferentZonesAndLeaveALostOne(t *testing.T) {
-	const own = "affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 1, preference: {}}]}}"
+	const own = "affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 1}]}}"
 	all := render(t, "platter", "controller: {"+own+"}\nrecovery: {enabled: true, "+own+"}")
 	for _, name := range []string{"platter-controller", "platter-recovery"} {
 		deployment := get[*appsv1.Deployment](t, all, "Deployment/"+name).Spec

@@ -33,7 +33,9 @@ func completesTemplateUpdate(t *testing.T) {
 	dba, err := client.NewWithWatch(config, client.Options{})
 	cluster.Must(t, err)
 	changes := []claimtemplate.Change{{Template: "data", Field: claimtemplate.Size, To: "2Gi"}}
-	cluster.Await(t, "the update to be possible", func() error { return claimtemplate.Check(t.Context(), dba, key, changes) })
+	cluster.Await(t, "the update to be possible", func() error {
+		return claimtemplate.Check(t.Context(), dba, key, changes)
+	})
 
 	diesAfterDelete := interceptor.NewClient(dba, interceptor.Funcs{
 		Delete: func(ctx context.Context, c client.WithWatch, o client.Object, options ...client.DeleteOption) error {
