@@ -24,7 +24,8 @@ type life struct{ times int }
 func (r *rig) timeLife(ctx context.Context) (cost, error) {
 	machine := r.node.Machine
 	var v *sandbox.Volume
-	return r.time(
+	r.overrun.Store(0)
+	c, err := r.time(
 		func() (err error) { v, err = r.controller.Create(ctx, request(machine.Zone, 10, "ext4")); return err },
 		func() error { return r.controller.Attach(ctx, v, machine) },
 		func() error { return r.node.Mount(ctx, v) },
@@ -32,6 +33,8 @@ func (r *rig) timeLife(ctx context.Context) (cost, error) {
 		func() error { return r.controller.Detach(ctx, v, machine) },
 		func() error { return r.controller.Delete(ctx, v) },
 	)
+	c.elapsed -= time.Duration(r.overrun.Load())
+	return c, err
 }
 
 func (l life) run(ctx context.Context, r *rig) error {

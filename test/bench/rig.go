@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -32,6 +33,19 @@ type rig struct {
 	controller *sandbox.Controller
 	node       *sandbox.Node
 	figures    []figure
+	// overrun sums up how much longer than the model the emulator has taken to attach and detach.
+	overrun atomic.Int64
+}
+
+// countOverrun is for the loop device that the emulator plugs in or takes out once the modelled time has passed.
+// Taking one out costs the kernel up to 50 ms, which is no driver's doing.
+func (r *rig) countOverrun(op emulator.Operation) {
+	modelled, ok := map[string]time.Duration{"attachDisk": r.latency.Attach, "detachDisk": r.latency.Detach}[op.Type]
+	start, startErr := time.Parse(time.RFC3339, op.StartTime)
+	end, endErr := time.Parse(time.RFC3339, op.EndTime)
+	if ok && startErr == nil && endErr == nil {
+		r.overrun.Add(int64(end.Sub(start) - modelled))
+	}
 }
 
 func (s scenario) measure(ctx context.Context, c contender, store string) (_ []figure, err error) {
@@ -49,6 +63,7 @@ func (s scenario) measure(ctx context.Context, c contender, store string) (_ []f
 		config.Log = os.Stderr
 	}
 	r := &rig{latency: s.latency, project: s.project}
+	config.Cloud.OnDone = r.countOverrun
 	if r.Sandbox, err = sandbox.Start(config); err != nil {
 		return nil, err
 	}
