@@ -156,6 +156,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
+  # Some machines take fewer Hyperdisks than other disks, so their attach limit depends on what the classes make.
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [list]
   # A volume's metrics carry the name of its PVC, which the PV gives.
   - apiGroups: [""]
     resources: [persistentvolumes]

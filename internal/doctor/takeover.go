@@ -54,7 +54,7 @@ func (d *doctor) nodesUnderPlatter(in *Scope) (findings []Finding) {
 	}
 	alike := map[string]int{}
 	for i := range d.Nodes {
-		if f := d.differences(kube.RefTo(kindNode, &d.Nodes[i]), takeover.Node(&d.Nodes[i])); f != nil {
+		if f := d.differences(kube.RefTo(kindNode, &d.Nodes[i]), takeover.Node(&d.Nodes[i], d.Classes)); f != nil {
 			if alike[f.Cause]++; alike[f.Cause] == 1 {
 				findings = append(findings, *f.as(Warning))
 			}

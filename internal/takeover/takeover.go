@@ -118,8 +118,8 @@ func Volume(volume *corev1.PersistentVolume) []Difference {
 // oldestKernel is the first with mount_setattr.
 var oldestKernel = version.MajorMinor(5, 12)
 
-// Node takes a node on which the GCE PD CSI driver is registered.
-func Node(node *corev1.Node) []Difference {
+// Node takes a node on which the GCE PD CSI driver is registered, and the cluster's classes.
+func Node(node *corev1.Node, classes []storagev1.StorageClass) []Difference {
 	info := node.Status.NodeInfo
 	if strings.EqualFold(info.OperatingSystem, "windows") {
 		return []Difference{{Refused: true, Message: "Platter does not run on Windows, so no pod here could use a disk."}}
@@ -130,7 +130,14 @@ func Node(node *corev1.Node) []Difference {
 	}
 	machineType := kube.MachineType(node)
 	machine := cloud.LookupMachine(machineType)
-	if machineType != "" && machine.CautiousLimit && node.Labels[cloud.AttachLimitLabel] == "" {
+	makesHyperdisks := func(class storagev1.StorageClass) bool { return cloud.MakesHyperdisks(class.Parameters) }
+	switch {
+	case machineType == "" || node.Labels[cloud.AttachLimitLabel] != "":
+	case machine.HyperdiskAttachLimit() < machine.AttachLimit && slices.ContainsFunc(classes, makesHyperdisks):
+		return []Difference{note("A StorageClass makes Hyperdisks, of which a %s takes few, so Platter allows it %d disks "+
+			"where the GCE PD CSI driver allows %d. The Node label %s sets the limit.",
+			machineType, machine.HyperdiskAttachLimit(), machine.AttachLimit, cloud.AttachLimitLabel)}
+	case machine.CautiousLimit:
 		return []Difference{note("Platter does not know how many disks a %s takes, and allows %d where the GCE PD CSI "+
 			"driver allows %d. The Node label %s sets the limit.",
 			machineType, machine.AttachLimit, cloud.MaxAttachLimit, cloud.AttachLimitLabel)}

@@ -29,12 +29,12 @@ func volume(change func(*spec)) []takeover.Difference {
 	return takeover.Volume(pv)
 }
 
-func node(system, kernel string, labels values) []takeover.Difference {
+func node(system, kernel string, labels values, classes ...storagev1.StorageClass) []takeover.Difference {
 	n := &corev1.Node{Status: corev1.NodeStatus{
 		NodeInfo: corev1.NodeSystemInfo{OperatingSystem: system, KernelVersion: kernel},
 	}}
 	n.Labels = labels
-	return takeover.Node(n)
+	return takeover.Node(n, classes)
 }
 
 func TestWhatWorksTheSameIsNotNamed(t *testing.T) {
@@ -58,6 +58,7 @@ func TestWhatWorksTheSameIsNotNamed(t *testing.T) {
 			s.VolumeMode, s.CSI.FSType = new(corev1.PersistentVolumeBlock), "ntfs"
 		}),
 		"known machine": node("linux", "6.6.56+", values{cloud.MachineTypeLabel: "n2-standard-4"}),
+		"no Hyperdisks": node("linux", "6.1.0", values{cloud.MachineTypeLabel: "c3-standard-8"}),
 		"limit by a label": node("linux", "6.1.0",
 			values{cloud.MachineTypeLabel: "z9-standard-4", cloud.AttachLimitLabel: "31"}),
 	} {
@@ -91,6 +92,8 @@ func TestEachDifferenceIsNamed(t *testing.T) {
 		{node("windows", "10.0.20348", nil), true, "Windows"},
 		{node("linux", "5.4.0-1104-gcp", nil), true, "5.12"},
 		{node("linux", "6.1.0", values{cloud.MachineTypeLabel: "z9-standard-4"}), false, cloud.AttachLimitLabel},
+		{node("linux", "6.1.0", values{cloud.MachineTypeLabel: "c3-standard-8"},
+			storagev1.StorageClass{Parameters: values{"type": "hyperdisk-balanced"}}), false, "15 disks"},
 	} {
 		if len(c.found) != 1 || c.found[0].Refused != c.refused || !strings.Contains(c.found[0].Message, c.words) {
 			t.Errorf("got %+v, want one difference with %q and Refused %t", c.found, c.words, c.refused)

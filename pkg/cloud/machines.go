@@ -119,6 +119,27 @@ func (m Machine) LimitFor(diskType string) int64 {
 	return limit
 }
 
+// HyperdiskAttachLimit replaces AttachLimit in a cluster that uses Hyperdisks, because Kubernetes has one limit
+// for each node. The boot disk may be a Hyperdisk too.
+func (m Machine) HyperdiskAttachLimit() int64 {
+	if limit := m.LimitFor(hyperdiskBalanced); limit < m.AttachLimit {
+		return limit - 1
+	}
+	return m.AttachLimit
+}
+
+// MakesHyperdisks reports whether a StorageClass with these parameters can.
+func MakesHyperdisks(parameters map[string]string) bool {
+	for key, value := range parameters {
+		diskType := strings.ToLower(strings.TrimSpace(value))
+		if strings.EqualFold(strings.TrimSpace(key), "type") &&
+			(diskType == "dynamic" || strings.HasPrefix(diskType, "hyperdisk-")) {
+			return true
+		}
+	}
+	return false
+}
+
 // DiskKind is what decides whether a machine takes a disk. Type is empty if it is not known.
 type DiskKind struct {
 	Type     string

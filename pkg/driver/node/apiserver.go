@@ -33,9 +33,13 @@ func nodeLabels(ctx context.Context, name string) (map[string]string, error) {
 	return node.Metadata.Labels, err
 }
 
-// getObject reads one cluster-scoped object with the pod's service account.
-// client-go would double the memory of a program that runs on every machine.
+// getObject reads one cluster-scoped object of the core API.
 func getObject(ctx context.Context, resource, name string, into any) error {
+	return get(ctx, "/api/v1/"+resource+"/"+url.PathEscape(name), into)
+}
+
+// get uses the pod's service account. client-go would double the memory of a program that runs on every machine.
+func get(ctx context.Context, path string, into any) error {
 	server, port := os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT")
 	if server == "" || port == "" {
 		return errors.New("not running in a pod: KUBERNETES_SERVICE_HOST or KUBERNETES_SERVICE_PORT is unset")
@@ -45,7 +49,7 @@ func getObject(ctx context.Context, resource, name string, into any) error {
 	if err := errors.Join(tokenErr, authorityErr); err != nil {
 		return err
 	}
-	address := "https://" + net.JoinHostPort(server, port) + "/api/v1/" + resource + "/" + url.PathEscape(name)
+	address := "https://" + net.JoinHostPort(server, port) + path
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
 		return err
@@ -66,7 +70,7 @@ func getObject(ctx context.Context, resource, name string, into any) error {
 		return errNoSuchObject
 	}
 	if response.StatusCode != http.StatusOK {
-		return fmt.Errorf("the API server answered %s; the node plugin's account needs to get %s", response.Status, resource)
+		return fmt.Errorf("the API server answered %s; the node plugin's account needs to read %s", response.Status, path)
 	}
 	return json.NewDecoder(response.Body).Decode(into)
 }

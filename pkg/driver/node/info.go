@@ -5,7 +5,6 @@ package node
 import (
 	"context"
 	"path"
-	"strconv"
 	"strings"
 
 	"cloud.google.com/go/compute/metadata"
@@ -74,23 +73,4 @@ func (s *Service) thisInstance(ctx context.Context) (*instance, error) {
 	}
 	s.instance.Store(&i)
 	return &i, nil
-}
-
-func (s *Service) attachLimit(ctx context.Context, machineType, override string) int64 {
-	machine := cloud.LookupMachine(machineType)
-	if override != "" {
-		limit, err := strconv.ParseInt(override, 10, 64)
-		if err == nil && limit >= 1 && limit <= cloud.MaxAttachLimit && !machine.SharedCore {
-			return limit
-		}
-		s.config.Log.WarnContext(ctx,
-			"ignoring the attach limit's override: it must be from 1 to the maximum, on a machine without shared cores",
-			"label", cloud.AttachLimitLabel, "value", override, "maximum", cloud.MaxAttachLimit, "machineType", machineType)
-	}
-	if machine.CautiousLimit {
-		s.config.Log.WarnContext(ctx,
-			"unknown machine family, so the attach limit is cautious; set the label on the Node to raise it",
-			"machineType", machineType, "limit", machine.AttachLimit, "label", cloud.AttachLimitLabel)
-	}
-	return machine.AttachLimit
 }

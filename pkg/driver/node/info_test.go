@@ -44,15 +44,25 @@ func runOn(t *testing.T, machineType string) (instanceID string) {
 	return id
 }
 
-// runInPod serves the Node "worker" and, for each PV, the PVC shop/data-PV.
-// It mounts a service account as a pod has it.
-func runInPod(t *testing.T, labels map[string]string) (pvRequests *atomic.Int32) {
+// apiServer serves the Node "worker", one StorageClass and, for each PV, the PVC shop/data-PV.
+type apiServer struct {
+	pvRequests atomic.Int32
+	// diskType is the class's. While it is nil, the classes may not be listed.
+	diskType atomic.Pointer[string]
+}
+
+// runInPod mounts a service account as a pod has it.
+func runInPod(t *testing.T, labels map[string]string) *apiServer {
 	needMachine(t)
-	pvRequests = new(atomic.Int32)
+	served := new(apiServer)
 	api := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if pv, ok := strings.CutPrefix(r.URL.Path, "/api/v1/persistentvolumes/"); ok {
-			pvRequests.Add(1)
+			served.pvRequests.Add(1)
 			_, _ = fmt.Fprintf(w, `{"spec": {"claimRef": {"namespace": "shop", "name": "data-%s"}}}`, pv)
+			return
+		}
+		if diskType := served.diskType.Load(); diskType != nil && r.URL.Path == "/apis/storage.k8s.io/v1/storageclasses" {
+			_, _ = fmt.Fprintf(w, `{"items": [{}, {"parameters": {"Type": %q}}]}`, *diskType)
 			return
 		}
 		if r.URL.Path != "/api/v1/nodes/worker" || r.Header.Get("Authorization") != "Bearer token" {
@@ -79,7 +89,7 @@ func runInPod(t *testing.T, labels map[string]string) (pvRequests *atomic.Int32)
 		os.WriteFile(account+"/ca.crt", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: api.Certificate().Raw}),
 			0o600)))
 	must(t, unix.MoveMount(scratch, "", unix.AT_FDCWD, os.TempDir(), unix.MOVE_MOUNT_F_EMPTY_PATH))
-	return pvRequests
+	return served
 }
 
 func (p *plugin) info(t *testing.T) *csi.NodeGetInfoResponse {
@@ -176,29 +186,63 @@ func TestDriverRegistersAgainOnceTheNodeCanBeRead(t *testing.T) {
 	runInPod(t, map[string]string{override: "40"})
 	const token = "/var/run/secrets/kubernetes.io/serviceaccount/token"
 	must(t, os.WriteFile(token, []byte("not yet valid"), 0o600))
+	limitsAround(t, 15, 40, func() { must(t, os.WriteFile(token, []byte("token"), 0o600)) })
+}
+
+func TestMachineWithFewHyperdiskSlotsReportsThemIfAClassMakesHyperdisks(t *testing.T) {
+	for _, c := range []struct {
+		machineType, diskType, override string
+		want                            int64
+	}{
+		{"c3-standard-8", "hyperdisk-balanced", "", 15}, {"c3d-standard-60", " Dynamic", "", 31},
+		{"h3-standard-88", "hyperdisk-throughput", "", 7}, {"c3-standard-8", "hyperdisk-balanced", "100", 100},
+		{"c3-standard-8", "pd-ssd", "", 127}, {"n2-standard-8", "hyperdisk-balanced", "", 127},
+	} {
+		t.Run(c.machineType+" "+c.diskType, func(t *testing.T) {
+			runOn(t, c.machineType)
+			runInPod(t, map[string]string{override: c.override}).diskType.Store(&c.diskType)
+			if got := newPlugin(t, "worker").info(t).GetMaxVolumesPerNode(); got != c.want {
+				t.Errorf("the limit is %d, want %d", got, c.want)
+			}
+		})
+	}
+}
+
+func TestAttachLimitFallsWhenTheFirstHyperdiskClassIsCreated(t *testing.T) {
+	runOn(t, "c3-standard-8")
+	api := runInPod(t, nil)
+	api.diskType.Store(new("pd-ssd"))
+	limitsAround(t, 127, 15, func() { api.diskType.Store(new("hyperdisk-balanced")) })
+}
+
+func TestAttachLimitIsLowUntilTheClassesCanBeRead(t *testing.T) {
+	runOn(t, "c3-standard-8")
+	api := runInPod(t, nil)
+	limitsAround(t, 15, 127, func() { api.diskType.Store(new("pd-ssd")) })
+}
+
+// limitsAround plays the kubelet, and checks the attach limit that the driver registers before and after a change.
+func limitsAround(t *testing.T, before, after int64, change func()) {
 	p := newPlugin(t, "worker")
 	dir := filepath.Dir(p.socket.String())
 	go func() { _ = p.service.Register(t.Context(), dir, p.socket) }()
 	socket := dir + "/pd.csi.storage.gke.io-reg.sock"
-	register := func() (limit int64) {
-		limit = p.info(t).GetMaxVolumesPerNode()
+	register := func(want int64) {
+		if limit := p.info(t).GetMaxVolumesPerNode(); limit != want {
+			t.Fatalf("the limit is %d, want %d", limit, want)
+		}
 		_, err := registration.NewRegistrationClient(kubelet.Dial(t, socket)).
 			NotifyRegistrationStatus(t.Context(), &registration.RegistrationStatus{PluginRegistered: true})
 		must(t, err)
-		return limit
 	}
-	if limit := register(); limit != 15 {
-		t.Fatalf("without the Node the limit is %d", limit)
-	}
+	register(before)
 	first, err := os.Stat(socket)
 	must(t, err)
 
-	must(t, os.WriteFile(token, []byte("token"), 0o600))
+	change()
 	eventually(t, "a new registration socket", func() bool {
 		second, err := os.Stat(socket)
 		return err == nil && !second.ModTime().Equal(first.ModTime())
 	})
-	if limit := register(); limit != 40 {
-		t.Errorf("with the Node the limit is %d", limit)
-	}
+	register(after)
 }

@@ -62,6 +62,7 @@ func (s *Service) serveRegistration(ctx context.Context, listener net.Listener, 
 	registration.RegisterRegistrationServer(server, registrar{service: s, csiSocket: csiSocket, restart: restart})
 	go func() { restart(s.watchRegistration(ctx, listener.Addr().String())) }()
 	go func() { restart(s.awaitMissingLabels(ctx)) }()
+	go func() { restart(s.awaitOtherLimit(ctx)) }()
 	if err := driver.Serve(ctx, server, listener); err != nil {
 		return err
 	}

@@ -50,6 +50,8 @@ type Service struct {
 
 	// registered is the kubelet's last answer, and labelsMissing says that it got none of the Node's labels.
 	registered, labelsMissing atomic.Bool
+	// limitBasis holds the limitBasis of the attach limit that the kubelet got.
+	limitBasis atomic.Int32
 	// instance is nil until the metadata server has answered.
 	instance atomic.Pointer[instance]
 }

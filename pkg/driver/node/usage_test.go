@@ -37,7 +37,7 @@ func (d *disk) sample(page, name, direction string) float64 {
 }
 
 func TestMetricsNameThePVCAndFollowItsUseAndIO(t *testing.T) {
-	pvRequests := runInPod(t, nil)
+	api := runInPod(t, nil)
 	p := newPlugin(t, "worker")
 	d, block := p.newDisk(t, "xfs"), p.newDisk(t, "block")
 	d.Up(t)
@@ -69,7 +69,7 @@ func TestMetricsNameThePVCAndFollowItsUseAndIO(t *testing.T) {
 	if size := block.sample(after, "platter_volume_capacity_bytes", ""); size != gib {
 		t.Errorf("the block volume has %v bytes", size)
 	}
-	if n := pvRequests.Load(); n != 2 {
+	if n := api.pvRequests.Load(); n != 2 {
 		t.Errorf("two volumes took %d requests", n)
 	}
 	d.Down(t)
