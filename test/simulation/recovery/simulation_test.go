@@ -7,20 +7,31 @@ import (
 	"flag"
 	"log/slog"
 	"maps"
+	"slices"
 	"testing"
 	"testing/synctest"
 )
 
+// coverageSeeds nearly always meet every expected event. A shorter run need not.
+const coverageSeeds = 60
+
 var (
 	firstSeed = flag.Int("first", 1, "the first seed")
-	seeds     = flag.Int("seeds", 60, "how many seeds to run")
+	seeds     = flag.Int("seeds", coverageSeeds, "how many seeds to run")
 	keepGoing = flag.Bool("keep-going", false, "go on after a violation, and tell the story of the first of each kind")
 )
 
 func TestNoReplicaIsTornLostOrLeftDownWhateverHappens(t *testing.T) {
 	slog.SetDefault(slog.New(slog.DiscardHandler))
 	seen, violations := map[string]bool{}, map[rule]int{}
-	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+	// A simulation in which nothing happens would pass too. Go's scheduler is not seeded, so what the seeds
+	// meet varies a little, and more are run until all has been met.
+	missing := func() []string {
+		return slices.DeleteFunc(expectedEvents(), func(name string) bool { return seen[name] || *seeds < coverageSeeds })
+	}
+	ran := 0
+	for ; ran < *seeds || (len(missing()) > 0 && ran < 10*coverageSeeds); ran++ {
+		seed := *firstSeed + ran
 		var w *world
 		synctest.Test(t, func(t *testing.T) { w = simulate(t, uint64(seed)) })
 		maps.Copy(seen, w.seen)
@@ -34,12 +45,9 @@ func TestNoReplicaIsTornLostOrLeftDownWhateverHappens(t *testing.T) {
 			}
 		}
 	}
-	t.Logf("%d seeds; violations: %v", *seeds, violations)
-	// A simulation in which nothing happens would pass too.
-	for _, name := range expectedEvents() {
-		if !seen[name] && *seeds >= 60 {
-			t.Errorf("no seed had %q", name)
-		}
+	t.Logf("%d seeds; violations: %v", ran, violations)
+	if names := missing(); len(names) > 0 {
+		t.Errorf("no seed had %q", names)
 	}
 }
 
