@@ -14,7 +14,7 @@ rules:
   - apiGroups: [snapshot.storage.k8s.io, groupsnapshot.storage.k8s.io, platter-csi.github.io]
     resources: ["*"]
     verbs: [list]
-  - {apiGroups: [apps], resources: [statefulsets], verbs: [list]}
+  - {apiGroups: [apps], resources: [statefulsets, deployments], verbs: [list]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list]}
   # To see how full volumes are. Give this only to administrators: nodes/proxy also reaches

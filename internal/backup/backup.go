@@ -1,8 +1,9 @@
 // Package backup says how the backup of a replica is stored in a cluster, and takes, finds and deletes backups.
 //
 // A backup is one VolumeGroupSnapshot, or one VolumeSnapshot if the replica has a single PVC. That object carries
-// NameLabel and a Record of the PVCs. The recovery controller copies the record to the object's content, which has no
-// namespace, and retains the content. So a backup can be found and restored after its namespace is gone.
+// NameLabel and a Record of the PVCs. The recovery controller, or a plugin that may, copies the record to the object's
+// content, which has no namespace, and retains the content. So a backup can be found and restored after its
+// namespace is gone.
 //
 // Whoever can write to a namespace can write any record. Snapshot handles therefore come only from contents.
 package backup
@@ -35,6 +36,8 @@ const (
 	recordAnnotation = v1alpha1.Group + "/backup"
 	// retentionAnnotation holds a Retention as JSON, on the content.
 	retentionAnnotation = v1alpha1.Group + "/backup-retention"
+	// retainedAnnotation, on the snapshot object, tells those who may not read contents that it has been retained.
+	retainedAnnotation = v1alpha1.Group + "/backup-retained"
 	// groupLabelPrefix begins the labels by which a VolumeGroupSnapshot selects a replica's PVCs.
 	groupLabelPrefix = "backup." + v1alpha1.Group + "/"
 )
@@ -104,7 +107,7 @@ func isSystemAnnotation(key string) bool {
 	return strings.HasSuffix(prefix, ".kubernetes.io") || key == v1alpha1.DiskAnnotation
 }
 
-// Retention is what the recovery controller knows of a backup. It is stored on the content, out of a tenant's reach.
+// Retention is what the recovery controller knows of a backup. It is stored on the content, out of a namespace's reach.
 type Retention struct {
 	// NamespaceUID tells the backup's namespace from a later one of the same name.
 	NamespaceUID types.UID `json:"namespaceUID"`
@@ -141,6 +144,11 @@ type Backup struct {
 	// Driver and Retention are set if Content is.
 	Driver    string
 	Retention Retention
+}
+
+// Retained reports whether the backup is known to outlive its namespace.
+func (b Backup) Retained() bool {
+	return b.Content != nil || b.Object.GetAnnotations()[retainedAnnotation] != ""
 }
 
 // Claim returns the backup of the named PVC.

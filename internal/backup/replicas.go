@@ -20,7 +20,7 @@ type Unit struct {
 
 // Selection says which PVCs to back up.
 type Selection struct {
-	// State has the kinds of state.Workloads.
+	// State has the kinds of state.Workloads, and Deployments.
 	State  *state.State
 	Driver string
 	// PV returns nil for a PV that cannot be read.
@@ -47,7 +47,7 @@ func (s Selection) Units(replicas []state.Replica) (units []Unit, foreign []stri
 			switch {
 			case s.isForeign(source.PV):
 				foreign = append(foreign, name)
-			case !IsShared(pvc.Spec):
+			case !kube.Shared(pvc.Spec):
 				unit.Sources = append(unit.Sources, source)
 			case slices.Contains(replica.Named, name):
 				units = append(units, s.checked(Unit{Replica: name, Sources: []Source{source}}))
@@ -107,7 +107,7 @@ func (s Selection) lastingClaims(replica state.Replica) []string {
 // isOwn is false for a shared PVC.
 func (s Selection) isOwn(namespace, name string) bool {
 	pvc := s.State.Claim(namespace, name)
-	return pvc == nil || !IsShared(pvc.Spec)
+	return pvc == nil || !kube.Shared(pvc.Spec)
 }
 
 func (s Selection) checked(unit Unit) Unit {
@@ -126,11 +126,4 @@ func (s Selection) isForeign(pv *corev1.PersistentVolume) bool {
 	}
 	csi := kube.AsCSI(pv).Spec.CSI
 	return csi == nil || csi.Driver != s.Driver
-}
-
-// IsShared reports whether several nodes can use a PVC, which is then backed up apart from any replica.
-func IsShared(spec corev1.PersistentVolumeClaimSpec) bool {
-	return slices.ContainsFunc(spec.AccessModes, func(mode corev1.PersistentVolumeAccessMode) bool {
-		return mode == corev1.ReadOnlyMany || mode == corev1.ReadWriteMany
-	})
 }

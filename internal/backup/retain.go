@@ -57,6 +57,17 @@ func Retain(ctx context.Context, c client.Client, b Backup) error {
 	return c.Patch(ctx, content, patch)
 }
 
+// MarkRetained tells the user who took a retained backup by hand, and who may be waiting for that.
+func MarkRetained(ctx context.Context, c client.Client, b Backup) error {
+	if b.Schedule != "" || !b.Cut || b.Object.GetAnnotations()[retainedAnnotation] != "" {
+		return nil
+	}
+	object := b.Object.DeepCopyObject().(client.Object)
+	patch := lockedPatch(object)
+	writeAnnotation(object, retainedAnnotation, true)
+	return client.IgnoreNotFound(c.Patch(ctx, object, patch))
+}
+
 // readVolume completes a record whose writer could not read PVs.
 func (c *Claim) readVolume(ctx context.Context, reader client.Reader, namespace string) error {
 	if c.VolumeHandle != "" || c.VolumeName == "" {

@@ -195,6 +195,9 @@ func (c *adoptCommand) run(ctx context.Context, namespace string) error {
 	if len(latest.moved) > 0 && latest.notInstalled != nil {
 		return fmt.Errorf("the disks are safe under the Retain policy, but %w", latest.notInstalled)
 	}
+	if err := c.checkNextPods(ctx, latest.movesResult); err != nil {
+		return fmt.Errorf("the disks are safe under the Retain policy, but %w", err)
+	}
 	return c.carryOut(ctx, latest.movesResult)
 }
 

@@ -23,7 +23,7 @@ const pageSize = 2000
 // load reads the whole cluster and as much of the cloud as it can. Each string of
 // unchecked names something that could not be read, and why.
 func (o *options) load(ctx context.Context) (s *state.State, unchecked []string, err error) {
-	_, finish, err := o.startLoad(ctx, state.AttributesClasses|state.SnapshotClasses, true)
+	_, finish, err := o.startLoad(ctx, state.AttributesClasses|state.SnapshotClasses|state.Deployments, true)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -61,6 +61,12 @@ func (o *options) loadAround(ctx context.Context, targets []kube.Ref) (s *state.
 // loadObjects reads some kinds, in one namespace or with "" in all, and leaves the cloud out.
 func (o *options) loadObjects(ctx context.Context, kinds state.Kind, namespace string) (*state.State, error) {
 	return o.query(ctx, state.Query{Kinds: kinds, Namespace: namespace})
+}
+
+// loadWorkloads reads what tells the replicas of one namespace, and the extra kinds if it may.
+func (o *options) loadWorkloads(ctx context.Context, extra state.Kind, namespace string) (*state.State, error) {
+	extra |= state.Deployments
+	return o.query(ctx, state.Query{Kinds: state.Workloads | extra, Optional: extra, Namespace: namespace})
 }
 
 func (o *options) query(ctx context.Context, query state.Query) (*state.State, error) {
@@ -112,6 +118,9 @@ func (o *options) startLoad(ctx context.Context, extra state.Kind, withCloud boo
 
 func uncheckedKinds(s *state.State) (unchecked []string) {
 	for _, kind := range slices.Sorted(maps.Keys(s.Unread)) {
+		if kind == state.Deployments {
+			continue // they decide no verdict, and the controller reads them for its own plan
+		}
 		what := "the " + kind.String()
 		if kind == state.Moves {
 			what = "whether a move holds a PVC or disk"

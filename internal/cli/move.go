@@ -77,8 +77,9 @@ func (c *moveCommand) run(ctx context.Context, args []string) error {
 		} else if planner.State, err = c.withSavedSets(ctx, planner.State, targets); err != nil {
 			return err
 		}
+		result.workloads = planner.State
 	}
-	replicas, err := c.replicas(ctx, planner.State, targets)
+	replicas, err := c.replicas(result, targets)
 	if err != nil {
 		return err
 	}
@@ -136,16 +137,15 @@ func movedClaims(s *state.State, result *movesResult) map[string]*corev1.Persist
 }
 
 // replicas returns the targets' replicas, each with the PVCs to name in its move. Those that are down come first,
-// since the others may have to wait for them. s is nil for a user who may not read the whole cluster.
-func (c *moveCommand) replicas(ctx context.Context, s *state.State, targets []kube.Ref) ([]state.Replica, error) {
-	if s == nil && len(targets) == 1 && targets[0].Kind == kube.KindClaim {
+// since the others may have to wait for them.
+func (c *moveCommand) replicas(result *movesResult, targets []kube.Ref) ([]state.Replica, error) {
+	// A user who may create moves, and read nothing else, can still name a PVC.
+	if result.unread != nil && len(targets) == 1 && targets[0].Kind == kube.KindClaim {
 		return []state.Replica{{Namespace: targets[0].Namespace, Named: []string{targets[0].Name}}}, nil
-	} else if s == nil {
-		var err error
-		if s, err = c.loadObjects(ctx, state.Workloads, targets[0].Namespace); err != nil {
-			return nil, err
-		}
+	} else if result.unread != nil {
+		return nil, result.unread
 	}
+	s := result.workloads
 	replicas, err := s.Replicas(targets...)
 	if err != nil {
 		return nil, err

@@ -19,6 +19,7 @@ import (
 	"github.com/platter-csi/platter/internal/operator/move/plan"
 	"github.com/platter-csi/platter/internal/operator/recyclebin"
 	"github.com/platter-csi/platter/internal/operator/swap"
+	"github.com/platter-csi/platter/internal/state"
 )
 
 const (
@@ -30,11 +31,12 @@ const (
 // moveRunner is shared by the commands that create VolumeMoves: move, restore, adopt and move undo.
 type moveRunner struct {
 	consent
-	ownersPaused, wait bool
+	ownersPaused, skipPodCheck, wait bool
 }
 
 func (c *moveRunner) addFlags(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&c.ownersPaused, "owners-paused", false, ownersPausedUsage)
+	cmd.Flags().BoolVar(&c.skipPodCheck, "skip-pod-check", false, skipPodCheckUsage)
 	cmd.Flags().BoolVar(&c.wait, "wait", true, "Show the progress until the pods are back.")
 	c.consent.addFlags(cmd)
 }
@@ -58,6 +60,9 @@ type movesResult struct {
 	Notes     []string `json:"notes,omitempty"`
 	Unchecked []string `json:"unchecked,omitempty"`
 
+	// workloads has at least the namespace's, or unread says why not even those could be read.
+	workloads *state.State
+	unread    error
 	// existing are the namespace's moves, or notInstalled says why there can be none.
 	existing     []v1alpha1.VolumeMove
 	notInstalled error
@@ -92,8 +97,10 @@ func (c *moveRunner) startPlan(
 ) (*movesResult, plan.Planner, error) {
 	result := &movesResult{Moves: []*plannedMove{}}
 	s, unchecked, err := c.loadAround(ctx, targets)
+	result.workloads = s
 	if apierrors.IsForbidden(err) {
 		unchecked = []string{"the plan, since you may not read the whole cluster; the controller checks it"}
+		result.workloads, result.unread = c.loadWorkloads(ctx, 0, namespace)
 	} else if err != nil {
 		return nil, plan.Planner{}, err
 	}
@@ -148,6 +155,9 @@ func (m *plannedMove) describe(planner plan.Planner, planned plan.Plan) {
 func (c *moveRunner) proposeMoves(ctx context.Context, result *movesResult) (bool, error) {
 	if result.notInstalled != nil && !c.dryRun {
 		return false, result.notInstalled
+	}
+	if err := c.checkNextPods(ctx, result); err != nil {
+		return false, err
 	}
 	if result.notInstalled != nil || c.recoveryStopped(ctx) {
 		result.Notes = append(result.Notes, recoveryStoppedText)

@@ -79,15 +79,12 @@ func (c *restoreCommand) run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	s := planner.State
-	if s == nil {
-		if s, err = c.loadObjects(ctx, state.Workloads, namespace); err != nil {
-			return err
-		}
+	if result.unread != nil {
+		return result.unread
 	}
 	planner.Backups = map[string]backup.Backup{}
 	for _, target := range targets {
-		restores, err := c.match(s, target, backups)
+		restores, err := c.match(result.workloads, target, backups)
 		if err != nil {
 			return err
 		}
@@ -106,13 +103,11 @@ func (c *restoreCommand) run(ctx context.Context, args []string) error {
 			return err
 		}
 	}
-	return c.proposeAndRestore(ctx, cluster, s, result)
+	return c.proposeAndRestore(ctx, cluster, result)
 }
 
-func (c *restoreCommand) proposeAndRestore(
-	ctx context.Context, cluster client.Client, s *state.State, result *movesResult,
-) error {
-	namespace := result.Moves[0].Move.Namespace
+func (c *restoreCommand) proposeAndRestore(ctx context.Context, cluster client.Client, result *movesResult) error {
+	s, namespace := result.workloads, result.Moves[0].Move.Namespace
 	missing := s.Loaded(state.Namespaces) &&
 		!slices.ContainsFunc(s.Namespaces, func(n corev1.Namespace) bool { return n.Name == namespace })
 	if missing {
@@ -162,7 +157,7 @@ func (c *restoreCommand) match(s *state.State, target kube.Ref, backups []backup
 			continue
 		}
 		names, all = append(names, b.Replica), append(all, replicaRestore{b, b.Replica})
-		if _, has := b.Claim(target.Name); namesPod(target, b.Replica) || (has && target.Kind == kube.KindClaim) {
+		if isBackupOf(b, target) {
 			matching = append(matching, replicaRestore{b, b.Replica})
 		}
 	}

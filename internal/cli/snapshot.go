@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -28,6 +29,8 @@ type snapshotCommand struct {
 	consent
 	name, class string
 	wait        bool
+	// recoveryInstalled means that a retained backup will be deleted when its snapshot object is.
+	recoveryInstalled bool
 }
 
 func newSnapshotCommand(o *options) *cobra.Command {
@@ -74,20 +77,25 @@ func (c *snapshotCommand) run(ctx context.Context, args []string) error {
 	if backups, err = c.follow(ctx, backups); err != nil {
 		return err
 	}
-	failed := false
-	for _, b := range backups {
-		failed = failed || b.Refused
+	if err := c.awaitRetained(ctx, backups); err != nil {
+		return err
 	}
-	if failed {
+	refused := slices.ContainsFunc(backups, func(b backup.Backup) bool { return b.Refused })
+	unretained := slices.ContainsFunc(backups, func(b backup.Backup) bool { return !b.Retained() })
+	switch {
+	case refused:
 		c.say("Kubernetes goes on trying. To stop that: kubectl platter snapshots delete %s -n %s",
 			c.name, plans[0].Namespace)
-	} else if _, err := backup.Resolve(ctx, c.kubeClient, backups[0].UID); errors.Is(err, backup.ErrNotFound) {
-		c.say("The recovery controller has not retained the backup. Until it has, deleting the namespace deletes the backup.")
+	case unretained && c.recoveryInstalled:
+		c.say("The recovery controller has not retained the backup, and you may not. " +
+			"Until the controller runs again, deleting the namespace deletes the backup.")
+	case unretained:
+		c.say("Without the recovery controller, deleting the namespace deletes the backup.")
 	}
 	if err := c.print(listedBackups(backups), nil); err != nil {
 		return err
 	}
-	return foundIf(failed)
+	return foundIf(refused || (unretained && c.recoveryInstalled))
 }
 
 // plan refuses all replicas if one cannot be backed up, since a StatefulSet is restored as a whole.
@@ -96,12 +104,11 @@ func (c *snapshotCommand) plan(ctx context.Context, args []string) (plans []back
 	if err != nil {
 		return nil, nil, err
 	}
-	s, err := c.query(ctx, state.Query{
-		Kinds: state.Workloads | state.Volumes, Optional: state.Volumes | state.Moves, Namespace: targets[0].Namespace,
-	})
+	s, err := c.loadWorkloads(ctx, state.Volumes|state.Moves, targets[0].Namespace)
 	if err != nil {
 		return nil, nil, err
 	}
+	c.recoveryInstalled = s.Served(state.Moves)
 	replicas, err := s.Replicas(targets...)
 	if err != nil {
 		return nil, nil, err
@@ -198,7 +205,31 @@ func (c *snapshotCommand) follow(ctx context.Context, backups []backup.Backup) (
 		if err := refreshBackups(ctx, c.kubeClient, backups); err != nil {
 			return nil, err
 		}
+		c.retain(ctx, backups)
 	}
+}
+
+// retain does at once what the recovery controller would, since that may be down. It reports whether all was done.
+func (c *snapshotCommand) retain(ctx context.Context, backups []backup.Backup) (done bool) {
+	done = true
+	for _, b := range backups {
+		if c.recoveryInstalled && b.Cut && !b.Retained() {
+			done = false
+			_ = backup.Retain(ctx, c.kubeClient, b) // a user who may not write contents waits for the controller
+		}
+	}
+	return done
+}
+
+// awaitRetained keeps backups up to date, and gives up without an error.
+func (c *snapshotCommand) awaitRetained(ctx context.Context, backups []backup.Backup) error {
+	for deadline := time.Now().Add(answerPatience); !c.retain(ctx, backups) && time.Now().Before(deadline); {
+		time.Sleep(backupPollInterval)
+		if err := refreshBackups(ctx, c.kubeClient, backups); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func backupProgress(b backup.Backup) string {

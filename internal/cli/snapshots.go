@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -77,15 +76,7 @@ func (o *options) findBackups(ctx context.Context, args []string) ([]backup.Back
 }
 
 func isBackupOf(b backup.Backup, target kube.Ref) bool {
-	switch target.Kind {
-	case kube.KindClaim:
-		return slices.Contains(b.ClaimNames(), target.Name)
-	case kube.KindStatefulSet:
-		ordinal, hasPrefix := strings.CutPrefix(b.Replica, target.Name+"-")
-		_, err := strconv.ParseUint(ordinal, 10, 32)
-		return hasPrefix && err == nil
-	}
-	return b.Replica == target.Name
+	return namesPod(target, b.Replica) || (target.Kind == kube.KindClaim && slices.Contains(b.ClaimNames(), target.Name))
 }
 
 // listedBackup is a backup as -o prints it.

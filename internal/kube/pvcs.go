@@ -29,3 +29,9 @@ func WritesFiles(pod *corev1.Pod, pvc *corev1.PersistentVolumeClaim) bool {
 		return ClaimName(pod, &v) == pvc.Name && (v.PersistentVolumeClaim == nil || !v.PersistentVolumeClaim.ReadOnly)
 	})
 }
+
+// Shared reports whether several nodes can use a PVC, which is then no replica's own.
+func Shared(spec corev1.PersistentVolumeClaimSpec) bool {
+	return slices.Contains(spec.AccessModes, corev1.ReadOnlyMany) ||
+		slices.Contains(spec.AccessModes, corev1.ReadWriteMany)
+}

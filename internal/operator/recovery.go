@@ -77,6 +77,7 @@ func Run(ctx context.Context, c Config) error {
 	}
 	err = errors.Join(
 		move.New(e).SetupWithManager(ctx, mgr),
+		move.RegisterMetrics(mgr, c.Metrics),
 		recreate.New(e).SetupWithManager(mgr),
 		grow.New(e, grow.NodePlugins(c.NodePluginPort), c.Metrics).SetupWithManager(mgr),
 		schedule.SetupWithManager(mgr, e, c.Metrics),

@@ -31,6 +31,7 @@ const (
 	Classes
 	Attachments
 	StatefulSets
+	Deployments
 	Budgets
 	Moves
 	AttributesClasses
@@ -90,6 +91,8 @@ var resources = []resource{
 		pages: typed(func(o *Objects, l *storagev1.VolumeAttachmentList) { add(&o.Attachments, l.Items) })},
 	{kind: StatefulSets, name: "statefulsets",
 		pages: typed(func(o *Objects, l *appsv1.StatefulSetList) { add(&o.StatefulSets, l.Items) })},
+	{kind: Deployments, name: "deployments",
+		pages: typed(func(o *Objects, l *appsv1.DeploymentList) { add(&o.Deployments, l.Items) })},
 	{kind: Budgets, name: "poddisruptionbudgets",
 		pages: typed(func(o *Objects, l *policyv1.PodDisruptionBudgetList) { add(&o.Budgets, l.Items) })},
 	{kind: Moves, name: "volumemoves", extension: true,

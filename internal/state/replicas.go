@@ -6,17 +6,18 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/platter-csi/platter/internal/kube"
 	"github.com/platter-csi/platter/internal/slice"
 )
 
-// Replica is a pod with all its PVCs, or the PVCs of a StatefulSet's ordinal that has no pod,
-// or a PVC that is neither's. Its disks belong together, so commands act on it as a whole.
+// Replica is a pod with all its PVCs, or the PVCs of a StatefulSet's ordinal or a Deployment that has no pod,
+// or a single PVC. Its disks belong together, so commands act on it as a whole.
 type Replica struct {
 	Namespace string
-	// Name is the pod's, or the PVC's if there is neither a pod nor an ordinal.
+	// Name is the pod's, or the first PVC's if there is neither a pod nor an ordinal.
 	Name string
 	// Pod is nil if there is none now.
 	Pod *corev1.Pod
@@ -100,6 +101,10 @@ func (s *State) ReplicaOfClaim(namespace, claim string) Replica {
 		if !replaced && s.hasParts(makers[0]) && slices.Contains(m.Claims, claim) {
 			r = m
 		}
+	}
+	stopped := s.stoppedClaims()[types.NamespacedName{Namespace: namespace, Name: claim}]
+	if len(stopped) > 1 && !sets.New(r.Claims...).HasAll(stopped...) {
+		r = Replica{Namespace: namespace, Name: stopped[0], Claims: stopped}
 	}
 	r.Named = []string{claim}
 	return r

@@ -41,6 +41,8 @@ type Objects struct {
 	CSIDrivers   []storagev1.CSIDriver
 	Events       []corev1.Event
 	Leases       []coordinationv1.Lease
+	// Deployments, if they were read, tell which PVCs belong together while no pod shows it.
+	Deployments []appsv1.Deployment
 	// TemplateBackups are the ConfigMaps with TemplateBackupLabel.
 	TemplateBackups []corev1.ConfigMap
 
@@ -78,6 +80,8 @@ type State struct {
 	holders     map[types.NamespacedName][]*v1alpha1.VolumeMove
 	// volumesByDisk goes by the name of the disk.
 	volumesByDisk func() map[string][]*corev1.PersistentVolume
+	// stoppedClaims has, for a PVC of a Deployment that has no pod, all of that Deployment's PVCs.
+	stoppedClaims func() map[types.NamespacedName][]string
 	// ordinals has those of each StatefulSet that have a pod or a PVC.
 	ordinals   func() map[*appsv1.StatefulSet][]int
 	disks      diskIndex
@@ -120,6 +124,7 @@ func New(objects Objects, disks Cloud) *State {
 	}
 	s.indexClassKinds()
 	s.indexHolders()
+	s.stoppedClaims = sync.OnceValue(s.indexStoppedClaims)
 	s.volumesByDisk, s.ordinals = sync.OnceValue(s.indexVolumesByDisk), sync.OnceValue(s.indexOrdinals)
 	return s
 }

@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	fieldpath "k8s.io/apimachinery/pkg/util/validation/field"
+	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -166,11 +167,20 @@ func quotaUse(pvc *corev1.PersistentVolumeClaim, key corev1.ResourceName) int64 
 	return 0
 }
 
-// quotaUsed counts terminating PVCs too, as Kubernetes does.
+// quotaUsed counts terminating PVCs too, as Kubernetes does. It knows no scopes, and pods are counted but not refused.
 func (c *Cluster) quotaUsed(namespace string, key corev1.ResourceName) (used int64) {
 	for _, pvc := range all[*corev1.PersistentVolumeClaim](c) {
 		if pvc.Namespace == namespace {
 			used += quotaUse(pvc, key)
+		}
+	}
+	for _, pod := range all[*corev1.Pod](c) {
+		uses := corev1.ResourceList{corev1.ResourcePods: resource.MustParse("1")}
+		for name, quantity := range resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{}) {
+			uses["requests."+name] = quantity
+		}
+		if pod.Namespace == namespace && !finished(pod) {
+			used += uses.Name(key, resource.DecimalSI).Value()
 		}
 	}
 	return used

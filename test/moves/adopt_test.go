@@ -86,7 +86,9 @@ func TestWhatDeletedAnAdoptedPVCCannotTakeItsDiskAfterAll(t *testing.T) {
 		owner, pvc := &corev1.ConfigMap{ObjectMeta: fake.Meta("postgres")}, w.pvc(data)
 		w.Create(owner)
 		w.Update(pvc, func() {
-			pvc.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "ConfigMap", Name: owner.Name, UID: owner.UID}}
+			pvc.OwnerReferences = []metav1.OwnerReference{
+				{APIVersion: "v1", Kind: "ConfigMap", Name: owner.Name, UID: owner.UID},
+			}
 		})
 		w.Delete(owner)
 		time.Sleep(time.Minute)

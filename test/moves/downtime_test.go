@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/platter-csi/platter/api/v1alpha1"
-	"github.com/platter-csi/platter/internal/operator/reconciler"
+	"github.com/platter-csi/platter/internal/operator/move"
 	"github.com/platter-csi/platter/internal/operator/swap"
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/emulator"
@@ -141,6 +141,60 @@ func TestAResourceQuotaBelowUseIsFoundWhileThePodRuns(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAResourceQuotaWithScopesIsHeldAgainstWhatItCovers(t *testing.T) {
+	type spec = corev1.ResourceQuotaSpec
+	selecting := func(scope corev1.ResourceQuotaScope, op corev1.ScopeSelectorOperator, value string) spec {
+		return spec{ScopeSelector: &corev1.ScopeSelector{MatchExpressions: []corev1.ScopedResourceSelectorRequirement{
+			{ScopeName: scope, Operator: op, Values: []string{value}},
+		}}}
+	}
+	for _, c := range []struct {
+		resource corev1.ResourceName
+		spec     spec
+		want     v1alpha1.Phase
+	}{
+		{"pods", selecting("PriorityClass", "In", "high"), v1alpha1.Refused},
+		{"pods", selecting("PriorityClass", "NotIn", "high"), v1alpha1.Moved},
+		{"pods", spec{Scopes: []corev1.ResourceQuotaScope{"NotTerminating"}}, v1alpha1.Refused},
+		{"pods", spec{Scopes: []corev1.ResourceQuotaScope{"Terminating"}}, v1alpha1.Moved},
+		{"requests.nvidia.com/gpu", spec{}, v1alpha1.Refused},
+		{"requests.storage", selecting("VolumeAttributesClass", "In", "gold"), v1alpha1.Preparing},
+		{"requests.storage", selecting("VolumeAttributesClass", "NotIn", "gold"), v1alpha1.Refused},
+	} {
+		run(t, func(w *world) {
+			c.spec.Hard = corev1.ResourceList{c.resource: resource.MustParse("0")}
+			w.Create(&corev1.ResourceQuota{ObjectMeta: fake.Meta("lowered"), Spec: c.spec})
+			time.Sleep(time.Minute)
+			w.applyToB()
+			w.await(c.want, "")
+		}, func(w *world) {
+			pod := &w.set.Spec.Template.Spec
+			pod.PriorityClassName = "high"
+			pod.Containers[0].Resources.Requests = corev1.ResourceList{"nvidia.com/gpu": resource.MustParse("1")}
+		})
+	}
+}
+
+func TestAPolicyAgainstTheNextPodIsFoundWhileThePodRuns(t *testing.T) {
+	run(t, func(w *world) {
+		w.backUp()
+		w.SetAdmission(func(r fake.Request) error {
+			pod, isPod := r.Object.(*corev1.Pod)
+			return fake.Unless(!isPod || r.Verb != "create" || pod.Labels["team"] != "", "a pod needs the label team")
+		})
+		for _, command := range []string{"move pod/db-0 --to-class ssd", "restore pod/db-0 --from nightly"} {
+			w.platter(command, 2, "pod db-0 would stay down", "a pod needs the label team")
+			w.platter(command+" --dry-run --skip-pod-check", 0)
+		}
+		w.Delete(w.pvc(data))
+		w.platter("adopt pod/db-0", 2, "safe under the Retain policy", "a pod needs the label team")
+		w.wantStarts(1)
+		w.Update(w.set, func() { w.set.Spec.Template.Labels["team"] = "shop" })
+		w.platter("adopt pod/db-0", 0)
+		w.wantStarts(2)
+	})
 }
 
 func TestAKeyThatCannotBeUsedEndsTheMoveWhileThePodRuns(t *testing.T) {
@@ -322,7 +376,7 @@ func TestAMoveThatIsNeverFinishedShowsInTheMetricsAndNamesEveryPVC(t *testing.T)
 		}
 		time.Sleep(10 * time.Minute)
 		registry := prometheus.NewRegistry()
-		reconciler.NewMetrics(registry).SetMoves([]v1alpha1.VolumeMove{*w.move()})
+		registry.MustRegister(move.Metrics{Cache: w.Client})
 		families, err := registry.Gather()
 		w.must(err)
 		got := map[string]float64{}

@@ -405,3 +405,18 @@ func TestAMoveTakesAllOfAStoppedReplicaWhileADebugPodMountsOnePVC(t *testing.T) 
 		})
 	}
 }
+
+func TestAMoveTakesAllDisksOfADeploymentWithoutAPod(t *testing.T) {
+	run(t, func(w *world) {
+		pod, web := fake.Pod("web", "files", "index"), &appsv1.Deployment{ObjectMeta: fake.Meta("web")}
+		web.Spec.Template.Spec = pod.Spec
+		w.Create(fake.PVC("files", "balanced"), fake.PVC("index", "balanced"), web, pod)
+		w.AwaitReady("web")
+		w.Delete(pod)
+		time.Sleep(time.Minute)
+		w.platter("move pvc/index --to-zone "+zoneB, 0, "files")
+		if disk := w.diskOf("files"); !strings.Contains(disk, zoneB) {
+			t.Errorf("PVC files is on %s", disk)
+		}
+	})
+}

@@ -57,7 +57,7 @@ rules:
     resources: [resourcequotas]
     verbs: [list]
   - apiGroups: [apps]
-    resources: [statefulsets]
+    resources: [statefulsets, deployments]
     verbs: [list, watch]
   # Annotations are written through the status, which gives no power over the pod template.
   - apiGroups: [apps]
@@ -77,7 +77,7 @@ rules:
     verbs: [update]
   - apiGroups: [snapshot.storage.k8s.io, groupsnapshot.storage.k8s.io]
     resources: [volumesnapshots, volumegroupsnapshots]
-    verbs: [get, list, watch, create, delete]
+    verbs: [get, list, watch, create, patch, delete]
   # A backup's content is patched so that it outlives its namespace, and deleted when it expires.
   - apiGroups: [snapshot.storage.k8s.io, groupsnapshot.storage.k8s.io]
     resources: [volumesnapshotcontents, volumegroupsnapshotcontents]

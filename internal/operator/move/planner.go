@@ -52,7 +52,7 @@ func volumePlanner(ctx context.Context, s *swap.Swap) (plan.Planner, error) {
 func planMove(
 	ctx context.Context, s *swap.Swap, backups map[string]backup.Backup,
 ) (planned plan.Plan, unread, err error) {
-	planner, err := newPlanner(ctx, s, state.Scheduling, "")
+	planner, err := newPlanner(ctx, s, state.Scheduling|state.Deployments, "")
 	if err != nil {
 		return plan.Plan{}, nil, err
 	}

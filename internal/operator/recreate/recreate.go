@@ -79,7 +79,6 @@ func (r *Reconciler) findStuckPods(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.Metrics.SetMoves(s.Moves)
 	// A cloud that cannot be read leaves every disk unchecked, which is reported as such.
 	s = r.withSuspectDisks(ctx, s)
 	counts, since := map[reconciler.Verdict]int{}, map[types.UID]time.Time{}

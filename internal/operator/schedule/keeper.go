@@ -46,7 +46,9 @@ func (k *Keeper) Reconcile(ctx context.Context, request reconcile.Request) (resu
 			err = backup.Retain(ctx, k.env.Kube, b)
 		case len(b.Retention.UsedBy) > 0:
 			err = k.releaseIfRestored(ctx, b)
-		case b.Object == nil && !b.Retention.RetainedByClass && b.Content.GetDeletionTimestamp() == nil:
+		case b.Object != nil:
+			err = backup.MarkRetained(ctx, k.env.Kube, b)
+		case !b.Retention.RetainedByClass && b.Content.GetDeletionTimestamp() == nil:
 			err = k.deleteOrKeep(ctx, members, b, newest[b.UID])
 		}
 		if err == nil || apierrors.IsConflict(err) {

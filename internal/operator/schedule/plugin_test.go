@@ -80,14 +80,37 @@ func TestWithTheIncumbentOnlyASinglePVCIsBackedUp(t *testing.T) {
 		r.Create(fakecluster.PVC("files", "balanced"), fakecluster.Pod("web-x7k2", "files"))
 		r.AwaitReady("web-x7k2")
 		r.contains(r.plugin(2, "snapshot pod/db-0"), "one instant, which needs Platter's driver")
-		r.controller.Kill()
-		r.contains(r.plugin(0, "snapshot pod/web-x7k2 --name one"), "files: ready", "has not retained")
+		r.contains(r.plugin(0, "snapshot pod/web-x7k2 --name one"), "files: ready")
 		r.contains(r.plugin(0, "snapshots pod/web-x7k2"), "one", "Ready")
 	})
 }
 
-// namespaced is a user who may list nothing outside a namespace.
+func TestBackupThatIsTakenWhileTheControllerIsDownOutlivesItsNamespace(t *testing.T) {
+	scenario(t, func(r *rig) {
+		r.Create(fakecluster.PVC("files", "balanced"), fakecluster.Pod("web", "files"))
+		r.AwaitReady("web")
+		r.controller.Kill()
+		r.plugin(0, "snapshot pod/db-0 pod/web --name last")
+		// Someone who may not write contents is told that the backup is not safe yet.
+		r.contains(r.pluginAs(namespaced{r.Client}, 1, "snapshot pod/db-1 --name mine --class backup"), "has not retained")
+		r.deleteNamespace()
+		r.restart(0)
+		time.Sleep(time.Hour)
+		r.wantReady("db-0", "last")
+		r.wantReady("files", "last")
+		r.wantNoLeak()
+	})
+}
+
+// namespaced is a user who may read nothing outside a namespace.
 type namespaced struct{ client.Client }
+
+func (n namespaced) Get(ctx context.Context, key client.ObjectKey, into client.Object, _ ...client.GetOption) error {
+	if key.Namespace == "" {
+		return apierrors.NewForbidden(schema.GroupResource{}, key.Name, errors.New("at the cluster scope"))
+	}
+	return n.Client.Get(ctx, key, into)
+}
 
 func (n namespaced) List(ctx context.Context, list client.ObjectList, options ...client.ListOption) error {
 	if (&client.ListOptions{}).ApplyOptions(options).Namespace == "" {

@@ -132,7 +132,7 @@ func backupsOf(
 func (r *Reconciler) selectReplicas(
 	ctx context.Context, namespace string, selector labels.Selector, backups map[string][]backup.Backup,
 ) (replicas []*replica, foreign []string, err error) {
-	s, err := r.env.LoadCached(ctx, state.Workloads, namespace)
+	s, err := r.env.LoadCached(ctx, state.Workloads|state.Deployments, namespace)
 	if err != nil {
 		return nil, nil, err
 	}

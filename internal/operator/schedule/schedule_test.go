@@ -7,6 +7,7 @@ import (
 
 	groupv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumegroupsnapshot/v1"
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -137,6 +138,28 @@ func TestAnotherPodThatMountsItsPVCsDoesNotSplitAReplica(t *testing.T) {
 		sleepUntil(150 * time.Minute)
 		wantWhole()
 		r.wantReady("db-0", "0101-0200")
+	})
+}
+
+func TestADeploymentWithoutAPodIsBackedUpAsAUnit(t *testing.T) {
+	scenario(t, func(r *rig) {
+		pod := fakecluster.Pod("web", "index", "files")
+		web := &appsv1.Deployment{ObjectMeta: fakecluster.Meta("web")}
+		web.Spec.Template.Spec = pod.Spec
+		r.Create(fakecluster.PVC("files", "balanced"), fakecluster.PVC("index", "balanced"), web, pod)
+		r.AwaitReady("web")
+		r.Delete(pod)
+		r.schedule("@hourly", v1alpha1.Keep{Last: 2})
+		sleepUntil(90 * time.Minute)
+		r.plugin(0, "snapshot pvc/index --name by-hand")
+		r.Create(fakecluster.Pod("debug", "index"))
+		sleepUntil(150 * time.Minute)
+		r.wantReady("files", "0101-0200", "by-hand", "0101-0100")
+		for _, b := range r.backups() {
+			if len(b.Claims) != 2 {
+				r.t.Errorf("backup %s has only %v", b.Name, b.ClaimNames())
+			}
+		}
 	})
 }
 

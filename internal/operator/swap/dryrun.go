@@ -2,13 +2,10 @@ package swap
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/resource"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/platter-csi/platter/api/v1alpha1"
@@ -67,55 +64,4 @@ func denied(err error, action string) error {
 		return Wait(v1alpha1.AdmissionDenied, "the move has to %s, and may not: %v", action, err)
 	}
 	return err
-}
-
-func (s *Swap) checkQuotas(ctx context.Context, volumes []v1alpha1.MovedVolume) error {
-	var quotas corev1.ResourceQuotaList
-	if err := s.Kube.List(ctx, &quotas, client.InNamespace(s.Move.Namespace)); err != nil {
-		return err
-	}
-	return CheckQuotas(quotas.Items, volumes)
-}
-
-// CheckQuotas refuses a move after which a ResourceQuota would keep its PVCs, on either end, or its pod from
-// being created again. Quotas with scopes are left out.
-func CheckQuotas(quotas []corev1.ResourceQuota, volumes []v1alpha1.MovedVolume) error {
-	before, after := quotaUse{}, quotaUse{}
-	for _, v := range volumes {
-		if v.Claim.UID != "" {
-			before.add(v.Source.Class, v.Claim.RequestBytes)
-		}
-		after.add(v.Target.Class, v.Claim.RequestBytes)
-	}
-	for _, quota := range quotas {
-		if len(quota.Spec.Scopes) > 0 || quota.Spec.ScopeSelector != nil {
-			continue
-		}
-		for _, name := range slices.Sorted(maps.Keys(quota.Spec.Hard)) {
-			needed := quota.Status.Used.Name(name, resource.BinarySI).DeepCopy()
-			needed.Add(*resource.NewQuantity(max(after[name]-before[name], 0), resource.BinarySI))
-			counts := before[name] > 0 || after[name] > 0 || slices.Contains(podResources, name)
-			if hard := quota.Spec.Hard[name]; counts && needed.Cmp(hard) > 0 {
-				return Refuse(v1alpha1.AdmissionDenied, "ResourceQuota %s allows %s of %s, and it takes %s to "+
-					"create the PVCs and their pod again; have it raised first", quota.Name, &hard, name, &needed)
-			}
-		}
-	}
-	return nil
-}
-
-// podResources are those of a ResourceQuota that every pod under it uses.
-var podResources = []corev1.ResourceName{
-	corev1.ResourcePods, "count/pods", corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceRequestsCPU,
-	corev1.ResourceRequestsMemory, corev1.ResourceLimitsCPU, corev1.ResourceLimitsMemory,
-}
-
-type quotaUse map[corev1.ResourceName]int64
-
-func (u quotaUse) add(class string, bytes int64) {
-	u["count/persistentvolumeclaims"]++
-	for _, prefix := range []corev1.ResourceName{"", corev1.ResourceName(class + ".storageclass.storage.k8s.io/")} {
-		u[prefix+corev1.ResourcePersistentVolumeClaims]++
-		u[prefix+corev1.ResourceRequestsStorage] += bytes
-	}
 }

@@ -33,8 +33,8 @@ var safetyRules = []mutation.Rule{
 		Text: "s.stalledFor() > Patience &&", Without: "false &&",
 	},
 	{
-		Name: "a lowered ResourceQuota is found beforehand", File: "swap/dryrun.go",
-		Text: "counts && needed.Cmp(hard) > 0", Without: "counts && false",
+		Name: "a lowered ResourceQuota is found beforehand", File: "swap/quota.go",
+		Text: "; needed.Cmp(hard) > 0", Without: "; false",
 	},
 	{
 		Name: "replicas go one at a time", File: "disruption/disruption.go",

@@ -58,7 +58,7 @@ func (p Planner) checkSources(move *v1alpha1.VolumeMove) error {
 // checkWholeReplicas refuses a restore that would put back only some of the disks that a replica had at the backup.
 func (p Planner) checkWholeReplicas(move *v1alpha1.VolumeMove) error {
 	for _, source := range move.Spec.Sources {
-		if !move.Spec.Restores() || backup.IsShared(p.backedUp(move, source.Claim).Spec) {
+		if !move.Spec.Restores() || kube.Shared(p.backedUp(move, source.Claim).Spec) {
 			continue
 		}
 		b := p.Backups[source.BackupUID]
@@ -81,7 +81,7 @@ func (p Planner) belongedIn(b backup.Backup, pvc *corev1.PersistentVolumeClaim) 
 	beganBlank := pvc.Spec.VolumeName == kube.ProvisionedName(pvc) && pvc.Spec.DataSourceRef == nil &&
 		pvc.Spec.DataSource == nil
 	addedSince := beganBlank && pvc.CreationTimestamp.After(b.Time)
-	return p.isDisk(pvc) && !backup.IsShared(pvc.Spec) && pvc.DeletionTimestamp == nil && !addedSince
+	return p.isDisk(pvc) && !kube.Shared(pvc.Spec) && pvc.DeletionTimestamp == nil && !addedSince
 }
 
 func (p Planner) isDisk(pvc *corev1.PersistentVolumeClaim) bool {
