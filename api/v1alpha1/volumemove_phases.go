@@ -104,7 +104,7 @@ const (
 	NewDiskUnusable   Reason = "NewDiskUnusable"
 )
 
-// Why a move is refused or turns back, beside CloudRefused and SnapshotRateLimit.
+// Why a move is refused or turns back, as well as CloudRefused and SnapshotRateLimit.
 const (
 	// Infeasible means that the plan does not hold, or no longer does.
 	Infeasible       Reason = "Infeasible"

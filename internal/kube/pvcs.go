@@ -21,8 +21,12 @@ func ClaimCondition(
 
 // WritesFiles reports whether the pod has the PVC as a filesystem that it may write to.
 func WritesFiles(pod *corev1.Pod, pvc *corev1.PersistentVolumeClaim) bool {
-	if ptr.Deref(pvc.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock ||
-		slices.Equal(pvc.Spec.AccessModes, []corev1.PersistentVolumeAccessMode{corev1.ReadOnlyMany}) {
+	return ptr.Deref(pvc.Spec.VolumeMode, "") != corev1.PersistentVolumeBlock && MayWrite(pod, pvc)
+}
+
+// MayWrite reports whether the pod has the PVC, and not just to read it.
+func MayWrite(pod *corev1.Pod, pvc *corev1.PersistentVolumeClaim) bool {
+	if slices.Equal(pvc.Spec.AccessModes, []corev1.PersistentVolumeAccessMode{corev1.ReadOnlyMany}) {
 		return false
 	}
 	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -98,6 +99,20 @@ func TestWhatDeletedAnAdoptedPVCCannotTakeItsDiskAfterAll(t *testing.T) {
 			t.Fatalf("the garbage collector has deleted the PVC again: %v", pvc)
 		}
 		w.wantDisksToGoWithThePVCs(1)
+	})
+}
+
+func TestAnAdoptionThatIsStuckCanBeAbortedWithoutStoppingThePod(t *testing.T) {
+	run(t, func(w *world) {
+		w.deletePVCs()
+		w.when(entering(v1alpha1.Switching), func() { w.closeBudget() })
+		w.platterFor(time.Hour, "adopt pod/db-0")
+		w.platter("move abort pod/db-0 --discard-writes", 0, "Aborted")
+		w.wantStarts(1)
+		w.Delete(fake.List[*policyv1.PodDisruptionBudget](w.Cluster)[0])
+		w.platter("adopt pod/db-0", 0, "Finished")
+		w.WantNoLoss()
+		w.wantDisksToGoWithThePVCs(0)
 	})
 }
 

@@ -142,6 +142,24 @@ func TestARestoreBringsBackDeletedPVCsWithoutAStartOnEmptyDisks(t *testing.T) {
 	}
 }
 
+func TestARestoreOfDeletedPVCsThatIsStuckWaitsButCanBeAborted(t *testing.T) {
+	run(t, func(w *world) {
+		w.backUp()
+		w.scale(0)
+		w.deletePVCs()
+		time.Sleep(time.Minute)
+		w.when(entering(v1alpha1.Switching), func() { w.deny("create", &corev1.PersistentVolumeClaim{}) })
+		w.platter("restore statefulset/db --from nightly", 1, "company policy")
+		time.Sleep(time.Hour)
+		w.platter("move abort statefulset/db", 2, "may start on an empty one")
+		w.platter("move abort statefulset/db --discard-writes", 0, "Aborted")
+		time.Sleep(time.Minute)
+		if disks, pvs := w.Cloud.Disks(), fake.List[*corev1.PersistentVolume](w.Cluster); len(disks)+len(pvs) > 0 {
+			t.Errorf("%d disks and %d PVs are left", len(disks), len(pvs))
+		}
+	})
+}
+
 func TestARestoreBringsBackADeletedNamespace(t *testing.T) {
 	run(t, func(w *world) {
 		backup := w.backUp()

@@ -126,7 +126,7 @@ func tryDisks(ctx context.Context, s *swap.Swap, disks map[cloud.DiskID]cloud.Di
 	})
 }
 
-func (f copyFill) Fill(ctx context.Context, s *swap.Swap) error {
+func (copyFill) Fill(ctx context.Context, s *swap.Swap) error {
 	planner, err := volumePlanner(ctx, s)
 	if err != nil {
 		return err
@@ -137,7 +137,7 @@ func (f copyFill) Fill(ctx context.Context, s *swap.Swap) error {
 	}
 	old := make([]cloud.Disk, len(s.Volumes))
 	err = s.Each(func(v *swap.Volume) (err error) {
-		old[slices.Index(s.Volumes, v)], err = f.detachedDisk(ctx, s, v, attachments)
+		old[slices.Index(s.Volumes, v)], err = detachedDisk(ctx, s, v, attachments)
 		return err
 	})
 	if err != nil {
@@ -168,9 +168,7 @@ func (f copyFill) Fill(ctx context.Context, s *swap.Swap) error {
 
 // detachedDisk returns the old disk once nothing can write to it, and records its snapshot's name.
 // It returns the zero Disk if the disk cannot be read, and the move has all that it needs from it.
-func (copyFill) detachedDisk(
-	ctx context.Context, s *swap.Swap, v *swap.Volume, attachments *state.State,
-) (cloud.Disk, error) {
+func detachedDisk(ctx context.Context, s *swap.Swap, v *swap.Volume, attachments *state.State) (cloud.Disk, error) {
 	if s.Move.Status.StaleCopy && v.OldPV != nil {
 		snapshot, err := newestSnapshot(ctx, s, v)
 		v.FinalSnapshot = snapshot.ID.Name

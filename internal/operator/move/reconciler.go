@@ -49,7 +49,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	}
 	var fill swap.Fill = copyFill{}
 	if move.Spec.Restores() {
-		fill = newRestoreFill()
+		fill = restoreFill{}
 	} else if move.Spec.Adopts() {
 		fill = adoptFill{}
 	}

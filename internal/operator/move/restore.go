@@ -20,27 +20,13 @@ import (
 const retainWithin = time.Minute
 
 // restoreFill fills the new disks from backups while the pods still run, so that they are down only for a restart.
-type restoreFill struct {
-	// backups has one value, which is nil until they have been read. Whoever takes it puts it back.
-	backups chan map[string]backup.Backup
-}
+type restoreFill struct{}
 
-func newRestoreFill() restoreFill {
-	f := restoreFill{backups: make(chan map[string]backup.Backup, 1)}
-	f.backups <- nil
-	return f
-}
-
-// resolve reads the backups once for each reconcile. The cache will do, since
-// backup.Hold fails on one that has changed, and from then on none can be deleted.
-func (f restoreFill) resolve(ctx context.Context, s *swap.Swap) (backups map[string]backup.Backup, err error) {
-	backups = <-f.backups
-	defer func() { f.backups <- backups }()
-	if backups != nil {
-		return backups, nil
-	}
-	backups = map[string]backup.Backup{}
-	for _, source := range s.Move.Spec.Sources {
+// resolve reads from the cache. What keeps a backup from being deleted is backup.Hold, which fails on a stale one.
+func resolve(ctx context.Context, s *swap.Swap, sources ...v1alpha1.Source) (map[string]backup.Backup, error) {
+	var err error
+	backups := map[string]backup.Backup{}
+	for _, source := range sources {
 		if _, known := backups[source.BackupUID]; !known && err == nil {
 			backups[source.BackupUID], err = backup.Resolve(ctx, s.Cache, types.UID(source.BackupUID))
 		}
@@ -56,8 +42,8 @@ func (f restoreFill) resolve(ctx context.Context, s *swap.Swap) (backups map[str
 	return nil, swap.Refuse(v1alpha1.Infeasible, "%v", err)
 }
 
-func (f restoreFill) Plan(ctx context.Context, s *swap.Swap) (swap.Plan, error) {
-	backups, err := f.resolve(ctx, s)
+func (restoreFill) Plan(ctx context.Context, s *swap.Swap) (swap.Plan, error) {
+	backups, err := resolve(ctx, s, s.Move.Spec.Sources...)
 	if err != nil {
 		return swap.Plan{}, err
 	}
@@ -69,8 +55,8 @@ func (f restoreFill) Plan(ctx context.Context, s *swap.Swap) (swap.Plan, error) 
 	return swapPlan(planned), nil
 }
 
-func (f restoreFill) planner(ctx context.Context, s *swap.Swap) (plan.Planner, error) {
-	backups, err := f.resolve(ctx, s)
+func restorePlanner(ctx context.Context, s *swap.Swap, sources ...v1alpha1.Source) (plan.Planner, error) {
+	backups, err := resolve(ctx, s, sources...)
 	if err != nil {
 		return plan.Planner{}, err
 	}
@@ -79,11 +65,11 @@ func (f restoreFill) planner(ctx context.Context, s *swap.Swap) (plan.Planner, e
 	return planner, err
 }
 
-func (f restoreFill) Prepare(ctx context.Context, s *swap.Swap) error {
+func (restoreFill) Prepare(ctx context.Context, s *swap.Swap) error {
 	if prepared(s) {
 		return nil
 	}
-	planner, err := f.planner(ctx, s)
+	planner, err := restorePlanner(ctx, s, s.Move.Spec.Sources...)
 	if err != nil {
 		return err
 	}
@@ -114,8 +100,8 @@ func (f restoreFill) Prepare(ctx context.Context, s *swap.Swap) error {
 // Fill has work only if a new disk has gone since it was made.
 func (f restoreFill) Fill(ctx context.Context, s *swap.Swap) error { return f.Prepare(ctx, s) }
 
-func (f restoreFill) PV(ctx context.Context, s *swap.Swap, v *swap.Volume) (*corev1.PersistentVolume, error) {
-	planner, err := f.planner(ctx, s)
+func (restoreFill) PV(ctx context.Context, s *swap.Swap, v *swap.Volume) (*corev1.PersistentVolume, error) {
+	planner, err := restorePlanner(ctx, s, s.Move.Spec.SourceOf(v.Claim.Name))
 	if err != nil {
 		return nil, err
 	}

@@ -27,10 +27,6 @@ func snapshotName(v *swap.Volume, disk cloud.Disk) string {
 	return fmt.Sprintf("%s-%x", v.Target.Volume, sum[:6])
 }
 
-func snapshotID(v *swap.Volume, name string) cloud.SnapshotID {
-	return cloud.SnapshotID{Project: swap.DiskID(v.Target).Project, Kind: cloud.Snapshots, Name: name}
-}
-
 // recordSnapshot comes before takeSnapshot, with a Save between them, so that no crash can leak a snapshot.
 func recordSnapshot(v *swap.Volume, disk cloud.Disk) {
 	if name := snapshotName(v, disk); !slices.Contains(v.Snapshots, name) {
@@ -41,7 +37,7 @@ func recordSnapshot(v *swap.Volume, disk cloud.Disk) {
 // takeSnapshot returns nil once the snapshot is ready. It does without
 // one of an attached disk if that would leave no room for the final one.
 func takeSnapshot(ctx context.Context, s *swap.Swap, v *swap.Volume, disk cloud.Disk) error {
-	id, client := snapshotID(v, snapshotName(v, disk)), s.Cloud
+	id, client := swap.SnapshotID(v.Target, snapshotName(v, disk)), s.Cloud
 	return s.Background(ctx, swap.Task{
 		Message: "taking a snapshot of PVC " + v.Claim.Name, Version: id.Name, Reason: v1alpha1.Snapshotting,
 		Do: func(ctx context.Context) error {
@@ -105,7 +101,7 @@ func awaitSnapshotSlot(ctx context.Context, client *gce.Client, disk cloud.Disk)
 // newestSnapshot returns the last of the move's snapshots that is ready.
 func newestSnapshot(ctx context.Context, s *swap.Swap, v *swap.Volume) (cloud.Snapshot, error) {
 	for _, name := range slices.Backward(v.Snapshots) {
-		snapshot, err := s.ReadSnapshot(ctx, snapshotID(v, name))
+		snapshot, err := s.ReadSnapshot(ctx, swap.SnapshotID(v.Target, name))
 		if snapshot.Status == cloud.StatusReady || (err != nil && cloud.KindOf(err) != cloud.NotFound) {
 			return snapshot, err
 		}

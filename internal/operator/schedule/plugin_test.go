@@ -22,7 +22,7 @@ import (
 // The plugin's snapshot commands are tested here, because they need the controller to retain what they take.
 
 func TestSnapshotBacksUpEachReplicaOnceAndSnapshotsListsThem(t *testing.T) {
-	scenario(t, func(r *rig) {
+	scenario(t, func(r *fixture) {
 		r.contains(r.plugin(0, "snapshot sts/db --name first --dry-run"), "db-1", "data-db-1,wal-db-1")
 		r.contains(r.plugin(0, "snapshots"), "No backups")
 
@@ -54,7 +54,7 @@ func TestSnapshotBacksUpEachReplicaOnceAndSnapshotsListsThem(t *testing.T) {
 }
 
 func TestSnapshotRefusesWhatItCannotDo(t *testing.T) {
-	scenario(t, func(r *rig) {
+	scenario(t, func(r *fixture) {
 		r.Create(fakecluster.PVC("unbound", "balanced"))
 		for commandLine, words := range map[string]string{
 			"snapshot":                            "name what to work on",
@@ -75,7 +75,7 @@ func TestSnapshotRefusesWhatItCannotDo(t *testing.T) {
 }
 
 func TestWithTheIncumbentOnlyASinglePVCIsBackedUp(t *testing.T) {
-	scenario(t, func(r *rig) {
+	scenario(t, func(r *fixture) {
 		r.Create(&storagev1.CSIDriver{ObjectMeta: metav1.ObjectMeta{Name: cloud.DefaultDriverName}})
 		r.Create(fakecluster.PVC("files", "balanced"), fakecluster.Pod("web-x7k2", "files"))
 		r.AwaitReady("web-x7k2")
@@ -86,7 +86,7 @@ func TestWithTheIncumbentOnlyASinglePVCIsBackedUp(t *testing.T) {
 }
 
 func TestBackupThatIsTakenWhileTheControllerIsDownOutlivesItsNamespace(t *testing.T) {
-	scenario(t, func(r *rig) {
+	scenario(t, func(r *fixture) {
 		r.Create(fakecluster.PVC("files", "balanced"), fakecluster.Pod("web", "files"))
 		r.AwaitReady("web")
 		r.controller.Kill()
@@ -120,7 +120,7 @@ func (n namespaced) List(ctx context.Context, list client.ObjectList, options ..
 }
 
 func TestUserOfOneNamespaceTakesBackupsAndSeesNoneOfItsFormerOwner(t *testing.T) {
-	scenario(t, func(r *rig) {
+	scenario(t, func(r *fixture) {
 		user := namespaced{r.Client}
 		if out := r.pluginAs(user, 0, "snapshot pod/db-0 --name mine --class backup"); strings.Contains(out, "retained") {
 			r.t.Errorf("the user cannot know that: %s", out)

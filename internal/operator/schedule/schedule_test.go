@@ -19,7 +19,7 @@ import (
 )
 
 func TestScheduleTakesAndExpiresTheBackupsOfEachReplica(t *testing.T) {
-	scenario(t, func(r *rig) {
+	scenario(t, func(r *fixture) {
 		r.Create(fakecluster.PVC("files", "balanced"), fakecluster.Pod("web-x7k2", "files"))
 		r.Create(fakecluster.PVC("never-used", "balanced"))
 		r.plugin(0, "snapshot pod/db-0 --name by-hand")
@@ -40,7 +40,7 @@ func TestScheduleTakesAndExpiresTheBackupsOfEachReplica(t *testing.T) {
 }
 
 func TestFailingBackupsRaiseTheAlertAndNeverPushOutTheLastGoodOne(t *testing.T) {
-	scenario(t, func(r *rig) {
+	scenario(t, func(r *fixture) {
 		r.schedule("@hourly", v1alpha1.Keep{Last: 1})
 		sleepUntil(90 * time.Minute)
 		r.Cloud.SetFaults(func(call emulator.Call) (fault emulator.Fault) {
@@ -66,7 +66,7 @@ func TestFailingBackupsRaiseTheAlertAndNeverPushOutTheLastGoodOne(t *testing.T) 
 }
 
 func TestBackupThatWasMissedDuringAnOutageIsNoticedAndThenTakenOnce(t *testing.T) {
-	scenario(t, func(r *rig) {
+	scenario(t, func(r *fixture) {
 		r.schedule("@hourly", v1alpha1.Keep{Last: 5})
 		sleepUntil(90 * time.Minute)
 		r.controller.Kill()
@@ -85,7 +85,7 @@ func TestScheduleThatCannotWorkSaysSoAtOnce(t *testing.T) {
 		"matches no bound": func(s *v1alpha1.SnapshotScheduleSpec) { s.Selector.MatchLabels = map[string]string{"a": "b"} },
 		"only backup":      func(s *v1alpha1.SnapshotScheduleSpec) { s.ClassName = "bakup" },
 	} {
-		scenario(t, func(r *rig) {
+		scenario(t, func(r *fixture) {
 			s := r.schedule("@daily", v1alpha1.Keep{Last: 1})
 			r.Update(s, func() { spoil(&s.Spec) })
 			time.Sleep(time.Second)
@@ -98,7 +98,7 @@ func TestScheduleThatCannotWorkSaysSoAtOnce(t *testing.T) {
 }
 
 func TestHalfOfAReplicaIsNeverBackedUp(t *testing.T) {
-	scenario(t, func(r *rig) {
+	scenario(t, func(r *fixture) {
 		set := fakecluster.StatefulSet("db", "balanced", 2, "data", "wal")
 		r.Update(set, func() { set.Spec.Replicas = new(int32(1)) })
 		r.Delete(fakecluster.PVC("data-db-1", ""))
@@ -112,7 +112,7 @@ func TestHalfOfAReplicaIsNeverBackedUp(t *testing.T) {
 }
 
 func TestAnotherPodThatMountsItsPVCsDoesNotSplitAReplica(t *testing.T) {
-	scenario(t, func(r *rig) {
+	scenario(t, func(r *fixture) {
 		r.Create(fakecluster.Pod("a-dump", "data-db-0"), fakecluster.Pod("a-check", "data-db-1", "wal-db-1"))
 		r.Create(fakecluster.PVC("files", "balanced"), fakecluster.PVC("index", "balanced"))
 		r.Create(fakecluster.Pod("web", "files", "index"))
@@ -142,7 +142,7 @@ func TestAnotherPodThatMountsItsPVCsDoesNotSplitAReplica(t *testing.T) {
 }
 
 func TestADeploymentWithoutAPodIsBackedUpAsAUnit(t *testing.T) {
-	scenario(t, func(r *rig) {
+	scenario(t, func(r *fixture) {
 		pod := fakecluster.Pod("web", "index", "files")
 		web := &appsv1.Deployment{ObjectMeta: fakecluster.Meta("web")}
 		web.Spec.Template.Spec = pod.Spec
@@ -164,7 +164,7 @@ func TestADeploymentWithoutAPodIsBackedUpAsAUnit(t *testing.T) {
 }
 
 func TestASelectedPVCBringsTheRestOfItsReplica(t *testing.T) {
-	scenario(t, func(r *rig) {
+	scenario(t, func(r *fixture) {
 		data := fakecluster.PVC("data-db-0", "")
 		r.Update(data, func() { data.Labels["backup"] = "yes" })
 		s := r.schedule("@hourly", v1alpha1.Keep{Last: 1})
@@ -181,7 +181,7 @@ func TestASelectedPVCBringsTheRestOfItsReplica(t *testing.T) {
 }
 
 func TestBackupsThatLackAPVCNeverPushOutItsLastOne(t *testing.T) {
-	scenario(t, func(r *rig) {
+	scenario(t, func(r *fixture) {
 		r.Create(fakecluster.PVC("files", "balanced"), fakecluster.PVC("index", "balanced"))
 		r.Create(fakecluster.Pod("web", "files", "index"))
 		r.schedule("@hourly", v1alpha1.Keep{Last: 1})
@@ -197,7 +197,7 @@ func TestBackupsThatLackAPVCNeverPushOutItsLastOne(t *testing.T) {
 }
 
 func TestBackupInUseDoesNotExpire(t *testing.T) {
-	scenario(t, func(r *rig) {
+	scenario(t, func(r *fixture) {
 		r.schedule("@hourly", v1alpha1.Keep{Last: 1})
 		sleepUntil(90 * time.Minute)
 		move, used := &v1alpha1.VolumeMove{ObjectMeta: fakecluster.Meta("restore")}, r.backups()[0]
@@ -218,7 +218,7 @@ func TestBackupInUseDoesNotExpire(t *testing.T) {
 	})
 }
 
-func (r *rig) deleteNamespace() {
+func (r *fixture) deleteNamespace() {
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: shop}}
 	r.Delete(namespace)
 	r.Await(time.Hour, func() error {
@@ -228,7 +228,7 @@ func (r *rig) deleteNamespace() {
 }
 
 func TestBackupsOutliveTheirNamespaceUntilTheyExpire(t *testing.T) {
-	scenario(t, func(r *rig) {
+	scenario(t, func(r *fixture) {
 		r.plugin(0, "snapshot pod/db-0 --name by-hand")
 		r.schedule("@hourly", v1alpha1.Keep{Hourly: 2, Monthly: 2})
 		sleepUntil(150 * time.Minute)
@@ -253,7 +253,7 @@ func TestBackupsOutliveTheirNamespaceUntilTheyExpire(t *testing.T) {
 }
 
 func TestNextOwnerOfANamespacesNameCannotExpireTheBackupsOfTheLast(t *testing.T) {
-	scenario(t, func(r *rig) {
+	scenario(t, func(r *fixture) {
 		r.schedule("@hourly", v1alpha1.Keep{Last: 2})
 		sleepUntil(150 * time.Minute)
 		// The controller never sees the namespace gone.
@@ -273,7 +273,7 @@ func TestNextOwnerOfANamespacesNameCannotExpireTheBackupsOfTheLast(t *testing.T)
 }
 
 func TestObjectThatNamesAnothersContentGivesNoPowerOverIt(t *testing.T) {
-	scenario(t, func(r *rig) {
+	scenario(t, func(r *fixture) {
 		// An administrator has bound a snapshot that several namespaces use.
 		shared := &snapshotv1.VolumeSnapshotContent{ObjectMeta: metav1.ObjectMeta{Name: "shared"}}
 		shared.Spec.Source.SnapshotHandle = new("projects/sandbox/global/snapshots/golden")
@@ -309,7 +309,7 @@ func TestObjectThatNamesAnothersContentGivesNoPowerOverIt(t *testing.T) {
 }
 
 func TestSnapshotsOfAClassThatSaysRetainAreNeverDeleted(t *testing.T) {
-	scenario(t, func(r *rig) {
+	scenario(t, func(r *fixture) {
 		class := fakecluster.SnapshotClasses()[1].(*groupv1.VolumeGroupSnapshotClass)
 		r.Update(class, func() { class.DeletionPolicy = snapshotv1.VolumeSnapshotContentRetain })
 		r.plugin(0, "snapshot pod/db-0 --name kept")
@@ -323,7 +323,7 @@ func TestSnapshotsOfAClassThatSaysRetainAreNeverDeleted(t *testing.T) {
 func TestControllerThatDiesAfterAnyWriteLosesAndLeaksNothing(t *testing.T) {
 	for writes := range int32(3) {
 		t.Run(fmt.Sprint("after every ", writes+1), func(t *testing.T) {
-			scenario(t, func(r *rig) {
+			scenario(t, func(r *fixture) {
 				r.schedule("*/20 * * * *", v1alpha1.Keep{Last: 1})
 				for end := time.Now().Add(time.Hour + 10*time.Minute); time.Now().Before(end); {
 					r.restart(writes + 1)

@@ -87,7 +87,7 @@ func (s *Swap) checkWayBack(ctx context.Context, discardWrites bool) error {
 	if !slices.ContainsFunc(s.Volumes, (*Volume).leftOld) {
 		return nil
 	}
-	if err := s.Each(func(v *Volume) error { return s.checkOldDisk(ctx, v) }); err != nil {
+	if err := s.Each(func(v *Volume) error { return s.checkOldDisk(ctx, v, discardWrites) }); err != nil {
 		return err
 	}
 	if !slices.ContainsFunc(s.Volumes, func(v *Volume) bool { return live(v.PVC) && v.leftOld() }) {
@@ -104,10 +104,16 @@ func (s *Swap) checkWayBack(ctx context.Context, discardWrites bool) error {
 	return err
 }
 
-func (s *Swap) checkOldDisk(ctx context.Context, v *Volume) error {
-	const advice = "; finish the move instead"
-	if v.Source.Volume == "" {
-		return Refuse(v1alpha1.OldDiskUnusable, "PVC %s had no disk to go back to"+advice, v.Claim.Name)
+func (s *Swap) checkOldDisk(ctx context.Context, v *Volume, discardWrites bool) error {
+	switch {
+	case v.Source.Volume != "":
+	case s.Move.Status.Phase.Switched():
+		return Refuse(v1alpha1.OldDiskUnusable, "PVC %s had no disk to go back to; finish the move instead", v.Claim.Name)
+	case !discardWrites:
+		return Refuse(v1alpha1.OldDiskUnusable, "PVC %s has no disk to go back to, so its pod may start on an empty one; "+
+			"abort with --discard-writes, or let the move go on", v.Claim.Name)
+	default:
+		return nil
 	}
 	disk, err := s.ReadOldDisk(ctx, v)
 	if err == nil && disk.Status != cloud.StatusReady {
@@ -200,7 +206,13 @@ func (s *Swap) leaveNew(ctx context.Context) error {
 	if err := s.checkWrites(ctx, discardWrites); err != nil {
 		return err
 	}
-	err := s.fence(ctx, (*Volume).leftOld)
+	// With no old PV to reserve instead, nothing else would keep the next PVC of this name from taking the new one.
+	for _, v := range s.volumesWhere(func(v *Volume) bool { return v.Source.Volume == "" }) {
+		if err := s.unreserve(ctx, v.NewPV); err != nil {
+			return err
+		}
+	}
+	err := s.fence(ctx, func(v *Volume) bool { return v.leftOld() && (v.Source.Volume != "" || takes(v.PVC, v.NewPV)) })
 	if err == nil {
 		return s.checkWrites(ctx, discardWrites)
 	}

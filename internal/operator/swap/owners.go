@@ -94,7 +94,7 @@ func Companions(s *state.State, namespace string, claims []string) (companions [
 			}
 			// What a StatefulSet made for the replica is its own, whoever else mounts it.
 			own := replica.Member.Set != nil && replica.Member.Template(name) != nil
-			if replica.Pod == nil || ((own || s.OtherUser(replica.Pod, pvc) == nil) && mayWrite(replica.Pod, pvc)) {
+			if pod := replica.Pod; pod == nil || ((own || s.OtherUser(pod, pvc) == nil) && kube.MayWrite(pod, pvc)) {
 				companions = append(companions, name)
 			}
 		}
@@ -106,13 +106,4 @@ func Companions(s *state.State, namespace string, claims []string) (companions [
 func Ephemeral(pvc *corev1.PersistentVolumeClaim) bool {
 	owner := metav1.GetControllerOfNoCopy(pvc)
 	return owner != nil && owner.APIVersion == "v1" && owner.Kind == "Pod"
-}
-
-func mayWrite(pod *corev1.Pod, pvc *corev1.PersistentVolumeClaim) bool {
-	if slices.Equal(pvc.Spec.AccessModes, []corev1.PersistentVolumeAccessMode{corev1.ReadOnlyMany}) {
-		return false
-	}
-	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
-		return kube.ClaimName(pod, &v) == pvc.Name && (v.PersistentVolumeClaim == nil || !v.PersistentVolumeClaim.ReadOnly)
-	})
 }

@@ -107,6 +107,9 @@ func (s *Swap) renewOldPV(ctx context.Context, v *Volume) error {
 func (s *Swap) rebind(ctx context.Context, to, from func(*Volume) end) error {
 	// A PVC that had no PV before the move has none to go back to.
 	volumes := s.volumesWhere(func(v *Volume) bool { return to(v).pv != nil })
+	if len(volumes) == 0 {
+		return nil
+	}
 	var waits []error
 	for _, v := range volumes {
 		waits = append(waits, s.reserve(ctx, v, to(v).pv, from(v).pv))

@@ -175,8 +175,7 @@ func (s *Swap) deleteSnapshots(ctx context.Context, v *Volume) error {
 
 func (r *Runner) deleteSnapshotsNow(ctx context.Context, v *v1alpha1.MovedVolume) (err error) {
 	for _, name := range v.Snapshots {
-		id := cloud.SnapshotID{Project: DiskID(v.Target).Project, Kind: cloud.Snapshots, Name: name}
-		err = errors.Join(err, r.Cloud.DeleteSnapshot(ctx, id))
+		err = errors.Join(err, r.Cloud.DeleteSnapshot(ctx, SnapshotID(v.Target, name)))
 	}
 	return err
 }

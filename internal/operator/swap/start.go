@@ -35,8 +35,6 @@ func (s *Swap) awaitPods(ctx context.Context) error {
 	return s.podNotReady(pod)
 }
 
-func (s *Swap) edited() bool { return s.saved.ObservedGeneration != s.Move.Generation }
-
 func (s *Swap) podNotReady(pod string) error {
 	return Wait(v1alpha1.PodNotReady, "pod %s has not become ready on its new disks; kubectl platter doctor pod/%[1]s "+
 		"-n %s may say why. End the move with kubectl platter move abort %s -n %[2]s, or move finish",

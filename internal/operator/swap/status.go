@@ -24,7 +24,7 @@ const longestPhase = 24 * time.Hour
 // readRequest notes what has changed in the spec since the status was written.
 func (s *Swap) readRequest() {
 	spec, status := s.Move.Spec, &s.Move.Status
-	edited := status.ObservedGeneration != s.Move.Generation
+	edited := s.edited()
 	if d := status.Declined; d != nil && (d.Outcome != spec.Outcome || d.DiscardWrites != spec.DiscardWrites) {
 		status.Declined = nil
 	}
@@ -44,6 +44,8 @@ func (s *Swap) readRequest() {
 		}
 	}
 }
+
+func (s *Swap) edited() bool { return s.saved.ObservedGeneration != s.Move.Generation }
 
 // outcome is the one in the spec, unless that has been declined.
 func (s *Swap) outcome() v1alpha1.Outcome {
@@ -150,7 +152,7 @@ func (s *Swap) report(ctx context.Context, err error) error {
 	return s.Save(ctx)
 }
 
-// setConditions follows the rules by which Flux and kstatus judge any object: Stalled means failed, and Ready done.
+// setConditions follows the rules by which Flux and kstatus read any object: Stalled means failed, and Ready done.
 func setConditions(move *v1alpha1.VolumeMove) {
 	status := &move.Status
 	phase := status.Phase

@@ -115,6 +115,11 @@ func DiskID(at v1alpha1.Location) cloud.DiskID {
 	return id
 }
 
+// SnapshotID gives one of the move's own snapshots, which are in the project of the new disk.
+func SnapshotID(target v1alpha1.Location, name string) cloud.SnapshotID {
+	return cloud.SnapshotID{Project: DiskID(target).Project, Kind: cloud.Snapshots, Name: name}
+}
+
 // read gets the PVs before the PVCs, so that a PVC which a PV names is never missed for being too new.
 func (s *Swap) read(ctx context.Context) error {
 	s.Volumes = nil

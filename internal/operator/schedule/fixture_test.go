@@ -30,18 +30,18 @@ const (
 	day  = 24 * time.Hour
 )
 
-// rig is a cluster with a recovery controller, and a StatefulSet db whose two pods have a data and a log PVC.
+// fixture is a cluster with a recovery controller, and a StatefulSet db whose two pods have a data and a log PVC.
 // The clock begins at midnight.
-type rig struct {
+type fixture struct {
 	*fakecluster.Cluster
 	t          *testing.T
 	controller *fakecluster.Process
 	registry   *prometheus.Registry
 }
 
-func scenario(t *testing.T, test func(*rig)) {
+func scenario(t *testing.T, test func(*fixture)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{t: t, Cluster: fakecluster.New(t, fakecluster.Config{})}
+		r := &fixture{t: t, Cluster: fakecluster.New(t, fakecluster.Config{})}
 		r.Create(fakecluster.SnapshotClasses()...)
 		r.Create(fakecluster.Class("balanced", map[string]string{"type": "pd-balanced"}))
 		r.Create(fakecluster.StatefulSet("db", "balanced", 2, "data", "wal"))
@@ -52,7 +52,7 @@ func scenario(t *testing.T, test func(*rig)) {
 }
 
 // restart replaces the controller. Unless writes is zero, the new one dies right after that many.
-func (r *rig) restart(writes int32) {
+func (r *fixture) restart(writes int32) {
 	if r.controller != nil {
 		r.controller.Kill()
 	}
@@ -71,7 +71,7 @@ func (r *rig) restart(writes int32) {
 	p.ReconcileKey(client.ObjectKey{Name: shop}, schedule.NewKeeper(env))
 }
 
-func (r *rig) schedule(cron string, keep v1alpha1.Keep) *v1alpha1.SnapshotSchedule {
+func (r *fixture) schedule(cron string, keep v1alpha1.Keep) *v1alpha1.SnapshotSchedule {
 	s := &v1alpha1.SnapshotSchedule{ObjectMeta: fakecluster.Meta("auto"), Spec: v1alpha1.SnapshotScheduleSpec{
 		Selector: metav1.LabelSelector{}, Schedule: cron, Keep: keep,
 	}}
@@ -79,7 +79,7 @@ func (r *rig) schedule(cron string, keep v1alpha1.Keep) *v1alpha1.SnapshotSchedu
 	return s
 }
 
-func (r *rig) status() *v1alpha1.SnapshotSchedule {
+func (r *fixture) status() *v1alpha1.SnapshotSchedule {
 	return fakecluster.Get[*v1alpha1.SnapshotSchedule](r.Cluster, "auto")
 }
 
@@ -88,7 +88,7 @@ func sleepUntil(since time.Duration) {
 	time.Sleep(time.Until(time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC).Add(since)))
 }
 
-func (r *rig) backups() []backup.Backup {
+func (r *fixture) backups() []backup.Backup {
 	r.t.Helper()
 	backups, err := backup.List(r.t.Context(), r.Client, shop)
 	r.check(err)
@@ -96,7 +96,7 @@ func (r *rig) backups() []backup.Backup {
 }
 
 // wantReady checks the names of a replica's ready backups, newest first.
-func (r *rig) wantReady(replica string, want ...string) {
+func (r *fixture) wantReady(replica string, want ...string) {
 	r.t.Helper()
 	var got []string
 	for _, b := range r.backups() {
@@ -108,7 +108,7 @@ func (r *rig) wantReady(replica string, want ...string) {
 }
 
 // wantNoLeak checks that the cloud has the snapshots of the listed backups, and nothing else.
-func (r *rig) wantNoLeak() {
+func (r *fixture) wantNoLeak() {
 	r.t.Helper()
 	var want, got []string
 	for _, b := range r.backups() {
@@ -124,7 +124,7 @@ func (r *rig) wantNoLeak() {
 }
 
 // wantProblem checks what doctor would print, and the metric behind the alert. No words means no problem.
-func (r *rig) wantProblem(words ...string) {
+func (r *fixture) wantProblem(words ...string) {
 	r.t.Helper()
 	problem := r.status().Problem(time.Now())
 	r.contains(problem, words...)
@@ -140,12 +140,12 @@ func (r *rig) wantProblem(words ...string) {
 }
 
 // plugin runs kubectl platter, checks its exit code, and returns all that it printed.
-func (r *rig) plugin(wantCode int, commandLine string) string {
+func (r *fixture) plugin(wantCode int, commandLine string) string {
 	r.t.Helper()
 	return r.pluginAs(r.Client, wantCode, commandLine)
 }
 
-func (r *rig) pluginAs(user client.Client, wantCode int, commandLine string) string {
+func (r *fixture) pluginAs(user client.Client, wantCode int, commandLine string) string {
 	r.t.Helper()
 	var out bytes.Buffer
 	args := strings.Fields("kubectl-platter " + commandLine + " -n " + shop)
@@ -157,7 +157,7 @@ func (r *rig) pluginAs(user client.Client, wantCode int, commandLine string) str
 	return out.String()
 }
 
-func (r *rig) contains(text string, words ...string) {
+func (r *fixture) contains(text string, words ...string) {
 	r.t.Helper()
 	for _, word := range words {
 		if !strings.Contains(text, word) {
@@ -166,14 +166,14 @@ func (r *rig) contains(text string, words ...string) {
 	}
 }
 
-func (r *rig) check(err error) {
+func (r *fixture) check(err error) {
 	r.t.Helper()
 	if err != nil {
 		r.t.Fatal(err)
 	}
 }
 
-func (r *rig) equal(got, want any) {
+func (r *fixture) equal(got, want any) {
 	r.t.Helper()
 	if diff := cmp.Diff(want, got); diff != "" {
 		r.t.Errorf("(-want +got)\n%s", diff)
