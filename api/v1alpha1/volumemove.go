@@ -37,6 +37,9 @@ type VolumeMoveList struct {
 	Items []VolumeMove `json:"items"`
 }
 
+// MaxClaims is the most that the CRD allows in spec.claims.
+const MaxClaims = 256
+
 // VolumeMoveSpec is the request. It changes only PVCs of the move's own namespace.
 //
 // +kubebuilder:validation:XValidation:rule="has(self.toZone) || has(self.toClass) || has(self.sources)",message="say where to, with toZone, toClass or sources"

@@ -20,10 +20,13 @@ import (
 // another, so from afar their number sets the time.
 const pageSize = 2000
 
+// planKinds make a plan more exact, if the user may read them.
+const planKinds = state.AttributesClasses | state.SnapshotClasses | state.Deployments
+
 // load reads the whole cluster and as much of the cloud as it can. Each string of
 // unchecked names something that could not be read, and why.
 func (o *options) load(ctx context.Context) (s *state.State, unchecked []string, err error) {
-	_, finish, err := o.startLoad(ctx, state.AttributesClasses|state.SnapshotClasses|state.Deployments, true)
+	_, finish, err := o.startLoad(ctx, planKinds, true)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -35,7 +38,7 @@ func (o *options) loadAround(ctx context.Context, targets []kube.Ref) (s *state.
 	if len(targets) == 0 {
 		return o.load(ctx)
 	}
-	_, finish, err := o.startLoad(ctx, state.AttributesClasses|state.SnapshotClasses, false)
+	_, finish, err := o.startLoad(ctx, planKinds, false)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -114,6 +115,10 @@ func (r *movesResult) add(planner plan.Planner, request *v1alpha1.VolumeMove) er
 	if i := slices.IndexFunc(r.existing, func(m v1alpha1.VolumeMove) bool { return continues(&m, request) }); i >= 0 {
 		r.Moves = append(r.Moves, &plannedMove{Move: &r.existing[i], journal: r.existing[i].Status.Volumes})
 		return nil
+	}
+	if n := len(request.Spec.Claims); n > v1alpha1.MaxClaims {
+		return fmt.Errorf("one move takes at most %d PVCs, and this would have %d; scale the StatefulSet to 0, "+
+			"and name its replicas as pod/NAME", v1alpha1.MaxClaims, n)
 	}
 	m := &plannedMove{Move: request}
 	if planner.State != nil {

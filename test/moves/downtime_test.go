@@ -143,6 +143,18 @@ func TestAResourceQuotaBelowUseIsFoundWhileThePodRuns(t *testing.T) {
 	}
 }
 
+func TestAResourceQuotaOfTheNewClassMustHaveRoom(t *testing.T) {
+	for hard, phase := range map[string]v1alpha1.Phase{"9Gi": v1alpha1.Refused, "10Gi": v1alpha1.Moved} {
+		run(t, func(w *world) {
+			w.Create(&corev1.ResourceQuota{ObjectMeta: fake.Meta("ssd"), Spec: corev1.ResourceQuotaSpec{
+				Hard: corev1.ResourceList{"ssd.storageclass.storage.k8s.io/requests.storage": resource.MustParse(hard)},
+			}})
+			w.apply(v1alpha1.VolumeMoveSpec{Claims: []string{data}, ToClass: "ssd"})
+			w.await(phase, "")
+		})
+	}
+}
+
 func TestAResourceQuotaWithScopesIsHeldAgainstWhatItCovers(t *testing.T) {
 	type spec = corev1.ResourceQuotaSpec
 	selecting := func(scope corev1.ResourceQuotaScope, op corev1.ScopeSelectorOperator, value string) spec {
@@ -159,7 +171,8 @@ func TestAResourceQuotaWithScopesIsHeldAgainstWhatItCovers(t *testing.T) {
 		{"pods", selecting("PriorityClass", "NotIn", "high"), v1alpha1.Moved},
 		{"pods", spec{Scopes: []corev1.ResourceQuotaScope{"NotTerminating"}}, v1alpha1.Refused},
 		{"pods", spec{Scopes: []corev1.ResourceQuotaScope{"Terminating"}}, v1alpha1.Moved},
-		{"requests.nvidia.com/gpu", spec{}, v1alpha1.Refused},
+		{"requests.cpu", spec{}, v1alpha1.Refused},
+		{"requests.nvidia.com/gpu", spec{}, v1alpha1.Moved},
 		{"requests.storage", selecting("VolumeAttributesClass", "In", "gold"), v1alpha1.Preparing},
 		{"requests.storage", selecting("VolumeAttributesClass", "NotIn", "gold"), v1alpha1.Refused},
 	} {
@@ -168,11 +181,13 @@ func TestAResourceQuotaWithScopesIsHeldAgainstWhatItCovers(t *testing.T) {
 			w.Create(&corev1.ResourceQuota{ObjectMeta: fake.Meta("lowered"), Spec: c.spec})
 			time.Sleep(time.Minute)
 			w.applyToB()
-			w.await(c.want, "")
+			if w.await(c.want, ""); c.want == v1alpha1.Refused {
+				w.await(c.want, "ResourceQuota lowered")
+			}
 		}, func(w *world) {
 			pod := &w.set.Spec.Template.Spec
 			pod.PriorityClassName = "high"
-			pod.Containers[0].Resources.Requests = corev1.ResourceList{"nvidia.com/gpu": resource.MustParse("1")}
+			pod.Containers[0].Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m")}
 		})
 	}
 }

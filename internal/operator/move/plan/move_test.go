@@ -253,22 +253,6 @@ func TestTheBinderWouldGiveAStatefulSetsClaimTheReservedVolume(t *testing.T) {
 	}
 }
 
-func TestAClassQuotaRefusesAMoveWhoseClaimCouldNotBeMade(t *testing.T) {
-	w := operatortest.NewWorld(1)
-	w.AddClass("ssd", "type", "pd-ssd")
-	move := mustMove(t, w, request(data0, "", "ssd"))
-	const name = "ssd.storageclass.storage.k8s.io/requests.storage"
-	for used, refused := range map[string]bool{"10Gi": false, "11Gi": true} {
-		quota := corev1.ResourceQuota{
-			Spec:   corev1.ResourceQuotaSpec{Hard: corev1.ResourceList{name: resource.MustParse("30Gi")}},
-			Status: corev1.ResourceQuotaStatus{Used: corev1.ResourceList{name: resource.MustParse(used)}},
-		}
-		if err := swap.CheckQuotas([]corev1.ResourceQuota{quota}, move.Status.Volumes); (err != nil) != refused {
-			t.Errorf("with %s used: got %v", used, err)
-		}
-	}
-}
-
 func TestScreeningFindsWhatAMovesOwnClaimsForbid(t *testing.T) {
 	operatortest.RunDamages(t, twoReplicas, func(w *world) error {
 		return plan.Screen(w.State(), request(data0, zoneB, ""))
