@@ -58,6 +58,14 @@ func TestFillingOneReplicaGrowsThemAllUpToTheCeiling(t *testing.T) {
 	}
 	s.AwaitEvent("data-db-0", "from 1Gi to 2Gi")
 
+	c.Kubectl(t, "-n", s.Namespace, "scale", "statefulset/db", "--replicas=3")
+	s.AwaitRunning("db-2")
+	pvc := cluster.Claim("data-db-2", "", "1Gi")
+	s.Get(pvc)
+	if size := diskOf(t, s, pvc.Name).SizeGiB; size != 2 || pvc.Spec.Resources.Requests.Storage().Value() != cloud.GiB {
+		t.Errorf("a new replica has %d GiB and asks for %v, want 2 GiB without a resize", size, pvc.Spec.Resources.Requests)
+	}
+
 	s.Exec("db-0", "fallocate -l 900M /data/second")
 	s.AwaitEvent("data-db-0", "ceiling of 2Gi")
 	labels := fmt.Sprintf(`{namespace=%q,persistentvolumeclaim="data-db-0",`, s.Namespace)

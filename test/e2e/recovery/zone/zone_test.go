@@ -4,6 +4,7 @@
 package zone_test
 
 import (
+	"flag"
 	"fmt"
 	"path"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -28,7 +30,13 @@ import (
 var c *cluster.Cluster
 
 func TestMain(m *testing.M) {
-	cluster.Run(cluster.Options{Recovery: true, Plugin: true, Values: []string{
+	flag.Parse()
+	nodes := []cluster.NodeSpec{{Name: cluster.NodeB1, Zone: cluster.ZoneB}}
+	for i := range *nodesInZoneA {
+		nodes = append(nodes, cluster.NodeSpec{Name: fmt.Sprint("node-a", i+1), Zone: cluster.ZoneA})
+	}
+	cluster.Run(cluster.Options{Nodes: nodes, Recovery: true, Plugin: true, Values: []string{
+		"controller.nodeSelector=null", "recovery.nodeSelector=null",
 		"recovery.failOver=true", "recovery.relocate=true", "recovery.relocateAfter=2s",
 		"recovery.placeholderImage=localhost/pause:e2e",
 		"recovery.namespaces={outage,stockout}", "recovery.storageClasses={forced,zonal,stockout}",
@@ -41,17 +49,38 @@ func platter(t *testing.T, s *cluster.Scope, args ...string) {
 	t.Log(c.Kubectl(t, append([]string{"platter"}, args...)...))
 }
 
-func cordon(t *testing.T, cordoned bool, nodes ...string) {
+func cordon(t testing.TB, cordoned bool, nodes ...string) {
 	t.Helper()
 	c.Kubectl(t, append([]string{map[bool]string{true: "cordon", false: "uncordon"}[cordoned]}, nodes...)...)
 }
 
-func startInZoneB(t *testing.T, databases ...*postgres.Workload) {
-	cordon(t, true, cluster.NodeA1, cluster.NodeA2)
-	for _, db := range databases {
-		db.Start()
-	}
-	cordon(t, false, cluster.NodeA1, cluster.NodeA2)
+func forcedClass() *storagev1.StorageClass {
+	return cluster.Class("forced", map[string]string{
+		"type": "pd-ssd", "replication-type": "regional-pd", "availability-class": "regional-hard-failover",
+	})
+}
+
+func scaleControllers(t testing.TB, replicas int) {
+	t.Helper()
+	c.Kubectl(t, "-n", cluster.Release, "scale", "deployments", "--all", fmt.Sprint("--replicas=", replicas))
+	cluster.Await(t, "the controllers", func() error {
+		pods := slices.Concat(c.ChartPods(t, "controller"), c.ChartPods(t, "recovery"))
+		ready := slices.DeleteFunc(slices.Clone(pods), func(pod corev1.Pod) bool { return !cluster.PodReady(&pod) })
+		return cluster.Unless(len(pods) == 2*replicas && len(ready) == len(pods), "%d of %d are ready", len(ready), len(pods))
+	})
+}
+
+// inZoneB runs start while zone b has the only node that takes pods, and the only replica of each controller.
+func inZoneB(t testing.TB, start func()) {
+	zoneA := "--selector=" + corev1.LabelTopologyZone + "=" + cluster.ZoneA
+	cordon(t, true, zoneA)
+	scaleControllers(t, 0)
+	c.Kubectl(t, "-n", cluster.Release, "wait", "--for=delete", "pods", "--timeout=4m",
+		"--selector=app.kubernetes.io/component in (controller,recovery)")
+	c.Kubectl(t, "-n", cluster.Release, "delete", "leases", "--all") // or the new leaders would wait for them to run out
+	scaleControllers(t, 1)
+	start()
+	cordon(t, false, zoneA)
 }
 
 func awaitNode(s *cluster.Scope, name string, ready bool) {
@@ -59,21 +88,31 @@ func awaitNode(s *cluster.Scope, name string, ready bool) {
 	s.Await(node, fmt.Sprint("to have the readiness ", ready), func() bool { return kube.NodeReady(node) == ready })
 }
 
+// The zone also has the leaders of the driver's sidecars and of the recovery controller.
 func TestDatabasesOutliveTheirZone(t *testing.T) {
 	s := c.NamedScope(t, "outage")
-	s.Create(cluster.Class("zonal", nil), cluster.Class("forced", map[string]string{
-		"type": "pd-ssd", "replication-type": "regional-pd", "availability-class": "regional-hard-failover",
-	}))
+	s.Create(cluster.Class("zonal", nil), forcedClass())
 	regional := postgres.New(t, s, postgres.Options{Name: "regional", Class: "forced", Checkpoints: true})
 	for _, template := range regional.Set.Spec.VolumeClaimTemplates {
 		template.Spec.Resources.Requests[corev1.ResourceStorage] = resource.MustParse("10Gi")
 	}
 	zonal := postgres.New(t, s, postgres.Options{Name: "zonal", Class: "zonal", Light: true})
-	startInZoneB(t, regional, zonal)
+	inZoneB(t, func() {
+		regional.Start()
+		zonal.Start()
+	})
 	bystander := s.AwaitRunning("zonal-0")
 	beforeBackup := zonal.AwaitCommit("zonal-0")
 	platter(t, s, "snapshot", "statefulset/zonal", "--name", "nightly")
 	afterBackup := time.Now()
+	// This is the chart's default, whose spread has to put the second replicas in the other zone.
+	scaleControllers(t, 2)
+	for _, component := range []string{"controller", "recovery"} {
+		pods := c.ChartPods(t, component)
+		if (pods[0].Spec.NodeName == cluster.NodeB1) == (pods[1].Spec.NodeName == cluster.NodeB1) {
+			t.Fatalf("both replicas of %s are in one zone", component)
+		}
+	}
 
 	c.Cloud.SetLatency(emulator.RealisticLatency())
 	c.Break(t, faults.Zone, cluster.ZoneB)
@@ -146,7 +185,8 @@ func TestPendingDatabaseIsRelocatedToANewNode(t *testing.T) {
 	c.Kubectl(t, "label", "node", cluster.NodeA2, cluster.NodeB1, "pool=db")
 	db := postgres.New(t, s, postgres.Options{Class: "stockout", Checkpoints: true})
 	db.Set.Spec.Template.Spec.NodeSelector = map[string]string{"pool": "db"}
-	startInZoneB(t, db)
+	cordon(t, true, cluster.NodeA2)
+	db.Start()
 
 	c.Break(t, faults.Stock, cluster.ZoneB)
 	cordon(t, true, cluster.NodeA2, cluster.NodeB1)
