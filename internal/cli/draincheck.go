@@ -81,7 +81,7 @@ func (c *drainCheck) run(ctx context.Context) error {
 	scenario.Pending = c.empty()
 	for _, class := range c.movableClasses {
 		if !s.HasClass(objectName(class)) {
-			return fmt.Errorf("there is no storage class %.80q; kubectl get storageclasses lists them", class)
+			return fmt.Errorf("there is no StorageClass %.80q; kubectl get storageclasses lists them", class)
 		}
 		scenario.MovableClasses = append(scenario.MovableClasses, objectName(class))
 	}

@@ -104,7 +104,7 @@ func TestMistakesNeverPassAsHealthy(t *testing.T) {
 		"drain-check -l pool=none":              "no node matches",
 		"drain-check -l =x":                     "--selector",
 		"drain-check --node a1 --zone " + zoneA: "[node zone]",
-		"drain-check --movable-class fats":      `no storage class "fats"`,
+		"drain-check --movable-class fats":      `no StorageClass "fats"`,
 		"docter":                                "doctor",
 	} {
 		d.expect(line, 2, text)

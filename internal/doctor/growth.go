@@ -54,7 +54,7 @@ func (d *doctor) growthPolicy(claim *pvc) (growth.Policy, error) {
 func (d *doctor) growsByItself(set *appsv1.StatefulSet, template string) bool {
 	for i := range set.Spec.VolumeClaimTemplates {
 		if claim := &set.Spec.VolumeClaimTemplates[i]; claim.Name == template {
-			policy, _ := growth.PolicyFor(claim, set, d.Class(classOfTemplate(d.State, claim))) // blockedGrowth has the error
+			policy, _ := growth.PolicyFor(claim, set, d.Class(d.ClassOfTemplate(claim))) // blockedGrowth has the error
 			return policy.On()
 		}
 	}

@@ -113,7 +113,7 @@ func (in *Scope) addDependencies(s *state.State) {
 	}
 	for _, set := range in.sets {
 		for i := range set.Spec.VolumeClaimTemplates {
-			used.Insert(s.Class(classOfTemplate(s, &set.Spec.VolumeClaimTemplates[i])))
+			used.Insert(s.Class(s.ClassOfTemplate(&set.Spec.VolumeClaimTemplates[i])))
 		}
 	}
 	in.classes = pick(s.Classes, used.Has)

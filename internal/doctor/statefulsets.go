@@ -8,12 +8,10 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	volumehelper "k8s.io/component-helpers/storage/volume"
 
 	"github.com/platter-csi/platter/internal/claimtemplate"
 	"github.com/platter-csi/platter/internal/kube"
 	"github.com/platter-csi/platter/internal/resize"
-	"github.com/platter-csi/platter/internal/state"
 )
 
 func setRef(set *appsv1.StatefulSet) kube.Ref { return kube.RefTo(kube.KindStatefulSet, set) }
@@ -68,7 +66,7 @@ func (d *doctor) templateWithoutClass(set *appsv1.StatefulSet) *Finding {
 			claim := d.Claim(set.Namespace, template.Name+"-"+member.Pod())
 			return claim != nil && claim.Spec.VolumeName == kube.ProvisionedName(claim)
 		}
-		name := classOfTemplate(d.State, template)
+		name := d.ClassOfTemplate(template)
 		if name != "" && d.Class(name) == nil && slices.ContainsFunc(members(d.State, set), provisioned) {
 			return warning(ClassMissing, setRef(set), "StorageClass %s of volumeClaimTemplate %s no longer exists, so a "+
 				"new replica would get no volume, and no PVC can be resized.", name, template.Name).
@@ -76,14 +74,6 @@ func (d *doctor) templateWithoutClass(set *appsv1.StatefulSet) *Finding {
 		}
 	}
 	return nil
-}
-
-// classOfTemplate names the StorageClass that a PVC from the template would get, or "".
-func classOfTemplate(s *state.State, template *pvc) string {
-	if class := s.DefaultClass(); class != nil && !volumehelper.PersistentVolumeClaimHasClass(template) {
-		return class.Name
-	}
-	return volumehelper.GetPersistentVolumeClaimClass(template)
 }
 
 func setOfBackup(backup *corev1.ConfigMap) kube.Ref {

@@ -38,8 +38,8 @@ func (d *simulation) checkBudgets() {
 			switch {
 			case outcome == nil:
 			case coveredBy[pod] != "":
-				outcome.Blocked = fmt.Sprintf("budgets %s and %s both cover it, which the eviction API refuses", coveredBy[pod],
-					budget.Name)
+				outcome.Blocked = fmt.Sprintf("PodDisruptionBudgets %s and %s both cover it, which the eviction API refuses",
+					coveredBy[pod], budget.Name)
 			default:
 				coveredBy[pod] = budget.Name
 				outcome.Blocked = refusal(budget, pod.Pod, lost-staysDown(pod))
@@ -67,9 +67,9 @@ func refusal(budget *policyv1.PodDisruptionBudget, pod *corev1.Pod, othersLost i
 	}
 	switch {
 	case status.DisruptionsAllowed <= 0:
-		return "budget " + budget.Name + " allows no disruption"
+		return "PodDisruptionBudget " + budget.Name + " allows no disruption"
 	case othersLost >= int(status.DisruptionsAllowed):
-		return "budget " + budget.Name + " runs out if replicas that cannot come back are evicted first"
+		return "PodDisruptionBudget " + budget.Name + " runs out if replicas that cannot come back are evicted first"
 	}
 	return ""
 }

@@ -189,7 +189,7 @@ func TestDrainVerdicts(t *testing.T) {
 	}
 }
 
-func TestPodsThatDoNotCompeteAreJudgedAsIfAlone(t *testing.T) {
+func TestPodsThatDoNotCompeteGetTheSameVerdictAsIfAlone(t *testing.T) {
 	variations := map[string]func(*corev1.Pod, *statetest.Stored){
 		"plain":      func(*corev1.Pod, *statetest.Stored) {},
 		"intolerant": func(pod *corev1.Pod, _ *statetest.Stored) { pod.Spec.Tolerations = nil },
@@ -431,7 +431,7 @@ func TestDisruptionBudgets(t *testing.T) {
 		want    string
 	}{
 		"one at a time": {1, func(w *statetest.World, _ *corev1.Pod) { w.Replica("db-1", "a1", statetest.ZoneA) }, ""},
-		"exhausted":     {0, func(*statetest.World, *corev1.Pod) {}, "budget quorum allows no disruption"},
+		"exhausted":     {0, func(*statetest.World, *corev1.Pod) {}, "PodDisruptionBudget quorum allows no disruption"},
 		"not ready":     {0, func(_ *statetest.World, pod *corev1.Pod) { pod.Status.Conditions = nil }, ""},
 		"two budgets": {1, func(w *statetest.World, _ *corev1.Pod) {
 			w.Budgets = append(w.Budgets, budget("other", 1))

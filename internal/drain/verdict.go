@@ -59,7 +59,7 @@ type Outcome struct {
 	// Contested pods compete for room: the order of evictions and the
 	// scheduler's choices decide which of them get it.
 	Contested bool `json:"contested,omitempty"`
-	// Blocked says why a disruption budget would refuse the eviction.
+	// Blocked says why a PodDisruptionBudget would refuse the eviction.
 	Blocked string `json:"blocked,omitempty"`
 	Moves   []Move `json:"moves,omitempty"`
 }

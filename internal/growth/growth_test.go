@@ -77,6 +77,7 @@ func TestNearestAnnotationWins(t *testing.T) {
 func TestFailingResizeIsAnObstacleThatQuotesTheCloud(t *testing.T) {
 	pvc := pvcWith("1Ti", "")
 	pvc.Spec.Resources.Requests = corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("20Gi")}
+	pvc.Status.Phase = corev1.ClaimBound
 	pvc.Status.Capacity = corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("10Gi")}
 	class, policy := &storagev1.StorageClass{AllowVolumeExpansion: new(true)}, growth.Policy{CeilingGiB: 20}
 	if obstacle := growth.FindObstacle(pvc, class, policy); obstacle != nil {

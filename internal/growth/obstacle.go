@@ -1,12 +1,15 @@
 package growth
 
 import (
+	"cmp"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/platter-csi/platter/internal/kube"
+	"github.com/platter-csi/platter/internal/resize"
 	"github.com/platter-csi/platter/pkg/cloud"
 )
 
@@ -52,7 +55,7 @@ func FindObstacle(pvc *corev1.PersistentVolumeClaim, class *storagev1.StorageCla
 	case !ptr.Deref(class.AllowVolumeExpansion, false):
 		return Obstaclef(NotExpandable, "StorageClass %s does not allow it; set allowVolumeExpansion: true there",
 			class.Name)
-	case Resizing(pvc):
+	case resize.UnderWay(pvc):
 		return resizeFailure(pvc)
 	case SizeGiB(pvc) >= policy.CeilingGiB:
 		return CeilingReached(policy)
@@ -67,20 +70,12 @@ func CeilingReached(policy Policy) *Obstacle {
 }
 
 func resizeFailure(pvc *corev1.PersistentVolumeClaim) *Obstacle {
-	for _, condition := range pvc.Status.Conditions {
-		failed := condition.Type == corev1.PersistentVolumeClaimControllerResizeError ||
-			condition.Type == corev1.PersistentVolumeClaimNodeResizeError
-		if failed && condition.Status == corev1.ConditionTrue {
-			return Obstaclef(ResizeFailing, "its resize to %s is failing: %s",
-				pvc.Spec.Resources.Requests.Storage(), condition.Message)
-		}
+	message := cmp.Or(kube.ClaimCondition(pvc, corev1.PersistentVolumeClaimControllerResizeError).Message,
+		kube.ClaimCondition(pvc, corev1.PersistentVolumeClaimNodeResizeError).Message)
+	if message == "" {
+		return nil
 	}
-	return nil
-}
-
-// Resizing reports whether the PVC asks for more than it has.
-func Resizing(pvc *corev1.PersistentVolumeClaim) bool {
-	return pvc.Spec.Resources.Requests.Storage().Cmp(*pvc.Status.Capacity.Storage()) > 0
+	return Obstaclef(ResizeFailing, "its resize to %s is failing: %s", pvc.Spec.Resources.Requests.Storage(), message)
 }
 
 // SizeGiB is the size that the PVC has, or is being resized to.

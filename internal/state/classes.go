@@ -31,6 +31,14 @@ func (s *State) ClassOf(claim *corev1.PersistentVolumeClaim) *storagev1.StorageC
 	return s.classes[volumehelper.GetPersistentVolumeClaimClass(claim)]
 }
 
+// ClassOfTemplate names the StorageClass that a PVC from the template would get, or "".
+func (s *State) ClassOfTemplate(template *corev1.PersistentVolumeClaim) string {
+	if class := s.DefaultClass(); class != nil && !volumehelper.PersistentVolumeClaimHasClass(template) {
+		return class.Name
+	}
+	return volumehelper.GetPersistentVolumeClaimClass(template)
+}
+
 // DefaultClass returns the class that a PVC without one gets, or nil.
 func (s *State) DefaultClass() *storagev1.StorageClass { return cmp.Or(s.DefaultClasses()...) }
 

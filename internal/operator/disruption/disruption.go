@@ -161,7 +161,7 @@ func Away(s *state.State, pod *corev1.Pod) string {
 	}
 	for i := range s.Moves {
 		move, other := &s.Moves[i], s.Moves[i].Status.Replica.Pod
-		if movesWorkloadOf(move, pod) && other != pod.Name && move.Status.Phase.Disruptive() &&
+		if move.Status.Phase.Disruptive() && other != pod.Name && movesWorkloadOf(move, pod) &&
 			(move.Status.Phase != v1alpha1.Starting || notStarted(other)) {
 			return other
 		}

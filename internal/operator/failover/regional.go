@@ -61,7 +61,7 @@ func (r *Regional) Reconcile(ctx context.Context, _ reconcile.Request) (reconcil
 	if err != nil || !r.Policy.FailOver {
 		return reconcile.Result{}, err
 	}
-	pods, attachments := UnreachablePods(s, r.Policy), abandonedAttachments(s, r.Policy)
+	pods, attachments := unreachablePods(s, r.Policy), abandonedAttachments(s, r.Policy)
 	r.busy.Store(len(pods)+len(attachments) > 0)
 	pause := maxPause
 	for _, p := range pods {
@@ -70,7 +70,7 @@ func (r *Regional) Reconcile(ctx context.Context, _ reconcile.Request) (reconcil
 		}
 	}
 	err = errors.Join(
-		each(pods, func(p UnreachablePod) error { return r.replace(ctx, s, p) }),
+		each(pods, func(p unreachablePod) error { return r.replace(ctx, s, p) }),
 		r.releaseDisks(ctx, s, attachments),
 	)
 	if err != nil {
@@ -83,7 +83,7 @@ func (r *Regional) Reconcile(ctx context.Context, _ reconcile.Request) (reconcil
 	return reconcile.Result{RequeueAfter: pause}, nil
 }
 
-func (r *Regional) replace(ctx context.Context, s *state.State, p UnreachablePod) error {
+func (r *Regional) replace(ctx context.Context, s *state.State, p unreachablePod) error {
 	if p.Verdict != reconciler.Act {
 		r.Report(ctx, p.Pod, p.Decision)
 		return nil

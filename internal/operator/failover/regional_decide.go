@@ -23,8 +23,8 @@ import (
 // zone, and a successor could be scheduled to a node that is just as dead.
 const unreachableGrace = 11 * time.Second
 
-// UnreachablePod is a listed pod on an unreachable node, all of whose disks can be attached by force.
-type UnreachablePod struct {
+// unreachablePod is a listed pod on an unreachable node, all of whose disks can be attached by force.
+type unreachablePod struct {
 	Pod *corev1.Pod
 	reconciler.Decision
 }
@@ -47,21 +47,21 @@ func graceLeft(s *state.State, node *corev1.Node) time.Duration {
 	return readyCondition(node).LastTransitionTime.Add(unreachableGrace).Sub(s.Now)
 }
 
-// UnreachablePods decides about each such pod.
-func UnreachablePods(s *state.State, policy reconciler.Policy) []UnreachablePod {
-	var pods []UnreachablePod
+// unreachablePods decides about each such pod.
+func unreachablePods(s *state.State, policy reconciler.Policy) []unreachablePod {
+	var pods []unreachablePod
 	for i := range s.Pods {
 		pod := &s.Pods[i]
 		node := s.Node(pod.Spec.NodeName)
 		if unreachable(node) && !kube.Finished(pod) && !outOfService(node) && allForceAttach(s, policy, pod) {
-			pods = append(pods, UnreachablePod{Pod: pod})
+			pods = append(pods, unreachablePod{Pod: pod})
 		}
 	}
 	if len(pods) == 0 {
 		return nil
 	}
 	// Low ordinals go first, since a StatefulSet may not make the higher ones before those are ready.
-	slices.SortFunc(pods, func(a, b UnreachablePod) int { return kube.ByOrdinal(a.Pod, b.Pod) })
+	slices.SortFunc(pods, func(a, b unreachablePod) int { return kube.ByOrdinal(a.Pod, b.Pod) })
 	guard, busy := massFailure(s, policy), startingSuccessors(s)
 	for i := range pods {
 		p := &pods[i]
@@ -130,7 +130,7 @@ func massFailure(s *state.State, policy reconciler.Policy) reconciler.Decision {
 	return reconciler.Decision{}
 }
 
-func (p UnreachablePod) checkOwner(s *state.State) reconciler.Decision {
+func (p unreachablePod) checkOwner(s *state.State) reconciler.Decision {
 	member, inSet := s.MemberOf(p.Pod)
 	if !kube.OwnedBy(p.Pod, "ReplicaSet") && (!inSet || !member.Wanted()) {
 		return reconciler.NoOwner.Because("the node is unreachable, " +
@@ -147,7 +147,7 @@ func (p UnreachablePod) checkOwner(s *state.State) reconciler.Decision {
 	return reconciler.Decision{}
 }
 
-func (p UnreachablePod) checkTurn(s *state.State, busy map[types.UID]string) reconciler.Decision {
+func (p unreachablePod) checkTurn(s *state.State, busy map[types.UID]string) reconciler.Decision {
 	const queued = "the node is unreachable; the pod is replaced "
 	if member, ok := s.MemberOf(p.Pod); ok && s.HeldUpBy(member) != "" {
 		return reconciler.Queued.Because(queued+"once %s is ready, which its StatefulSet waits for", s.HeldUpBy(member))

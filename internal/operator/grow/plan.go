@@ -7,6 +7,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/platter-csi/platter/internal/growth"
+	"github.com/platter-csi/platter/internal/resize"
 	"github.com/platter-csi/platter/pkg/cloud"
 )
 
@@ -60,7 +61,7 @@ func infeasible(pvc *corev1.PersistentVolumeClaim) bool {
 
 // need is none while a resize is pending: the request would otherwise creep up until the cloud allowed it.
 func (v *volume) need(now time.Time) growth.Need {
-	if !v.measured || growth.Resizing(v.pvc) {
+	if !v.measured || resize.UnderWay(v.pvc) {
 		return growth.Need{}
 	}
 	return v.history.trend.Need(v.policy, growth.ScheduleFor(v.pvc, v.diskType, now).Wait)
@@ -83,7 +84,7 @@ func (s *step) prepare(now time.Time) bool {
 	if s.obstacle = s.findObstacle(); s.obstacle != nil {
 		return false
 	}
-	if s.toGiB <= s.fromGiB || growth.Resizing(s.pvc) || (!s.urgent && !s.followsSet()) {
+	if s.toGiB <= s.fromGiB || resize.UnderWay(s.pvc) || (!s.urgent && !s.followsSet()) {
 		return false
 	}
 	if now.Before(s.history.retryAt) && (s.history.refusedUrgent || !s.urgent) {

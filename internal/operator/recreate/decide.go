@@ -145,10 +145,7 @@ func (p StuckPod) nextClass(s *state.State, name string) string {
 	if template == nil {
 		return ""
 	}
-	if class := s.DefaultClass(); class != nil && !volumehelper.PersistentVolumeClaimHasClass(template) {
-		return class.Name
-	}
-	return volumehelper.GetPersistentVolumeClaimClass(template)
+	return s.ClassOfTemplate(template)
 }
 
 // failedClaims also counts Lost PVCs whose pods still run: they are the rest of the same incident.

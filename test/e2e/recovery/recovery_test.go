@@ -1,6 +1,6 @@
 //go:build e2e
 
-// Package recovery_test runs the chart's recovery controller beside the driver,
+// Package recovery_test runs the chart's recovery controller and the driver,
 // on real kubelets. Package controlplane has the crashes and the safeties.
 package recovery_test
 

@@ -220,26 +220,26 @@ func staysInNamespace(t *testing.T) {
 	own.Create(&rbacv1.RoleBinding{
 		ObjectMeta: metav1.ObjectMeta{Name: "mover"},
 		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "platter-mover"},
-		Subjects:   []rbacv1.Subject{{Kind: "User", Name: "tenant"}},
+		Subjects:   []rbacv1.Subject{{Kind: "User", Name: "developer"}},
 	})
 	cluster.Await(t, "the role to apply", func() error {
-		out, err := own.platter("", "move", "pvc/"+dataClaim, "--to-zone", cluster.ZoneB, "--yes", "--as", "tenant")
+		out, err := own.platter("", "move", "pvc/"+dataClaim, "--to-zone", cluster.ZoneB, "--yes", "--as", "developer")
 		return cluster.Unless(err == nil, "%v: %s", err, out)
 	})
 	var moves v1alpha1.VolumeMoveList
 	cluster.Must(t, c.Client.List(t.Context(), &moves, client.InNamespace(own.Namespace)))
 	move, config := &moves.Items[0], rest.CopyConfig(c.Config)
-	config.Impersonate.UserName = "tenant"
-	tenant, err := client.New(config, client.Options{Scheme: c.Client.Scheme()})
+	config.Impersonate.UserName = "developer"
+	developer, err := client.New(config, client.Options{Scheme: c.Client.Scheme()})
 	cluster.Must(t, err)
 
 	edited := move.DeepCopy()
 	edited.Spec.Claims = []string{other.Namespace + "/" + dataClaim}
-	if err := tenant.Update(t.Context(), edited); !apierrors.IsInvalid(err) {
+	if err := developer.Update(t.Context(), edited); !apierrors.IsInvalid(err) {
 		t.Errorf("a claim of another namespace: got %v", err)
 	}
 	move.Status.Volumes[0].Source.Volume = other.volumes[dataClaim].Name
-	if err := tenant.Status().Update(t.Context(), move.DeepCopy()); !apierrors.IsForbidden(err) {
+	if err := developer.Status().Update(t.Context(), move.DeepCopy()); !apierrors.IsForbidden(err) {
 		t.Errorf("an edit of the journal: got %v", err)
 	}
 	// Even with a role that covers the status, the journal leads nowhere else.
