@@ -53,7 +53,12 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	} else if move.Spec.Adopts() {
 		fill = adoptFill{}
 	}
-	return r.Run(ctx, move, fill)
+	result, err := r.Run(ctx, move, fill)
+	// A pod that is down must not wait behind the plans of a thousand other moves.
+	if result.Priority = new(0); move.Status.Phase.Disruptive() {
+		result.Priority = new(1)
+	}
+	return result, err
 }
 
 // SetupWithManager has the manager run the reconciler.
