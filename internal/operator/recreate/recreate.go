@@ -34,6 +34,8 @@ const (
 	// A list of 10,000 disks has this many pages, so looking up more one by one saves nothing.
 	maxLookups  = 20
 	passTimeout = 2 * time.Minute
+	// A pod can stay stuck for weeks, so the lists that it causes are kept to a page of 500 disks a second.
+	pausePerDisk = time.Second / 500
 
 	kinds = state.Workloads | state.Namespaces | state.Nodes | state.Volumes | state.Classes
 )
@@ -45,6 +47,8 @@ type Reconciler struct {
 	stuckSince map[types.UID]time.Time
 	// lastFound has the last time at which the disk of a Pending pod was found.
 	lastFound map[cloud.DiskID]time.Time
+	// listed counts the disks that this pass has listed.
+	listed int
 }
 
 // New returns a reconciler that weighs all pods together, whatever the request.
@@ -64,10 +68,11 @@ func (r *Reconciler) SetupWithManager(mgr manager.Manager) error {
 func (r *Reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
 	ctx, cancel := context.WithTimeout(ctx, passTimeout)
 	defer cancel()
+	r.listed = 0
 	if err := r.findStuckPods(ctx); err != nil && !errors.Is(err, context.Canceled) {
 		slog.WarnContext(ctx, "look for stuck pods", "error", err)
 	}
-	return reconcile.Result{RequeueAfter: r.period()}, nil
+	return reconcile.Result{RequeueAfter: max(r.period(), time.Duration(r.listed)*pausePerDisk)}, nil
 }
 
 func (r *Reconciler) period() time.Duration {
@@ -111,6 +116,7 @@ func (r *Reconciler) withSuspectDisks(ctx context.Context, s *state.State) *stat
 	}
 	if len(due) > maxLookups || len(Decide(s, r.Policy, nil)) > 0 {
 		s = s.WithCloud(r.listDisks(ctx, s, due))
+		r.listed += len(s.Disks())
 	}
 	for _, id := range due {
 		if _, presence := s.Disk(id); presence == state.Present {
