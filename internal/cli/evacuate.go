@@ -14,11 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/platter-csi/platter/api/v1alpha1"
-	"github.com/platter-csi/platter/internal/backup"
 	"github.com/platter-csi/platter/internal/drain"
 	"github.com/platter-csi/platter/internal/kube"
-	"github.com/platter-csi/platter/internal/operator/move/plan"
-	"github.com/platter-csi/platter/internal/operator/swap"
 	"github.com/platter-csi/platter/internal/slice"
 	"github.com/platter-csi/platter/internal/state"
 )
@@ -26,7 +23,7 @@ import (
 type evacuateCommand struct {
 	consent
 	nodeFlags
-	ownersPaused, fromBackup, wait bool
+	ownersPaused, skipPodCheck, fromBackup, wait bool
 }
 
 func newEvacuateCommand(o *options) *cobra.Command {
@@ -49,6 +46,7 @@ Exits with 1 if a pod or PVC stays behind, 0 if none does, and 2 on an error.`,
 	c.addTo(cmd, o, "Leave")
 	flags := cmd.Flags()
 	flags.BoolVar(&c.ownersPaused, "owners-paused", false, ownersPausedUsage)
+	flags.BoolVar(&c.skipPodCheck, "skip-pod-check", false, skipPodCheckUsage)
 	flags.BoolVar(&c.fromBackup, "from-backup", false,
 		"Restore each replica from its last backup, without asking anything of the zone. The old disks are kept.")
 	flags.BoolVar(&c.wait, "wait", true, "Show the progress until the pods are back.")
@@ -153,8 +151,13 @@ func (c *evacuateCommand) plan(ctx context.Context) (result evacuationResult, er
 			result.Replicas = append(result.Replicas, c.planReplica(s, d, backups))
 		}
 	}
+	if !c.skipPodCheck && !c.checkNextPods(ctx, s, result.with(toBeMoved)) {
+		result.Unchecked = append(result.Unchecked, "whether the pods can be created again, since you may not create pods")
+	}
 	return result, nil
 }
+
+func (e *evacuee) stay(reason string) { e.Action, e.ToZone, e.Reason = staysBehind, "", reason }
 
 // evacuationsUnderWay finds the moves of an earlier run, which this one follows and must not create again.
 func evacuationsUnderWay(s *state.State, namespace string) (found []*evacuee) {
@@ -170,131 +173,6 @@ func evacuationsUnderWay(s *state.State, namespace string) (found []*evacuee) {
 		}
 	}
 	return found
-}
-
-// lastBackups returns the backups that are ready, by the first of their PVCs, newest first.
-func (c *evacuateCommand) lastBackups(ctx context.Context, namespace string) (map[kube.Ref][]backup.Backup, error) {
-	if !c.fromBackup {
-		return nil, nil
-	}
-	cluster, err := c.client()
-	if err != nil {
-		return nil, err
-	}
-	all, err := backup.List(ctx, cluster, namespace)
-	slices.SortStableFunc(all, func(a, b backup.Backup) int { return b.Time.Compare(a.Time) })
-	byClaim := map[kube.Ref][]backup.Backup{}
-	for _, b := range all {
-		// One without its object is of an earlier namespace of this name.
-		if b.Ready && b.Object != nil {
-			for _, name := range b.ClaimNames() {
-				ref := kube.Ref{Namespace: b.Namespace, Name: name}
-				byClaim[ref] = append(byClaim[ref], b)
-			}
-		}
-	}
-	return byClaim, err
-}
-
-func (c *evacuateCommand) planReplica(
-	s *state.State, d drain.Departure, backups map[kube.Ref][]backup.Backup,
-) *evacuee {
-	e := &evacuee{Namespace: d.Namespace, Claims: d.Claims, Action: needsNoMove, Regional: d.Regional}
-	if d.Ref().Kind == kube.KindPod {
-		e.Pod = d.Name
-	}
-	e.Reason = d.Stays
-	switch {
-	case e.Reason != "":
-	case len(d.Moves) > 0:
-		e.Action, e.ToZone, e.request = toBeMoved, d.ToZone, c.newMove(d.Namespace, d.Moves, d.ToZone)
-		if err := c.completeRequest(s, d, e, backups); err != nil {
-			e.Reason = err.Error()
-		}
-	// An outage does not call for this: the pod can run, and the copy catches up when its zone is back.
-	case len(d.Regional) > 0 && c.zone != "" && !c.fromBackup && !c.zoneIsDown(s):
-		c.planRegional(s, d, e)
-	}
-	if e.Reason != "" {
-		e.Action, e.ToZone = staysBehind, ""
-	}
-	return e
-}
-
-// planRegional keeps the disks' other zone, and finds a new one for the copy in the zone that is being left.
-func (c *evacuateCommand) planRegional(s *state.State, d drain.Departure, e *evacuee) {
-	zones := kube.VolumeZones(s.BoundVolume(s.Claim(d.Namespace, d.Regional[0])))
-	kept := zones[slices.IndexFunc(zones, func(zone string) bool { return zone != c.zone })]
-	request := c.newMove(d.Namespace, d.Regional, kept)
-	err := plan.Screen(s, request)
-	if errors.Is(err, plan.ErrInPlace) {
-		return // there is no third zone
-	}
-	if err = cmp.Or(c.checkOwners(s, request), err); err != nil {
-		e.Reason = err.Error()
-		return
-	}
-	e.Action, e.ToZone, e.request = toBeMoved, kept, request
-}
-
-func (c *evacuateCommand) zoneIsDown(s *state.State) bool {
-	return slices.ContainsFunc(s.Cloud.Listings, func(l state.Listing) bool {
-		return slices.Contains(l.Unreachable, "zones/"+c.zone)
-	})
-}
-
-func (c *evacuateCommand) checkOwners(s *state.State, move *v1alpha1.VolumeMove) error {
-	if owners := swap.Owners(s, move.Namespace, move.Spec.Claims); len(owners) > 0 && !c.ownersPaused {
-		return errors.New(strings.Join(owners, "; ") + "; then give --owners-paused")
-	}
-	return nil
-}
-
-func (c *evacuateCommand) newMove(namespace string, claims []string, toZone string) *v1alpha1.VolumeMove {
-	move := kube.NewMove(namespace, v1alpha1.VolumeMoveSpec{
-		Claims: claims, ToZone: toZone, AvoidZone: c.zone, OwnersPaused: c.ownersPaused,
-	})
-	move.Labels = map[string]string{v1alpha1.CreatedByLabel: v1alpha1.ByEvacuate}
-	return move
-}
-
-// completeRequest names the backup, if one is wanted, and returns what the controller would refuse the move for.
-func (c *evacuateCommand) completeRequest(
-	s *state.State, d drain.Departure, e *evacuee, backups map[kube.Ref][]backup.Backup,
-) error {
-	if err := c.checkOwners(s, e.request); err != nil {
-		return err
-	}
-	allRegional := !slices.ContainsFunc(d.Moves, func(name string) bool {
-		return len(kube.VolumeZones(s.BoundVolume(s.Claim(d.Namespace, name)))) < 2
-	})
-	switch {
-	case allRegional && (c.fromBackup || c.zoneIsDown(s)):
-		return errors.New("its regional disks have every write in their other zone, so make room for the pod there")
-	case c.fromBackup:
-		return restoreLastBackup(d, e, backups[kube.Ref{Namespace: d.Namespace, Name: d.Moves[0]}])
-	case c.zoneIsDown(s):
-		return errors.New("its disks cannot be copied while the zone does not answer; wait, or give --from-backup")
-	}
-	return plan.Screen(s, e.request)
-}
-
-// restoreLastBackup takes the newest backup that has every PVC that must move, and restores all of it.
-func restoreLastBackup(d drain.Departure, e *evacuee, backups []backup.Backup) error {
-	if kube.Serving(d.Pod) {
-		return errors.New("its pod is ready, so a backup would only lose writes; move it without --from-backup")
-	}
-	i := slices.IndexFunc(backups, func(b backup.Backup) bool { return sets.New(b.ClaimNames()...).HasAll(d.Moves...) })
-	if i < 0 {
-		return fmt.Errorf("no backup that is ready has %s", slice.And(d.Moves))
-	}
-	e.Backup, e.BackupTime = backups[i].Name, backups[i].Time
-	spec := &e.request.Spec
-	spec.Claims = backups[i].ClaimNames()
-	for _, claim := range spec.Claims {
-		spec.Sources = append(spec.Sources, v1alpha1.Source{Claim: claim, BackupUID: string(backups[i].UID)})
-	}
-	return nil
 }
 
 func (p *page) evacuation(result evacuationResult) {

@@ -206,6 +206,19 @@ func TestRegionalDiskIsNeverGivenUpForABackup(t *testing.T) {
 	})
 }
 
+func TestEvacuationStopsNoPodThatCouldNotBeCreatedAgain(t *testing.T) {
+	withEstate(t, func(e estate) {
+		e.database("db", "balanced", 2)
+		e.database("cache", "balanced", 1)
+		e.SetAdmission(func(r fake.Request) error {
+			_, isPod := r.Object.(*corev1.Pod)
+			return fake.Unless(!isPod || r.Verb != "create" || r.Object.GetName() == "cache-0", "against policy")
+		})
+		e.expect("evacuate --dry-run --zone "+fake.ZoneA, 1, "would stay down", "against policy", "1 move,")
+		e.expect("evacuate --dry-run --skip-pod-check --zone "+fake.ZoneA, 0, "3 moves,")
+	})
+}
+
 func TestEvacuationOfNodesMovesOnlyWhatLacksANodeInItsZone(t *testing.T) {
 	withEstate(t, func(e estate) {
 		e.database("db", "balanced", 1)
