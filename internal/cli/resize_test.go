@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -133,6 +134,17 @@ func TestResizeRefusesBeforeChangingAnything(t *testing.T) {
 		c.expect(line, 2, "kubectl patch storageclass disks")
 		time.Sleep(time.Minute)
 		c.wantSizes("10Gi 10Gi 10Gi 10Gi 10Gi 10Gi")
+	})
+}
+
+func TestShrinkIsRefusedAlsoIfThePVCAsksForLessThanItHas(t *testing.T) {
+	withResizable(t, func(c resizable) {
+		pvc := fakecluster.Get[*corev1.PersistentVolumeClaim](c.Cluster, "data-db-0")
+		pvc.Status.Capacity[corev1.ResourceStorage] = resource.MustParse("50Gi")
+		if err := c.Client.Status().Update(c.t.Context(), pvc); err != nil {
+			c.t.Fatal(err)
+		}
+		c.expect("resize pvc/data-db-0 --to 30Gi --yes", 2, "cannot shrink")
 	})
 }
 

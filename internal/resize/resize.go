@@ -44,7 +44,8 @@ func Check(s *state.State, pvc *corev1.PersistentVolumeClaim, size resource.Quan
 	case pvc.DeletionTimestamp != nil || pvc.Status.Phase != corev1.ClaimBound:
 		return fmt.Errorf("PVC %s is not Bound, or is being deleted; kubectl platter doctor %s says more",
 			pvc.Name, kube.RefTo(kube.KindClaim, pvc))
-	case size.Cmp(*request) < 0 && size.Cmp(*capacity) <= 0:
+	// A request that is still pending may be lowered, but not back to the present size.
+	case size.Cmp(*capacity) < 0 || (size.Cmp(*capacity) == 0 && size.Cmp(*request) < 0):
 		return fmt.Errorf("PVC %s has %s and asks for %s, and a disk cannot shrink. To get a smaller one: create a PVC "+
 			"of %s, stop the pod, copy the files across with a Job that mounts both, and have the workload use the new "+
 			"PVC. Platter's docs/reference/growth.md has the steps under \"Shrinking\"", pvc.Name, capacity, request, &size)
