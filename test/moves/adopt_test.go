@@ -68,18 +68,22 @@ func TestAnAdoptedPVGetsItsReclaimPolicyBack(t *testing.T) {
 			w.wantDisksToGoWithThePVCs(left)
 		}
 	}
+	undo := func(left int) func(*world) {
+		return func(w *world) {
+			w.platter("move pod/db-0 --to-class ssd", 0)
+			name := w.move().Name
+			w.platter("move abort pod/db-0 --discard-writes", 0)
+			w.scale(0)
+			w.deletePVCs()
+			time.Sleep(time.Minute)
+			w.platter("move undo "+name, 0, "Finished")
+			w.wantDisksToGoWithThePVCs(left)
+		}
+	}
 	run(t, adopt(0))
 	run(t, adopt(2), retained)
-	run(t, func(w *world) {
-		w.platter("move pod/db-0 --to-class ssd", 0)
-		name := w.move().Name
-		w.platter("move abort pod/db-0 --discard-writes", 0)
-		w.scale(0)
-		w.deletePVCs()
-		time.Sleep(time.Minute)
-		w.platter("move undo "+name, 0, "Finished")
-		w.wantDisksToGoWithThePVCs(0)
-	})
+	run(t, undo(0))
+	run(t, undo(4), retained)
 }
 
 func TestWhatDeletedAnAdoptedPVCCannotTakeItsDiskAfterAll(t *testing.T) {

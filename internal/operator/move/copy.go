@@ -3,7 +3,6 @@ package move
 import (
 	"context"
 	"slices"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -59,18 +58,14 @@ func (copyFill) Prepare(ctx context.Context, s *swap.Swap) error {
 	if err != nil {
 		return err
 	}
-	var mu sync.Mutex
-	old, trials := map[*swap.Volume]cloud.Disk{}, map[cloud.DiskID]cloud.DiskSpec{}
-	err = s.Each(func(v *swap.Volume) error {
-		disk, err := s.ReadOldDisk(ctx, v)
-		if err != nil {
+	old, trials := make([]cloud.Disk, len(s.Volumes)), make([]trialDisk, len(s.Volumes))
+	err = swap.All(s.Volumes, func(i int, v *swap.Volume) (err error) {
+		if old[i], err = s.ReadOldDisk(ctx, v); err != nil {
 			return err
 		}
-		recordSnapshot(v, disk)
-		made, err := newVolume(planner, s, v, disk)
-		mu.Lock()
-		defer mu.Unlock()
-		old[v], trials[swap.DiskID(v.Target)] = disk, made.Disk
+		recordSnapshot(v, old[i])
+		made, err := newVolume(planner, s, v, old[i])
+		trials[i] = trialDisk{swap.DiskID(v.Target), made.Disk}
 		return err
 	})
 	if err != nil {
@@ -80,7 +75,7 @@ func (copyFill) Prepare(ctx context.Context, s *swap.Swap) error {
 		return err
 	}
 	trial := tryDisks(ctx, s, trials)
-	snapshots := s.Each(func(v *swap.Volume) error { return takeSnapshot(ctx, s, v, old[v]) })
+	snapshots := swap.All(s.Volumes, func(i int, v *swap.Volume) error { return takeSnapshot(ctx, s, v, old[i]) })
 	if err := swap.Gravest(snapshots, trial); err != nil {
 		return err
 	}
@@ -94,33 +89,28 @@ func prepared(s *swap.Swap) bool {
 	return !slices.ContainsFunc(s.Volumes, func(v *swap.Volume) bool { return !v.Checked })
 }
 
+type trialDisk struct {
+	id   cloud.DiskID
+	spec cloud.DiskSpec
+}
+
 // tryDisks creates blank disks like the new ones, all at once, and deletes them again. That finds a stock-out, a full
 // quota, a key that cannot be used and a missing permission while the pod runs.
 // It spends none of a snapshot's restores.
-func tryDisks(ctx context.Context, s *swap.Swap, disks map[cloud.DiskID]cloud.DiskSpec) error {
+func tryDisks(ctx context.Context, s *swap.Swap, disks []trialDisk) error {
 	client := s.Cloud
-	each := func(do func(cloud.DiskID, cloud.DiskSpec) error) error {
-		results := make(chan error)
-		for id, spec := range disks {
-			go func() { results <- do(id, spec) }()
-		}
-		var errs []error
-		for range disks {
-			errs = append(errs, <-results)
-		}
-		return swap.Gravest(errs...)
-	}
 	return s.Background(ctx, swap.Task{
 		Message: "checking that the cloud can create the new disks", Reason: v1alpha1.CheckingDestination,
 		Do: func(ctx context.Context) error {
-			created := each(func(id cloud.DiskID, spec cloud.DiskSpec) error {
-				if spec.Source = (cloud.Source{}); spec.AccessMode == cloud.ReadOnlyMany {
-					spec.AccessMode = cloud.ReadWriteSingle // a blank disk cannot be read-only
+			created := swap.All(disks, func(_ int, disk trialDisk) error {
+				disk.spec.Source = cloud.Source{}
+				if disk.spec.AccessMode == cloud.ReadOnlyMany {
+					disk.spec.AccessMode = cloud.ReadWriteSingle // a blank disk cannot be read-only
 				}
-				_, err := ensureDisk(ctx, client, id, spec)
+				_, err := ensureDisk(ctx, client, disk.id, disk.spec)
 				return err
 			})
-			deleted := each(func(id cloud.DiskID, _ cloud.DiskSpec) error { return client.DeleteDisk(ctx, id) })
+			deleted := swap.All(disks, func(_ int, disk trialDisk) error { return client.DeleteDisk(ctx, disk.id) })
 			return swap.Gravest(created, deleted)
 		},
 	})
@@ -136,8 +126,8 @@ func (copyFill) Fill(ctx context.Context, s *swap.Swap) error {
 		return err
 	}
 	old := make([]cloud.Disk, len(s.Volumes))
-	err = s.Each(func(v *swap.Volume) (err error) {
-		old[slices.Index(s.Volumes, v)], err = detachedDisk(ctx, s, v, attachments)
+	err = swap.All(s.Volumes, func(i int, v *swap.Volume) (err error) {
+		old[i], err = detachedDisk(ctx, s, v, attachments)
 		return err
 	})
 	if err != nil {
@@ -146,8 +136,8 @@ func (copyFill) Fill(ctx context.Context, s *swap.Swap) error {
 	if err := s.Save(ctx); err != nil {
 		return err
 	}
-	return s.Each(func(v *swap.Volume) error {
-		disk := old[slices.Index(s.Volumes, v)]
+	return swap.All(s.Volumes, func(i int, v *swap.Volume) error {
+		disk := old[i]
 		if v.FinalSnapshot == "" {
 			err := takeSnapshot(ctx, s, v, disk)
 			if gce.TooFrequent(err) && s.Move.Status.Replica.Ready {

@@ -102,7 +102,7 @@ func (r *Reconciler) startClock(ctx context.Context, pv *corev1.PersistentVolume
 	if !set {
 		return nil
 	}
-	return r.Patch(ctx, pv, func() { setExpiry(pv, keepFor) })
+	return r.Patch(ctx, pv, func() { SetExpiry(pv, keepFor) })
 }
 
 // expire deletes the disk, and then the PV. The cache may not know yet that someone has taken the PV back.

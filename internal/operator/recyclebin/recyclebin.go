@@ -69,14 +69,14 @@ func ChosenPolicy(pv *corev1.PersistentVolume) corev1.PersistentVolumeReclaimPol
 func Put(pv *corev1.PersistentVolume, chosen corev1.PersistentVolumeReclaimPolicy, keepFor time.Duration) {
 	Retain(pv, chosen)
 	if chosen == corev1.PersistentVolumeReclaimDelete {
-		setExpiry(pv, keepFor)
+		SetExpiry(pv, keepFor)
 	}
 }
 
 // Renew gives a PV that has an expiry at least KeepFor from now.
 func Renew(pv *corev1.PersistentVolume) {
 	if expiry, ok := Expiry(pv); ok {
-		setExpiry(pv, max(time.Until(expiry), KeepFor))
+		SetExpiry(pv, max(time.Until(expiry), KeepFor))
 	}
 }
 
@@ -98,7 +98,8 @@ func Expiry(pv *corev1.PersistentVolume) (time.Time, bool) {
 	return expiry, err == nil
 }
 
-func setExpiry(pv *corev1.PersistentVolume, after time.Duration) {
+// SetExpiry has the disk deleted this long from now, if the PV is Released by then.
+func SetExpiry(pv *corev1.PersistentVolume, after time.Duration) {
 	now := time.Now().UTC()
 	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, keptSinceAnnotation, now.Format(time.RFC3339))
 	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, v1alpha1.DeleteAfterAnnotation, now.Add(after).Format(time.RFC3339))

@@ -1,10 +1,10 @@
 package swap
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -57,19 +57,12 @@ func (s *Swap) checkNewDisk(ctx context.Context, v *Volume) error {
 	case err != nil || disk.Status != cloud.StatusReady:
 		return Refuse(v1alpha1.NewDiskUnusable, "the new disk of PVC %s is %s, so the old one is kept; "+
 			"kubectl platter move abort %s -n %s --discard-writes goes back to it",
-			v.Claim.Name, describeStatus(disk), s.Move.Name, s.Move.Namespace)
+			v.Claim.Name, cmp.Or(disk.Status, "gone"), s.Move.Name, s.Move.Namespace)
 	case v.NewPV == nil:
 		return Refuse(v1alpha1.NewDiskUnusable, "PVC %s has lost its new PV, but not the disk; "+
 			"run kubectl platter adopt pvc/%[1]s -n %s first", v.Claim.Name, s.Move.Namespace)
 	}
 	return nil
-}
-
-func describeStatus(disk cloud.Disk) string {
-	if disk.Status == "" {
-		return "gone"
-	}
-	return string(disk.Status)
 }
 
 // leftOld reports whether the PVC has been let go, and is not back on its old PV.
@@ -158,26 +151,26 @@ func (s *Swap) checkWrites(ctx context.Context, discardWrites bool) error {
 // writtenClaim names a PVC whose new disk may have writes, or returns "".
 // A pod cannot have run while one of its disks has never been attached.
 func (s *Swap) writtenClaim(ctx context.Context) (string, error) {
-	var mu sync.Mutex
-	attached, neverRan := map[*Volume]bool{}, map[string]bool{}
-	err := s.Each(func(v *Volume) error {
-		if v.original() {
-			return nil
+	disks := make([]cloud.Disk, len(s.Volumes))
+	err := All(s.Volumes, func(i int, v *Volume) (err error) {
+		if !v.original() {
+			disks[i], err = s.ReadDisk(ctx, DiskID(v.Target))
 		}
-		disk, err := s.ReadDisk(ctx, DiskID(v.Target))
 		if cloud.KindOf(err) == cloud.NotFound {
 			return nil
 		}
-		mu.Lock()
-		defer mu.Unlock()
-		attached[v] = disk.EverAttached()
-		neverRan[v.Pod] = neverRan[v.Pod] || (!disk.EverAttached() && v.Pod != "")
 		return err
 	})
+	neverRan := map[string]bool{}
+	for i, v := range s.Volumes {
+		if disks[i].UID != 0 && !disks[i].EverAttached() && v.Pod != "" {
+			neverRan[v.Pod] = true
+		}
+	}
 	// While a replica is stopped, another pod, such as a debug pod, can run with only some of its disks.
 	stopped := !slices.ContainsFunc(s.Volumes, func(v *Volume) bool { return v.Pod == s.Move.Status.Replica.Pod })
-	for _, v := range s.Volumes {
-		if attached[v] && (stopped || !neverRan[v.Pod]) {
+	for i, v := range s.Volumes {
+		if disks[i].EverAttached() && (stopped || !neverRan[v.Pod]) {
 			return v.Claim.Name, err
 		}
 	}

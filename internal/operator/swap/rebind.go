@@ -43,9 +43,9 @@ func (v *Volume) newPolicy() corev1.PersistentVolumeReclaimPolicy {
 func (s *Swap) createPVs(ctx context.Context) error {
 	untouched := len(s.volumesWhere((*Volume).original)) == len(s.Volumes)
 	wanted := make([]*corev1.PersistentVolume, len(s.Volumes))
-	err := s.Each(func(v *Volume) (err error) {
+	err := All(s.Volumes, func(i int, v *Volume) (err error) {
 		if untouched || v.NewPV == nil {
-			wanted[slices.Index(s.Volumes, v)], err = s.fill.PV(ctx, s, v)
+			wanted[i], err = s.fill.PV(ctx, s, v)
 		}
 		return err
 	})

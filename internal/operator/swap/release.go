@@ -134,7 +134,10 @@ func (s *Swap) discardNew(ctx context.Context, v *Volume) error {
 	case cloud.KindOf(err) == cloud.NotFound:
 		return s.deletePV(ctx, v.NewPV)
 	case v.NewPV != nil && (err != nil || disk.EverAttached()):
-		return s.keep(ctx, v.NewPV, corev1.PersistentVolumeReclaimDelete, recyclebin.KeepFor)
+		return s.releasePV(ctx, v.NewPV, func(pv *corev1.PersistentVolume) {
+			s.putInBin(pv, v.newPolicy(), recyclebin.KeepFor)
+			recyclebin.SetExpiry(pv, recyclebin.KeepFor) // even with Retain, since the user has given these writes up
+		})
 	case err != nil:
 		return err
 	case disk.EverAttached():

@@ -161,10 +161,15 @@ func readPV(ctx context.Context, env *reconciler.Env, name string) (*corev1.Pers
 
 // Each works on all volumes side by side, and returns the gravest error.
 func (s *Swap) Each(work func(*Volume) error) error {
-	errs := make([]error, len(s.Volumes))
+	return All(s.Volumes, func(_ int, v *Volume) error { return work(v) })
+}
+
+// All is Each for any items.
+func All[T any](items []T, work func(int, T) error) error {
+	errs := make([]error, len(items))
 	var running sync.WaitGroup
-	for i, v := range s.Volumes {
-		running.Go(func() { errs[i] = work(v) })
+	for i, item := range items {
+		running.Go(func() { errs[i] = work(i, item) })
 	}
 	running.Wait()
 	return Gravest(errs...)

@@ -17,8 +17,7 @@ var safetyRules = []mutation.Rule{
 	},
 	{
 		Name: "discarded writes are kept", File: "swap/release.go",
-		Text:    "return s.keep(ctx, v.NewPV, corev1.PersistentVolumeReclaimDelete, recyclebin.KeepFor)",
-		Without: "return s.keep(ctx, v.NewPV, corev1.PersistentVolumeReclaimDelete, 0)",
+		Text: "recyclebin.SetExpiry(pv, recyclebin.KeepFor)", Without: "recyclebin.SetExpiry(pv, 0)",
 	},
 	{
 		Name: "a move is not finished on a failed disk", File: "swap/outcome.go",

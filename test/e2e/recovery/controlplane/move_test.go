@@ -34,6 +34,7 @@ func TestMove(t *testing.T) {
 		"deletes no claim if the budget closes at the last":    budgetClosesLate,
 		"stops nothing if the claim may not be deleted":        waitsForAdmission,
 		"stops nothing if the claim may not be created":        waitsForCreation,
+		"stops nothing if the pod may not be created":          refusesForPodSecurity,
 		"lets its namespace be deleted":                        yieldsToNamespaceDeletion,
 		"changes nothing without consent":                      needsConsent,
 		"takes an in-tree volume":                              movesInTreeVolume,
@@ -127,6 +128,17 @@ func waitsForCreation(t *testing.T) {
 		claim := cluster.Claim("other", w.class.Name, "1Gi")
 		claim.Namespace = w.Namespace
 		return c.Client.Create(t.Context(), claim, client.DryRunAll)
+	})
+}
+
+func refusesForPodSecurity(t *testing.T) {
+	w := running(t)
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: w.Namespace}}
+	w.Update(namespace, func() { namespace.Labels["pod-security.kubernetes.io/enforce"] = "restricted" })
+	args := []string{"move", "pvc/" + dataClaim, "--to-zone", cluster.ZoneB, "--dry-run"}
+	cluster.Await(t, "the policy to apply", func() error {
+		out, err := w.platter("", args...)
+		return cluster.Unless(err != nil && strings.Contains(out, "violates PodSecurity"), "the plugin says %s", out)
 	})
 }
 
