@@ -2,13 +2,20 @@ package moves_test
 
 import (
 	"fmt"
+	"slices"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	groupv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumegroupsnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/platter-csi/platter/api/v1alpha1"
+	"github.com/platter-csi/platter/internal/operator/recyclebin"
+	"github.com/platter-csi/platter/pkg/emulator"
 	fake "github.com/platter-csi/platter/test/fakecluster"
 )
 
@@ -75,38 +82,74 @@ func TestEveryKindOfMoveSurvivesAKillAfterEveryWrite(t *testing.T) {
 	})
 }
 
-func TestAMoveCanBeAbortedAfterAnyWrite(t *testing.T) {
-	var last atomic.Bool
-	for n := 1; !last.Load(); n += 2 {
-		t.Run(fmt.Sprint(n), func(t *testing.T) {
-			run(t, func(w *world) {
-				var asked atomic.Bool
-				defer w.killAfterEveryWrite(func(writes int) {
-					moved := w.move().Status.Phase == v1alpha1.Moved
-					if (writes == n || moved) && !asked.Swap(true) {
-						last.Store(moved)
-						w.ask(v1alpha1.Abort, true)
-					}
-				})()
-				w.applyToB()
-				w.await(v1alpha1.Aborted, "")
-				kept := 0
-				for _, pv := range fake.List[*corev1.PersistentVolume](w.Cluster) {
-					if pv.Annotations[v1alpha1.LeftByAnnotation] != "" {
-						kept++
-					}
-				}
-				w.wantClean(zoneA, kept)
-				w.wantNeverTornOrEmpty()
+// afterAnyWrite interrupts a move and a restore after every step-th write, up to the phase Moved.
+func afterAnyWrite(t *testing.T, step int, interrupt, check func(*world)) {
+	for kind, plan := range map[string]func(*world) v1alpha1.VolumeMoveSpec{
+		"move": func(*world) v1alpha1.VolumeMoveSpec {
+			return v1alpha1.VolumeMoveSpec{Claims: []string{data}, ToZone: zoneB}
+		},
+		"restore": func(w *world) v1alpha1.VolumeMoveSpec {
+			w.backUp()
+			uid := string(fake.List[*groupv1.VolumeGroupSnapshot](w.Cluster)[0].UID)
+			sources := []v1alpha1.Source{{Claim: data, BackupUID: uid}, {Claim: wal, BackupUID: uid}}
+			return v1alpha1.VolumeMoveSpec{Claims: []string{data, wal}, Sources: sources}
+		},
+	} {
+		var last atomic.Bool
+		for n := 1; !last.Load() && !t.Failed(); n += step {
+			t.Run(fmt.Sprint(kind, " ", n), func(t *testing.T) {
+				run(t, func(w *world) {
+					spec, interrupted := plan(w), make(chan struct{})
+					once := sync.OnceFunc(func() {
+						last.Store(w.move().Status.Phase == v1alpha1.Moved)
+						interrupt(w)
+						close(interrupted)
+					})
+					defer w.killAfterEveryWrite(func(writes int) {
+						if m := w.move(); m != nil && (writes == n || m.Status.Phase == v1alpha1.Moved) {
+							once()
+						}
+					})()
+					w.apply(spec)
+					<-interrupted
+					check(w)
+				})
 			})
-			if t.Failed() {
-				last.Store(true)
-			}
-		})
+		}
 	}
 }
 
-// test/e2e/upgrade does this with the real version 0.1.0.
+func TestAMoveCanBeAbortedAfterAnyWrite(t *testing.T) {
+	afterAnyWrite(t, 2, func(w *world) { w.ask(v1alpha1.Abort, true) }, func(w *world) {
+		w.await(v1alpha1.Aborted, "")
+		kept := 0
+		for _, pv := range fake.List[*corev1.PersistentVolume](w.Cluster) {
+			if pv.Annotations[v1alpha1.LeftByAnnotation] != "" {
+				kept++
+			}
+		}
+		w.wantClean(zoneA, kept)
+		w.wantNeverTornOrEmpty()
+	})
+}
+
+func TestANamespaceThatIsDeletedAfterAnyWriteLeavesNoDisk(t *testing.T) {
+	deleteNamespace := func(w *world) { w.Delete(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: fake.Namespace}}) }
+	afterAnyWrite(t, 3, deleteNamespace, func(w *world) {
+		time.Sleep(recyclebin.KeepFor + time.Hour)
+		if m := w.move(); m != nil {
+			w.t.Fatalf("the move is still %s: %s", m.Status.Phase, m.Status.Message)
+		}
+		own := slices.DeleteFunc(w.Cloud.Snapshots(), func(s emulator.Snapshot) bool {
+			return !strings.HasPrefix(s.Name, "pvc-")
+		})
+		if disks, pvs := w.Cloud.Disks(), fake.List[*corev1.PersistentVolume](w.Cluster); len(disks)+len(pvs)+len(own) > 0 {
+			w.t.Errorf("%d disks, %d snapshots and these PVs are left: %v", len(disks), len(own), pvs)
+		}
+	})
+}
+
+// test/upgrade does this with the real version 0.1.0.
 func TestAMoveOfTheFirstReleaseEndsWithItsDataFromEveryPhase(t *testing.T) {
 	for _, phase := range []v1alpha1.Phase{
 		v1alpha1.Preparing, v1alpha1.Stopping, v1alpha1.Copying, v1alpha1.Switching, v1alpha1.Starting, v1alpha1.Moved,
