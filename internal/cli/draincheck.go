@@ -138,6 +138,9 @@ func (p *page) drain(result drainResult) {
 	p.line("%s: %s", subject, p.drainSummary(result.Report, counts))
 	for _, n := range result.NewNodes {
 		p.line("Add %s like %s in %s.", count(n.Count, "node"), n.Like, cmp.Or(n.Zone, "the cluster"))
+		if n.Spare > 0 {
+			p.line("  Spare among them: %d, needed only if the scheduler fills one node after another.", n.Spare)
+		}
 	}
 	if result.OthersWaiting > 0 {
 		p.line("The nodes that stay also lack room for %s without volumes.", count(result.OthersWaiting, "pod"))

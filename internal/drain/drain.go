@@ -40,6 +40,8 @@ type simulation struct {
 	zones      []string
 	nodeGroups []*scheduling.NodeGroup
 	plan       movePlan
+	// usuallyEnough is how many of NodeInfos it takes if the scheduler spreads pods over all of them.
+	usuallyEnough int
 	// leaving is a node that takes no pods, while a scale-down of it is tried.
 	leaving *scheduling.NodeInfo
 }
@@ -278,7 +280,7 @@ func (d *simulation) explainWait(pod *scheduling.PodInfo) {
 
 func (d *simulation) report(othersWaiting int) Report {
 	report := Report{
-		RemovedNodes: []string{}, Pods: []Outcome{}, NewNodes: countNewNodes(d.NodeInfos), OthersWaiting: othersWaiting,
+		RemovedNodes: []string{}, Pods: []Outcome{}, NewNodes: d.countNewNodes(), OthersWaiting: othersWaiting,
 	}
 	for _, node := range d.RemovedNodes {
 		report.RemovedNodes = append(report.RemovedNodes, node.Name)

@@ -41,20 +41,23 @@ func (d *simulation) padScaleUp(drained placement) {
 	withVolumes := slices.DeleteFunc(slices.Clone(d.displaced), func(pod *scheduling.PodInfo) bool {
 		return d.outcomes[pod] == nil || pod.Node == nil
 	})
+	placeRest := func(order []*scheduling.PodInfo) {
+		d.placeAll(order, d.placeAsItIs)
+		d.placeAll(order, func(pod *scheduling.PodInfo) bool { return d.placeOrAddNode(d.NewCycle(pod)) })
+		d.markContested(planned)
+	}
+	for order := range d.orders() {
+		for _, start := range []placement{drained, nil} {
+			d.reset(start)
+			placeRest(order)
+		}
+	}
+	d.usuallyEnough = len(d.NodeInfos)
 	trial := 0
 	for order := range d.orders() {
-		placeRest := func() {
-			d.placeAll(order, d.placeAsItIs)
-			d.placeAll(order, func(pod *scheduling.PodInfo) bool { return d.placeOrAddNode(d.NewCycle(pod)) })
-			d.markContested(planned)
-		}
-		d.reset(drained)
-		placeRest()
-		d.reset(nil)
-		placeRest()
 		d.reset(nil)
 		d.crowdOut(withVolumes[trial%len(withVolumes)], order)
-		placeRest()
+		placeRest(order)
 		trial++
 	}
 }
@@ -143,17 +146,20 @@ func (d *simulation) whyStranded(cycle *scheduling.Cycle) string {
 		cycle.Explain(node))
 }
 
-func countNewNodes(nodes []*scheduling.NodeInfo) []NewNodes {
-	counts := map[NewNodes]int{}
-	for _, node := range nodes {
-		if node.Template != "" {
-			counts[NewNodes{Zone: node.Zone, Like: node.Template}]++
-		}
-	}
+func (d *simulation) countNewNodes() []NewNodes {
 	added := []NewNodes{}
-	for n, count := range counts {
-		n.Count = count
-		added = append(added, n)
+	for i, node := range d.NodeInfos {
+		if node.Template == "" {
+			continue
+		}
+		at := slices.IndexFunc(added, func(n NewNodes) bool { return n.Zone == node.Zone && n.Like == node.Template })
+		if at < 0 {
+			at, added = len(added), append(added, NewNodes{Zone: node.Zone, Like: node.Template})
+		}
+		added[at].Count++
+		if i >= d.usuallyEnough {
+			added[at].Spare++
+		}
 	}
 	slices.SortFunc(added, func(a, b NewNodes) int {
 		return cmp.Or(cmp.Compare(a.Zone, b.Zone), cmp.Compare(a.Like, b.Like))

@@ -33,6 +33,22 @@ func fillInArrivalOrder(random *rand.Rand, nodeZones []string, pods []need) []ne
 	return pods
 }
 
+func TestNodesThatOnlyTheWorstOrderNeedsAreSpare(t *testing.T) {
+	w := statetest.NewWorld("a1", "b1")
+	w.Replica("db-0", "a1", statetest.ZoneA)
+	for i := range 8 {
+		w.Pod(fmt.Sprint("big-", i), "b1", "4", w.Claim(fmt.Sprint("big-", i), statetest.ZoneB).Claim.Name)
+	}
+	for i := range 32 {
+		w.Pod(fmt.Sprint("web-", i), "b1", "100m")
+	}
+	// The 32 small pods leave no room for db-0 only if nearly all of them go to its node.
+	got := drain.Simulate(w.State(), drain.Scenario{Nodes: []string{"a1", "b1"}}).NewNodes[0]
+	if want := (drain.NewNodes{Zone: statetest.ZoneA, Like: "a1", Count: 2, Spare: 1}); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
+
 func TestScaleUpIsEnoughInWhateverOrderTheNodesArrive(t *testing.T) {
 	a, b, c := statetest.ZoneA, statetest.ZoneB, statetest.ZoneC
 	for seed := range uint64(40) {

@@ -79,6 +79,8 @@ type NewNodes struct {
 	Zone  string `json:"zone"`
 	Like  string `json:"like"`
 	Count int    `json:"count"`
+	// Spare of them are needed only if the scheduler fills one node after another, as when they arrive one by one.
+	Spare int `json:"spare,omitempty"`
 }
 
 // Clear reports whether every pod can be evicted and runs again on the nodes that stay, with its data.
