@@ -77,9 +77,6 @@ func (c *snapshotCommand) run(ctx context.Context, args []string) error {
 	if backups, err = c.follow(ctx, backups); err != nil {
 		return err
 	}
-	if err := c.awaitRetained(ctx, backups); err != nil {
-		return err
-	}
 	refused := slices.ContainsFunc(backups, func(b backup.Backup) bool { return b.Refused })
 	unretained := slices.ContainsFunc(backups, func(b backup.Backup) bool { return !b.Retained() })
 	switch {
@@ -177,8 +174,9 @@ func (c *snapshotCommand) take(ctx context.Context, plans []backup.Plan) ([]back
 func (c *snapshotCommand) follow(ctx context.Context, backups []backup.Backup) ([]backup.Backup, error) {
 	said := map[types.UID]string{}
 	stalled := time.After(backupStalledAfter)
-	for start := time.Now(); ; {
-		waiting, begun := 0, false
+	start, lastWaiting := time.Now(), time.Now()
+	for {
+		waiting, begun := false, false
 		for _, b := range backups {
 			if text := backupProgress(b); text != said[b.UID] {
 				c.say("%s: %s", b.Replica, text)
@@ -186,10 +184,11 @@ func (c *snapshotCommand) follow(ctx context.Context, backups []backup.Backup) (
 			}
 			begun = begun || b.Cut || b.Problem != ""
 			if !b.Ready && !b.Refused && (c.wait || !b.Cut) {
-				waiting++
+				waiting, lastWaiting = true, time.Now()
 			}
 		}
-		if waiting == 0 {
+		retained := c.retain(ctx, backups)
+		if !waiting && (retained || time.Since(lastWaiting) > answerPatience) {
 			return backups, nil
 		}
 		select {
@@ -205,7 +204,6 @@ func (c *snapshotCommand) follow(ctx context.Context, backups []backup.Backup) (
 		if err := refreshBackups(ctx, c.kubeClient, backups); err != nil {
 			return nil, err
 		}
-		c.retain(ctx, backups)
 	}
 }
 
@@ -219,17 +217,6 @@ func (c *snapshotCommand) retain(ctx context.Context, backups []backup.Backup) (
 		}
 	}
 	return done
-}
-
-// awaitRetained keeps backups up to date, and gives up without an error.
-func (c *snapshotCommand) awaitRetained(ctx context.Context, backups []backup.Backup) error {
-	for deadline := time.Now().Add(answerPatience); !c.retain(ctx, backups) && time.Now().Before(deadline); {
-		time.Sleep(backupPollInterval)
-		if err := refreshBackups(ctx, c.kubeClient, backups); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func backupProgress(b backup.Backup) string {

@@ -169,7 +169,7 @@ func (s *Swap) deleteSnapshots(ctx context.Context, v *Volume) error {
 	if len(v.Snapshots) == 0 {
 		return nil
 	}
-	journal := v.MovedVolume.DeepCopy()
+	journal := v.DeepCopy()
 	return s.Background(ctx, Task{
 		Message: "deleting the snapshots of PVC " + v.Claim.Name, Reason: v1alpha1.CleaningUp,
 		Do: func(ctx context.Context) error { return s.deleteSnapshotsNow(ctx, journal) },

@@ -21,7 +21,8 @@ import (
 	"github.com/platter-csi/platter/test/e2e/postgres"
 )
 
-var full = flag.Bool("full", false, "take 20 backups instead of 2, and kill the controller at every step of one")
+var full = flag.Bool("full", false,
+	"take 20 backups instead of 2, kill the controllers at every step of one, and take one without recovery")
 
 var c *cluster.Cluster
 

@@ -154,3 +154,33 @@ func BenchmarkBackup(b *testing.B) {
 		})
 	}
 }
+
+// It is not parallel, since the other tests need the controller.
+func TestBackupWithoutTheRecoveryControllerOutlivesItsNamespace(t *testing.T) {
+	if !*full {
+		t.Skip("needs -full")
+	}
+	s := c.Scope(t)
+	idleReplicas(t, s, 1)
+	pods := c.ChartPods(t, "recovery")
+	scale := func(replicas int) {
+		c.Kubectl(t, "scale", "deployment/platter-recovery", "-n", pods[0].Namespace, fmt.Sprint("--replicas=", replicas))
+	}
+	scale(0)
+	defer scale(len(pods))
+	for i := range pods {
+		c.Kubectl(t, "wait", "--for=delete", "pod/"+pods[i].Name, "-n", pods[i].Namespace)
+	}
+	platter(t, s.Namespace, "snapshot pod/db-0 --name last")
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}}
+	s.Delete(namespace)
+	s.AwaitGone(namespace)
+	for _, claim := range backupsIn(t, s.Namespace)[0].Claims {
+		isBackup := func(s emulator.Snapshot) bool { return s.Path() == claim.SnapshotHandle }
+		if !slices.ContainsFunc(c.Cloud.Snapshots(), isBackup) {
+			t.Errorf("the snapshot of PVC %s is gone", claim.Name)
+		}
+	}
+	platter(t, s.Namespace, "snapshots delete last --yes")
+	awaitNothingLeft(t, s.Namespace)
+}
