@@ -31,6 +31,8 @@ const (
 	// NamespaceLabel and UIDLabel, on a content, give the namespace and the UID of the snapshot object.
 	NamespaceLabel = v1alpha1.Group + "/backup-namespace"
 	UIDLabel       = v1alpha1.Group + "/backup-uid"
+	// classPolicyLabel, on a content, gives the deletionPolicy that it had from its class.
+	classPolicyLabel = v1alpha1.Group + "/backup-class-policy"
 
 	// recordAnnotation holds a Record as JSON, on the snapshot object and on the content.
 	recordAnnotation = v1alpha1.Group + "/backup"

@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -44,14 +45,18 @@ func Retain(ctx context.Context, c client.Client, b Backup) error {
 		}
 	}
 	patch := lockedPatch(content)
-	content.SetLabels(labels.Merge(content.GetLabels(),
-		labels.Set{NameLabel: b.Name, NamespaceLabel: b.Namespace, UIDLabel: string(b.UID)}))
+	// The snapshotter replaces all annotations with those in its cache, so this may be a second try.
+	// The policy is then Retain already, and only the label still tells what the class said.
+	classPolicy := cmp.Or(content.GetLabels()[classPolicyLabel], string(*v.policy))
+	content.SetLabels(labels.Merge(content.GetLabels(), labels.Set{
+		NameLabel: b.Name, NamespaceLabel: b.Namespace, UIDLabel: string(b.UID), classPolicyLabel: classPolicy,
+	}))
 	if schedule := b.Object.GetLabels()[ScheduleLabel]; schedule != "" {
 		content.GetLabels()[ScheduleLabel] = schedule
 	}
 	writeAnnotation(content, recordAnnotation, b.Record)
 	writeAnnotation(content, retentionAnnotation, Retention{
-		NamespaceUID: namespace.UID, RetainedByClass: *v.policy == snapshotv1.VolumeSnapshotContentRetain,
+		NamespaceUID: namespace.UID, RetainedByClass: classPolicy == string(snapshotv1.VolumeSnapshotContentRetain),
 	})
 	*v.policy = snapshotv1.VolumeSnapshotContentRetain
 	return c.Patch(ctx, content, patch)

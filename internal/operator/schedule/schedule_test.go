@@ -320,6 +320,20 @@ func TestSnapshotsOfAClassThatSaysRetainAreNeverDeleted(t *testing.T) {
 	})
 }
 
+// The snapshotter marks a content by replacing all its annotations, with a copy that may lack Platter's.
+func TestBackupExpiresAlthoughTheSnapshotterOverwroteItsRecord(t *testing.T) {
+	scenario(t, func(r *fixture) {
+		r.schedule("@hourly", v1alpha1.Keep{Last: 1})
+		sleepUntil(time.Hour + 10*time.Minute)
+		for _, b := range r.backups() {
+			r.Update(b.Content, func() { b.Content.SetAnnotations(nil) })
+		}
+		sleepUntil(2*time.Hour + 10*time.Minute)
+		r.wantReady("db-0", "0101-0200")
+		r.wantNoLeak()
+	})
+}
+
 func TestControllerThatDiesAfterAnyWriteLosesAndLeaksNothing(t *testing.T) {
 	for writes := range int32(3) {
 		t.Run(fmt.Sprint("after every ", writes+1), func(t *testing.T) {
