@@ -34,6 +34,9 @@ const (
 	// classPolicyLabel, on a content, gives the deletionPolicy that it had from its class.
 	classPolicyLabel = v1alpha1.Group + "/backup-class-policy"
 
+	// namespaceUIDLabel, on a content, is Retention.NamespaceUID for when the annotations have been overwritten.
+	namespaceUIDLabel = v1alpha1.Group + "/backup-namespace-uid"
+
 	// recordAnnotation holds a Record as JSON, on the snapshot object and on the content.
 	recordAnnotation = v1alpha1.Group + "/backup"
 	// retentionAnnotation holds a Retention as JSON, on the content.

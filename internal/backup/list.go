@@ -119,6 +119,14 @@ func join(objects, contents []client.Object) []Backup {
 			byUID[b.UID] = b
 		}
 	}
+	for _, content := range contents {
+		if _, known := byUID[types.UID(content.GetLabels()[UIDLabel])]; known {
+			continue
+		}
+		if b, ok := withoutRecord(content); ok {
+			byUID[b.UID] = b
+		}
+	}
 	backups := slices.Collect(maps.Values(byUID))
 	sortBackups(backups)
 	return backups

@@ -158,6 +158,20 @@ func FromContent(content client.Object) (Backup, bool) {
 	return b, true
 }
 
+// withoutRecord reads a retained content whose annotations the snapshot controller overwrote just as its snapshot
+// object went. Such a backup cannot be restored as one, but it has to be listed and deleted like any other.
+func withoutRecord(content client.Object) (Backup, bool) {
+	v := viewContent(content)
+	b := Backup{Namespace: v.ref.Namespace, UID: v.ref.UID, Content: content, Driver: v.driver}
+	if !readAnnotation(content, retentionAnnotation, &b.Retention) {
+		b.Retention = firstRetention(content)
+	}
+	b.Name, b.Replica, _ = strings.Cut(v.ref.Name, ".")
+	b.setProgress(v.progress, content)
+	b.setProblem("its list of PVCs is lost, and only %s names its snapshots", content.GetName())
+	return b, len(v.volumes) > 0 && content.GetLabels()[UIDLabel] == string(b.UID)
+}
+
 // NamespaceOf returns the namespace of a backup's snapshot object, or the one that any content belongs to.
 func NamespaceOf(object client.Object) string {
 	if object.GetNamespace() == "" {

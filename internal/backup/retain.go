@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -50,16 +51,23 @@ func Retain(ctx context.Context, c client.Client, b Backup) error {
 	classPolicy := cmp.Or(content.GetLabels()[classPolicyLabel], string(*v.policy))
 	content.SetLabels(labels.Merge(content.GetLabels(), labels.Set{
 		NameLabel: b.Name, NamespaceLabel: b.Namespace, UIDLabel: string(b.UID), classPolicyLabel: classPolicy,
+		namespaceUIDLabel: string(namespace.UID),
 	}))
 	if schedule := b.Object.GetLabels()[ScheduleLabel]; schedule != "" {
 		content.GetLabels()[ScheduleLabel] = schedule
 	}
 	writeAnnotation(content, recordAnnotation, b.Record)
-	writeAnnotation(content, retentionAnnotation, Retention{
-		NamespaceUID: namespace.UID, RetainedByClass: classPolicy == string(snapshotv1.VolumeSnapshotContentRetain),
-	})
+	writeAnnotation(content, retentionAnnotation, firstRetention(content))
 	*v.policy = snapshotv1.VolumeSnapshotContentRetain
 	return c.Patch(ctx, content, patch)
+}
+
+// firstRetention is what the labels of a retained content tell.
+func firstRetention(content client.Object) Retention {
+	return Retention{
+		NamespaceUID:    types.UID(content.GetLabels()[namespaceUIDLabel]),
+		RetainedByClass: content.GetLabels()[classPolicyLabel] == string(snapshotv1.VolumeSnapshotContentRetain),
+	}
 }
 
 // MarkRetained tells the user who took a retained backup by hand, and who may be waiting for that.

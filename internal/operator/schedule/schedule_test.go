@@ -308,6 +308,30 @@ func TestObjectThatNamesAnothersContentGivesNoPowerOverIt(t *testing.T) {
 	})
 }
 
+func TestBackupWhoseRecordIsOverwrittenAsItIsDeletedLeavesNoSnapshot(t *testing.T) {
+	for _, withNamespace := range []bool{false, true} {
+		scenario(t, func(r *fixture) {
+			r.plugin(0, "snapshot pod/db-0 --name brief")
+			r.controller.Kill()
+			b := r.backups()[0]
+			r.Update(b.Content, func() { b.Content.SetAnnotations(nil) })
+			if withNamespace {
+				r.deleteNamespace()
+			} else {
+				r.Delete(b.Object)
+			}
+			r.restart(0)
+			time.Sleep(time.Hour)
+			if withNamespace {
+				r.contains(r.plugin(0, "snapshots"), "brief", "db-0", "list of PVCs is lost", "expires 2000-01-31")
+				r.equal(len(r.Cloud.Snapshots()), 2)
+				sleepUntil(31 * day)
+			}
+			r.equal(len(r.backups())+len(r.Cloud.Snapshots()), 0)
+		})
+	}
+}
+
 func TestSnapshotsOfAClassThatSaysRetainAreNeverDeleted(t *testing.T) {
 	scenario(t, func(r *fixture) {
 		class := fakecluster.SnapshotClasses()[1].(*groupv1.VolumeGroupSnapshotClass)
