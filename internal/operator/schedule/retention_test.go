@@ -116,5 +116,21 @@ func TestBadSchedulesAreNamed(t *testing.T) {
 			t.Errorf("%q: got %v, want %q", spec, err, words)
 		}
 	}
-	mustTimetable(t, "0 3 * * MON", "utc")
+}
+
+func TestScheduleAsPeopleTypeItHasTheSameTimes(t *testing.T) {
+	for typed, clean := range map[[2]string][2]string{
+		{"0 3 * * MON", "utc"}:              {"0 3 * * 1", ""},
+		{"7 7 * * 7", "europe/berlin"}:      {"7 7 * * 0", "Europe/Berlin"},
+		{"0 3 * * 5-7", "AMERICA/NEW_YORK"}: {"0 3 * * 0,5,6", "America/New_York"},
+	} {
+		got, want := mustTimetable(t, typed[0], typed[1]), mustTimetable(t, clean[0], clean[1])
+		at := time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC)
+		for range 7 {
+			if !got.next(at).Equal(want.next(at)) {
+				t.Fatalf("%q gives %v, want %v", typed, got.next(at), want.next(at))
+			}
+			at = want.next(at)
+		}
+	}
 }

@@ -2,6 +2,7 @@ package schedule
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 	_ "time/tzdata" // the image has no zone files
@@ -17,16 +18,37 @@ type timetable struct {
 	zone *time.Location
 }
 
+var wordStart = regexp.MustCompile(`(^|[/_-])[a-z]`)
+
+// withSundayAsZero rewrites the weekday 7, which a crontab takes and the library does not.
+func withSundayAsZero(schedule string) string {
+	fields := strings.Fields(schedule)
+	if len(fields) == 5 {
+		days := strings.Split(fields[4], ",")
+		for i, day := range days {
+			if first, ok := strings.CutSuffix(day, "-7"); ok {
+				days[i] = first + "-6,0"
+			} else if day == "7" {
+				days[i] = "0"
+			}
+		}
+		fields[4] = strings.Join(days, ",")
+	}
+	return strings.Join(fields, " ")
+}
+
 func parseTimetable(spec v1alpha1.SnapshotScheduleSpec) (t timetable, err error) {
 	zone := strings.TrimSpace(spec.TimeZone)
 	if strings.EqualFold(zone, "UTC") {
 		zone = ""
 	}
-	if t.zone, err = time.LoadLocation(zone); err != nil || t.zone == time.Local {
-		return t, fmt.Errorf("timeZone %q is not a name from the time zone database, such as Europe/Berlin; "+
-			"letter case matters", zone)
+	if t.zone, err = time.LoadLocation(zone); err != nil {
+		t.zone, err = time.LoadLocation(wordStart.ReplaceAllStringFunc(strings.ToLower(zone), strings.ToUpper))
 	}
-	text := strings.ToLower(strings.TrimSpace(spec.Schedule))
+	if err != nil || t.zone == time.Local {
+		return t, fmt.Errorf("timeZone %q is not spelt as in the time zone database, such as Europe/Berlin", zone)
+	}
+	text := withSundayAsZero(strings.ToLower(spec.Schedule))
 	switch {
 	case strings.Contains(text, "tz="):
 		return t, fmt.Errorf("schedule %q names a time zone; put that in timeZone", spec.Schedule)
