@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"slices"
@@ -144,15 +143,8 @@ func (d *doctor) stuckModify(claim *pvc) *Finding {
 	return f.advise("See whether the driver's controller runs, with its resizer.", ListControllers)
 }
 
-// specChanged returns when the PVC's spec was last written, as far as its managed fields tell.
 func specChanged(claim *pvc) metav1.Time {
-	changed := claim.CreationTimestamp
-	for _, entry := range claim.ManagedFields {
-		if entry.Time != nil && entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:spec"`)) {
-			changed = latest(changed, *entry.Time)
-		}
-	}
-	return changed
+	return latest(claim.CreationTimestamp, kube.FieldChanged(claim, "spec"))
 }
 
 func latest(a, b metav1.Time) metav1.Time {

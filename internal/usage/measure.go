@@ -33,8 +33,8 @@ func Measure(ctx context.Context, core rest.Interface, s *state.State, pods []*c
 	// One line for each cause, however many nodes share it.
 	byCause, examples := map[string][]string{}, map[string]error{}
 	for _, pod := range pods {
-		cause, err := "the kubelet has no figure: it takes a minute or two after a pod starts, and needs a container "+
-			"that runs", report.NodeErrors[pod.Spec.NodeName]
+		cause, err := "the kubelet has no figure: it takes a minute or two after a pod starts or a volume grows, "+
+			"and needs a container that runs", report.NodeErrors[pod.Spec.NodeName]
 		switch {
 		case !ready(pod):
 			cause = "the node is not ready"
@@ -45,7 +45,11 @@ func Measure(ctx context.Context, core rest.Interface, s *state.State, pods []*c
 			examples[cause] = fmt.Errorf("%s: %w", pod.Spec.NodeName, err)
 		}
 		for _, name := range writtenPVCs(s, pod) {
-			if _, ok := report.PVCs[types.NamespacedName{Namespace: pod.Namespace, Name: name}]; !ok {
+			key := types.NamespacedName{Namespace: pod.Namespace, Name: name}
+			// A figure from before a resize would lead someone to grow the volume again.
+			resized := kube.FieldChanged(s.Claim(pod.Namespace, name), "capacity")
+			if used, ok := report.PVCs[key]; !ok || used.Time.Before(resized.Time) {
+				delete(report.PVCs, key)
 				byCause[cause] = append(byCause[cause], pod.Namespace+"/"+name)
 			}
 		}

@@ -33,6 +33,8 @@ type Usage struct {
 	AvailableBytes int64 `json:"availableBytes"`
 	InodesUsed     int64 `json:"inodesUsed"`
 	InodesFree     int64 `json:"inodesFree"`
+	// Time is when the kubelet measured.
+	Time time.Time `json:"time,omitzero"`
 }
 
 // BytesPercent is rounded up and leaves out the blocks that are reserved for root, as df does.
@@ -144,7 +146,7 @@ func readSummary(ctx context.Context, core rest.Interface, node string) (map[typ
 	for _, pod := range stats.Pods {
 		for _, volume := range pod.Volumes {
 			// A raw block volume has a capacity and nothing else.
-			if volume.PVC.Name != "" && volume.Usage != (Usage{}) {
+			if volume.PVC.Name != "" && volume.UsedBytes+volume.AvailableBytes > 0 {
 				found[volume.PVC] = volume.Usage
 			}
 		}

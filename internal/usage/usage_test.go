@@ -17,6 +17,7 @@ import (
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/platter-csi/platter/internal/state/statetest"
 	"github.com/platter-csi/platter/internal/usage"
 )
 
@@ -29,9 +30,12 @@ func (serve apiServer) RoundTrip(r *http.Request) (*http.Response, error) {
 	return w.Result(), r.Context().Err()
 }
 
+func clientOf(serve apiServer) rest.Interface {
+	return typedcorev1.NewForConfigOrDie(&rest.Config{Host: "http://api.invalid", Transport: serve, QPS: -1}).RESTClient()
+}
+
 func read(t *testing.T, serve apiServer, pods ...*corev1.Pod) usage.Report {
-	core := typedcorev1.NewForConfigOrDie(&rest.Config{Host: "http://api.invalid", Transport: serve, QPS: -1})
-	return usage.Read(t.Context(), core.RESTClient(), pods)
+	return usage.Read(t.Context(), clientOf(serve), pods)
 }
 
 func podOn(name, node string) *corev1.Pod {
@@ -108,5 +112,26 @@ func TestFindsENOSPCInTheLogOfACrashedContainer(t *testing.T) {
 	want := map[types.NamespacedName]bool{{Namespace: "shop", Name: "db-0"}: true}
 	if diff := cmp.Diff(want, report.OutOfSpace); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestFigureFromBeforeAResizeDoesNotCount(t *testing.T) {
+	w := statetest.NewWorld("a1")
+	pod, v := w.Replica("db-0", "a1", "us-central1-a")
+	pod.Status.Phase = corev1.PodRunning
+	pod.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: pod.Spec.Volumes[0].Name}}
+	v.Claim.ManagedFields = []metav1.ManagedFieldsEntry{{
+		Time:     new(metav1.Date(2027, 1, 1, 12, 0, 0, 0, time.UTC)),
+		FieldsV1: metav1.NewFieldsV1(`{"f:status":{"f:capacity":{}}}`),
+	}}
+	for measured, figures := range map[string]int{"11:59:59": 0, "12:00:01": 1} {
+		core := clientOf(func(w http.ResponseWriter, _ *http.Request) {
+			_, _ = fmt.Fprintf(w, `{"pods": [{"volume": [{"time": "2027-01-01T%sZ", "usedBytes": 100,
+				"pvcRef": {"namespace": "shop", "name": "data-db-0"}}]}]}`, measured)
+		})
+		report := usage.Measure(t.Context(), core, w.State(), []*corev1.Pod{pod})
+		if len(report.PVCs) != figures || len(report.Unchecked) != 1-figures {
+			t.Errorf("measured at %s: got %+v", measured, report)
+		}
 	}
 }

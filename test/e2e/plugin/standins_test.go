@@ -16,6 +16,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -38,7 +39,7 @@ func serveStats(t testing.TB, node *corev1.Node, namespace string, pvcs []string
 			"containers": []object{{"cpu": filler, "memory": filler, "rootfs": filler, "logs": filler}},
 			"volume": []object{filler, {
 				"usedBytes": percent << 20, "availableBytes": (100 - percent) << 20,
-				"pvcRef": object{"namespace": namespace, "name": name},
+				"pvcRef": object{"namespace": namespace, "name": name}, "time": time.Now().Add(time.Hour), // never stale
 			}},
 		})
 	}
