@@ -43,8 +43,9 @@ func (d *doctor) terminatingPVC(claim *pvc) *Finding {
 	ref, volume := pvcRef(claim), d.BoundVolume(claim)
 	stays := "It stays for the finalizer " + slice.And(claim.Finalizers)
 	users := d.PodsUsing(claim.Namespace, claim.Name)
-	if i := slices.IndexFunc(users, func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" }); i >= 0 {
-		stays = "It stays only as long as pod " + users[i].Name + " does"
+	holder := slices.IndexFunc(users, func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" })
+	if holder >= 0 {
+		stays = "It stays only as long as pod " + users[holder].Name + " does"
 	}
 	f := problem(ClaimTerminating, ref, "The PVC is being deleted, so no new pod can use it. %s.", stays)
 	switch f.Data = d.dataOf(volume); {
@@ -52,10 +53,15 @@ func (d *doctor) terminatingPVC(claim *pvc) *Finding {
 		return f.advise("A deletion cannot be undone. See what holds it up.", Describe, ref)
 	case !retained(volume):
 		f.Data = Data{AtRisk, "PV " + volume.Name + " and its data will be deleted with the PVC"}
-		return f.advise("To keep the data, do this before anything else. Then run doctor again.", RetainPV, pvRef(volume))
-	case isDisk(volume) && d.recoveryRuns():
+	}
+	// Without a pod that stays, there may be no time to read a plan.
+	podStays := holder >= 0 && users[holder].DeletionTimestamp == nil
+	switch {
+	case isDisk(volume) && d.recoveryRuns() && (retained(volume) || podStays):
 		return f.advise("Do not delete the pod yourself: it could come back with an empty PVC. "+
-			"This stops it, and creates the PVC again on the same disk.", Adopt, ref)
+			"This protects the disk at once, stops the pod, and creates the PVC again on the same disk.", Adopt, ref)
+	case !retained(volume):
+		return f.advise("To keep the data, do this before anything else. Then run doctor again.", RetainPV, pvRef(volume))
 	}
 	return f.advise("Leave the pod running: a new one could get an empty PVC. Turn on the recovery controller "+
 		"(recovery.enabled in the chart), and run doctor again.", Describe, ref)

@@ -106,6 +106,10 @@ var dataCases = []findingCase{
 		w.WaitingFor(zoneA).Released(corev1.PersistentVolumeReclaimRetain)
 		w.Leases = nil
 	}, doctor.ClaimMissing, doctor.Safe, `"uid":null`},
+	{"terminating PVC whose pod runs on", func(w *world) {
+		_, v := w.Replica("db-0", "a1", zoneA)
+		v.Claim.DeletionTimestamp = &longAgo
+	}, doctor.ClaimTerminating, doctor.AtRisk, "adopt pvc/data-db-0 -n shop"},
 	{"terminating PVC whose PV is retained", func(w *world) {
 		_, v := w.Replica("db-0", "a1", zoneA)
 		v.Claim.DeletionTimestamp = &longAgo
