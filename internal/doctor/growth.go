@@ -1,6 +1,8 @@
 package doctor
 
 import (
+	"strings"
+
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -15,7 +17,7 @@ func (d *doctor) blockedGrowth(claim *pvc) *Finding {
 		return nil
 	}
 	blocked := func(why string) *Finding {
-		return warning(GrowthBlocked, pvcRef(claim), "The PVC is to grow by itself, and cannot: %s", sentence(why)).
+		return warning(GrowthBlocked, pvcRef(claim), "%s", growth.BlockedPrefix+sentence(why)).
 			advise("Fix what that names.", Describe, pvcRef(claim))
 	}
 	policy, err := d.growthPolicy(claim)
@@ -36,8 +38,10 @@ func (d *doctor) blockedGrowth(claim *pvc) *Finding {
 			advise("See why it is not, or "+enableRecovery+".", ListControllers)
 	}
 	// Only the controller knows of a quota, or of a node plugin that it cannot reach.
-	if event := d.lastWarningSince(claim, d.lately(claim), growth.BlockedEvent); event != "" {
-		return blocked(event)
+	for _, event := range d.events[claim.UID] {
+		if growth.SeenOnlyByController(event) && !lastSeen(event).Before(d.lately(claim).Time) {
+			return blocked(strings.TrimPrefix(event.Message, growth.BlockedPrefix))
+		}
 	}
 	return nil
 }

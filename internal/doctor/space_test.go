@@ -97,8 +97,14 @@ var spaceCases = []findingCase{
 	}, doctor.GrowthBlocked, doctor.Unaffected, "lots"},
 	{"quota stops growth", func(w *world) {
 		w.warn(w.sized("10Gi"), "GrowthBlocked", "exceeded quota")
+		w.Events[0].Action = "Grow-refused-1"
 		w.growTo("1Ti")
 	}, doctor.GrowthBlocked, doctor.Unaffected, "exceeded quota."},
+	{"mistyped ceiling has been corrected", func(w *world) {
+		w.warn(w.sized("10Gi"), "GrowthBlocked", `the annotation is "lots"`)
+		w.Events[0].Action = "Grow-invalid_annotation-1"
+		w.growTo("1Ti")
+	}, "", "", ""},
 	{"growth without the recovery controller", func(w *world) {
 		w.sized("10Gi")
 		w.growTo("1Ti")

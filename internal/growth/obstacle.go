@@ -3,6 +3,7 @@ package growth
 import (
 	"cmp"
 	"fmt"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -13,13 +14,17 @@ import (
 	"github.com/platter-csi/platter/pkg/cloud"
 )
 
-// BlockedEvent is the reason of the Warning event that carries an Obstacle's message.
-const BlockedEvent = "GrowthBlocked"
+// A Warning event with the reason BlockedEvent has an Obstacle's message after BlockedPrefix.
+// Its action includes the Obstacle's reason.
+const (
+	BlockedEvent  = "GrowthBlocked"
+	BlockedPrefix = "The PVC does not grow, because "
+)
 
 // Reason is a kind of Obstacle, as the value of a metric's label.
 type Reason string
 
-// The reasons. FindObstacle returns the first four; only the controller can see the rest.
+// The reasons. FindObstacle returns the first four.
 const (
 	BlockVolume   Reason = "block_volume"
 	NotExpandable Reason = "not_expandable"
@@ -31,6 +36,13 @@ const (
 	NodeUnreachable   Reason = "node_unreachable"
 	Filesystem        Reason = "filesystem"
 )
+
+// SeenOnlyByController reports whether the event is of an obstacle that no Kubernetes object shows.
+// For any other, the objects tell whether it is still there.
+func SeenOnlyByController(event *corev1.Event) bool {
+	names := func(reason Reason) bool { return strings.Contains(event.Action, string(reason)) }
+	return event.Reason == BlockedEvent && (names(Refused) || names(NodeUnreachable) || names(Filesystem))
+}
 
 // Obstacle is why a PVC with growth switched on does not grow.
 type Obstacle struct {

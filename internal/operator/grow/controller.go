@@ -110,7 +110,7 @@ func (c *Controller) round(ctx context.Context) error {
 		if v.obstacle != nil {
 			blocked = append(blocked, blockedPVC{v.pvc.Namespace, v.pvc.Name, v.obstacle.Reason})
 			verdict := reconciler.Verdict(v.obstacle.Reason)
-			c.reporter.Report(ctx, v.pvc, verdict.Because("The PVC does not grow, because %s", v.obstacle.Message))
+			c.reporter.Report(ctx, v.pvc, verdict.Because("%s", growth.BlockedPrefix+v.obstacle.Message))
 		}
 	}
 	c.metrics.blocked.Store(&blocked)

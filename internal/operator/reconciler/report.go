@@ -60,6 +60,6 @@ func (r Reporter) Report(ctx context.Context, object client.Object, decision Dec
 	slog.InfoContext(ctx, r.action, "object", client.ObjectKeyFromObject(object).String(),
 		"verdict", decision.Verdict, "message", decision.Message)
 	// Events that differ only in their note would be merged, and keep the first one.
-	action := fmt.Sprintf("%s-%08x", r.action, crc32.ChecksumIEEE([]byte(decision.Message)))
+	action := fmt.Sprintf("%s-%s-%08x", r.action, decision.Verdict, crc32.ChecksumIEEE([]byte(decision.Message)))
 	r.Events.Eventf(object, nil, corev1.EventTypeWarning, r.reason, action, "%.1000s", decision.Message)
 }
