@@ -83,6 +83,9 @@ func rate(value int64, facts cloud.Rate) any {
 // Differences lists all that will differ after the move. A PVC that has no PV now shows only what it gets.
 func (p Planner) Differences(plan Plan) (differences []Difference) {
 	for i, v := range plan.Move.Status.Volumes {
+		if p.staysOnItsPV(plan, v) {
+			continue
+		}
 		before, after := p.ends(plan.Move.Namespace, v, plan.Volumes[i])
 		for j, property := range properties {
 			to := cmp.Or(fmt.Sprint(property.of(after)), "none")
@@ -136,12 +139,16 @@ func (p Planner) ends(namespace string, v v1alpha1.MovedVolume, made NewVolume) 
 // It lists none if every PVC stays on its PV, as a terminating one does, since the replica then stays of one instant.
 func (p Planner) LeftOut(plan Plan) []string {
 	if !slices.ContainsFunc(plan.Move.Status.Volumes, func(v v1alpha1.MovedVolume) bool {
-		pvc := p.Claim(plan.Move.Namespace, v.Claim.Name)
-		return pvc == nil || pvc.Spec.VolumeName != v.Target.Volume
+		return !p.staysOnItsPV(plan, v)
 	}) {
 		return nil
 	}
 	return swap.Companions(p.State, plan.Move.Namespace, plan.Move.ClaimNames())
+}
+
+func (p Planner) staysOnItsPV(plan Plan, v v1alpha1.MovedVolume) bool {
+	pvc := p.Claim(plan.Move.Namespace, v.Claim.Name)
+	return pvc != nil && pvc.Spec.VolumeName == v.Target.Volume
 }
 
 // These figures come from reports of Compute Engine, since Google promises none. docs/reference/moves.md gives them.
