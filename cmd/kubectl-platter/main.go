@@ -1,4 +1,4 @@
-// Command kubectl-platter is the kubectl plugin that explains and repairs stuck claims.
+// Command kubectl-platter is the kubectl plugin that grows, backs up, restores, moves and troubleshoots PVCs.
 package main
 
 import (

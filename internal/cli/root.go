@@ -73,8 +73,8 @@ func Run(ctx context.Context, args []string, streams genericiooptions.IOStreams,
 func newRootCommand(o *options) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "kubectl-platter",
-		Short: "Explain and repair stuck claims on Compute Engine disks",
-		Example: `  # Say why claims and pods are stuck, in every namespace
+		Short: "Grow, back up, restore, move and troubleshoot PVCs on Compute Engine disks",
+		Example: `  # Say why PVCs and pods are stuck, in every namespace
   kubectl platter doctor -A
 
   # See what would be stranded without a zone
