@@ -78,6 +78,7 @@ type State struct {
 	users       map[types.NamespacedName][]*corev1.Pod
 	attachments map[string][]*storagev1.VolumeAttachment
 	holders     map[types.NamespacedName][]*v1alpha1.VolumeMove
+	usableNodes func() map[string][]*corev1.Node
 	// volumesByDisk goes by the name of the disk.
 	volumesByDisk func() map[string][]*corev1.PersistentVolume
 	// stoppedClaims has, for a PVC of a Deployment that has no pod, all of that Deployment's PVCs.
@@ -124,6 +125,7 @@ func New(objects Objects, disks Cloud) *State {
 	}
 	s.indexClassKinds()
 	s.indexHolders()
+	s.usableNodes = sync.OnceValue(s.indexUsableNodes)
 	s.stoppedClaims = sync.OnceValue(s.indexStoppedClaims)
 	s.volumesByDisk, s.ordinals = sync.OnceValue(s.indexVolumesByDisk), sync.OnceValue(s.indexOrdinals)
 	return s
@@ -171,6 +173,22 @@ func (s *State) ClusterID() string {
 func (s *State) Node(name string) *corev1.Node {
 	s.mustHave(Nodes, "")
 	return s.nodes[name]
+}
+
+// UsableNodes returns the nodes that are ready and schedulable, by zone.
+func (s *State) UsableNodes() map[string][]*corev1.Node {
+	s.mustHave(Nodes, "")
+	return s.usableNodes()
+}
+
+func (s *State) indexUsableNodes() map[string][]*corev1.Node {
+	byZone := map[string][]*corev1.Node{}
+	for i := range s.Nodes {
+		if node := &s.Nodes[i]; kube.NodeReady(node) && !node.Spec.Unschedulable {
+			byZone[kube.NodeZone(node)] = append(byZone[kube.NodeZone(node)], node)
+		}
+	}
+	return byZone
 }
 
 // CSINode returns the node's CSINode, or nil.

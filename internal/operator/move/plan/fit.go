@@ -21,7 +21,11 @@ import (
 )
 
 func (p Planner) checkNodes(target v1alpha1.Location) error {
-	nodes, where := p.usableNodes(target.Zones...), strings.Join(target.Zones, " or ")
+	var nodes []*corev1.Node
+	for _, zone := range target.Zones {
+		nodes = append(nodes, p.UsableNodes()[zone]...)
+	}
+	where := strings.Join(target.Zones, " or ")
 	if len(target.Zones) == 0 {
 		return nil
 	} else if len(nodes) == 0 {

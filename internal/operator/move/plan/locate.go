@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -13,7 +14,6 @@ import (
 	"github.com/platter-csi/platter/internal/kube"
 	"github.com/platter-csi/platter/internal/operator/swap"
 	"github.com/platter-csi/platter/internal/placement"
-	"github.com/platter-csi/platter/internal/slice"
 	"github.com/platter-csi/platter/internal/state"
 	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/driver/controller/params"
@@ -95,7 +95,7 @@ func (p Planner) locate(move *v1alpha1.VolumeMove, v *v1alpha1.MovedVolume, zone
 		return err
 	}
 	var labels map[string]string
-	if nodes := p.usableNodes(zone); len(nodes) > 0 {
+	if nodes := p.UsableNodes()[zone]; len(nodes) > 0 {
 		labels = nodes[0].Labels
 	}
 	class = class.Resolve(class.TypeFor(labels))
@@ -179,22 +179,4 @@ func checkRegion(source v1alpha1.Location, zone string) (string, error) {
 	return region, nil
 }
 
-func (p Planner) usableNodes(zones ...string) (nodes []*corev1.Node) {
-	for i := range p.Nodes {
-		if node := &p.Nodes[i]; usable(node) && slices.Contains(zones, kube.NodeZone(node)) {
-			nodes = append(nodes, node)
-		}
-	}
-	return nodes
-}
-
-func usable(node *corev1.Node) bool { return kube.NodeReady(node) && !node.Spec.Unschedulable }
-
-func (p Planner) zonesWithNodes() (zones []string) {
-	for i := range p.Nodes {
-		if zone := kube.NodeZone(&p.Nodes[i]); usable(&p.Nodes[i]) && !slices.Contains(zones, zone) {
-			zones = append(zones, zone)
-		}
-	}
-	return slice.SortedSet(zones)
-}
+func (p Planner) zonesWithNodes() []string { return slices.Sorted(maps.Keys(p.UsableNodes())) }
