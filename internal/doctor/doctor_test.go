@@ -213,18 +213,19 @@ func TestScopeLimitsFindings(t *testing.T) {
 	}
 }
 
-// BenchmarkDiagnose times the reasoning alone, on 1,000 nodes and 10,000 PVCs.
+// BenchmarkDiagnose times the reasoning alone, with ten PVCs a node.
 func BenchmarkDiagnose(b *testing.B) {
-	for name, cluster := range map[string]*statetest.World{
-		"healthy":      statetest.LargeWorld(1000),
-		"a zone lost":  statetest.LargeWorld(1000).LoseZone(),
-		"a zone moves": statetest.LargeWorld(1000).LoseZone().MoveZone(),
-	} {
-		b.Run(name, func(b *testing.B) {
-			w := newWorld(cluster)
-			for b.Loop() {
-				w.diagnose(b, "")
-			}
-		})
+	for _, nodes := range []int{1000, 10_000} {
+		run := func(name string, cluster *statetest.World) {
+			b.Run(fmt.Sprintf("%s/%d nodes", name, nodes), func(b *testing.B) {
+				w := newWorld(cluster)
+				for b.Loop() {
+					w.diagnose(b, "")
+				}
+			})
+		}
+		run("healthy", statetest.LargeWorld(nodes))
+		run("a zone lost", statetest.LargeWorld(nodes).LoseZone())
+		run("a zone moves", statetest.LargeWorld(nodes).LoseZone().MoveZone())
 	}
 }

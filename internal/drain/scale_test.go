@@ -16,7 +16,7 @@ func BenchmarkReasoning(b *testing.B) {
 		return func(s *state.State) { drain.Simulate(s, scenario) }
 	}
 	movable := []string{"balanced"}
-	for _, size := range []int{100, 1000} {
+	for _, size := range []int{1000, 10_000} {
 		healthy := statetest.LargeWorld(size).State()
 		lost := statetest.LargeWorld(size).LoseZone().State()
 		moving := statetest.LargeWorld(size).LoseZone().MoveZone().State()

@@ -78,7 +78,7 @@ func newLargeCache(volumes int) *largeCache {
 
 // BenchmarkRound leaves out the network. It has no API client, so a request would crash it.
 func BenchmarkRound(b *testing.B) {
-	for _, volumes := range []int{1000, 10_000} {
+	for _, volumes := range []int{10_000, 100_000} {
 		b.Run(fmt.Sprint(volumes), func(b *testing.B) {
 			cache := newLargeCache(volumes)
 			usage := func(_ context.Context, node *corev1.Node) ([]driver.VolumeUsage, error) {

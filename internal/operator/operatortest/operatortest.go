@@ -251,35 +251,6 @@ func (w *World) LoseDisk(replica int) {
 	w.RemoveDisk(fmt.Sprint("data-db-", replica))
 }
 
-// LargeWorld has 1,000 nodes, a third of them in zone a, and 10,000 StatefulSets of one pod and claim.
-// A third of those run in zone a; the others have no pod, and a move that has ended.
-func LargeWorld() *World {
-	w := NewWorld(1)
-	model, pod := w.StatefulSets[0], w.Pods[0]
-	for i := range 998 {
-		w.addNode(fmt.Sprint("node-", i), []string{ZoneA, ZoneB, ZoneC}[i%3])
-	}
-	for i := range 9999 {
-		set := *model.DeepCopy()
-		set.Name, set.UID = fmt.Sprint("db", i), types.UID(fmt.Sprint("set", i))
-		claim := "data-" + set.Name + "-0"
-		w.StatefulSets = append(w.StatefulSets, set)
-		w.provision(claim, *w.Template())
-		if i%3 > 0 {
-			move := Request(claim, ZoneA, "")
-			move.Status.Phase = v1alpha1.Finished
-			w.Moves = append(w.Moves, *move)
-			continue
-		}
-		p := pod.DeepCopy()
-		p.Name, p.UID, p.OwnerReferences = set.Name+
-			"-0", types.UID(set.Name), OwnedBy("apps/v1", "StatefulSet", set.Name, set.UID)
-		p.Spec.NodeName, p.Spec.Volumes[0].PersistentVolumeClaim.ClaimName = fmt.Sprint("node-", i%996), claim
-		w.Pods = append(w.Pods, *p)
-	}
-	return w
-}
-
 func Request(claim, zone, class string) *v1alpha1.VolumeMove {
 	return &v1alpha1.VolumeMove{
 		ObjectMeta: metav1.ObjectMeta{Namespace: Shop, Name: "move", UID: "move-uid"},

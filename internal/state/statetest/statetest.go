@@ -377,7 +377,16 @@ func LargeWorld(size int) *World {
 		node, set := w.NodeList[i%(size-size%3)], fmt.Sprint("db", i/3)
 		name := fmt.Sprint(set, "-", i%3)
 		pod := w.Pod(name, node.Name, "250m", "data-"+name)
-		w.Attach(w.Claim("data-"+name, node.Labels[ZoneKey]), node.Name)
+		pod.UID = types.UID(name)
+		v := w.Claim("data-"+name, node.Labels[ZoneKey])
+		v.Claim.Spec.Resources.Requests, v.Claim.Status.Capacity = v.Volume.Spec.Capacity, v.Volume.Spec.Capacity
+		v.Claim.Spec.AccessModes, v.Claim.Labels = v.Volume.Spec.AccessModes, pod.Labels
+		w.Attach(v, node.Name)
+		if i%3 == 0 {
+			w.StatefulSet(set, int32(min(3, 10*size-i)))
+			w.StatefulSets[i/3].UID = types.UID(set)
+			w.StatefulSets[i/3].Spec.PodManagementPolicy = appsv1.ParallelPodManagement
+		}
 		pod.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
 			RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
 				{LabelSelector: App(set), TopologyKey: corev1.LabelHostname},

@@ -29,7 +29,8 @@ import (
 var c *cluster.Cluster
 
 func TestMain(m *testing.M) {
-	cluster.Run(cluster.Options{ControlPlaneOnly: true, Plugin: true, Recovery: true}, func(up *cluster.Cluster) int {
+	options := cluster.Options{ControlPlaneOnly: true, Plugin: true, Recovery: true, Tools: []string{"snapshot-crds"}}
+	cluster.Run(options, func(up *cluster.Cluster) int {
 		c = up
 		return m.Run()
 	})

@@ -5,13 +5,17 @@ package plugin_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
+	"maps"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -19,145 +23,222 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/platter-csi/platter/pkg/cloud"
 	"github.com/platter-csi/platter/pkg/emulator"
 	"github.com/platter-csi/platter/test/e2e/cluster"
 )
 
-// BenchmarkLargeCluster times whole runs of the plugin, from the start of
-// kubectl on. It leaves its objects behind, so run no test after it.
+var (
+	nodeCount      = flag.Int("nodes", 1000, "How many nodes BenchmarkLargeCluster has, each with ten replicas.")
+	namespaceCount = flag.Int("namespaces", 100, "Over how many namespaces it spreads them.")
+)
+
+// BenchmarkLargeCluster times whole runs of the plugin, from the start of kubectl on, and the work of both
+// controllers. Give it -benchtime 1x. It leaves its objects behind, so run no test after it.
 func BenchmarkLargeCluster(b *testing.B) {
-	fill(b, 1000, 10_000)
-	timeNearAndFar(b, "healthy",
-		"doctor -A",
-		"doctor -A --skip usage",
-		"drain-check --node node-0",
-		"drain-check --zone "+cluster.ZoneA,
-		"drain-check --zone "+cluster.ZoneA+" --movable-class disks",
-		"drain-check --selector pool=0",
-		"disks -A",
-	)
+	fill(b)
+	timeDriver(b, "driver, its start and three sweeps")
+	recovery := timeRecoveryStart(b)
+	backupName := timeBackups(b, recovery)
+	timeMoves(b, recovery)
+	const moveOne = "move pod/db0-1 -n shop0 --dry-run --to-class ssd"
+	first, thirty := replica(0), "move -n "+replica(0).namespace()
+	for r, n := first, 0; n < 30 && int(r) < 10**nodeCount; r += 3 {
+		if r.namespace() == first.namespace() {
+			thirty, n = thirty+" statefulset/"+r.set(), n+1
+		}
+	}
+	timeNearAndFar(b, "healthy", map[string]string{
+		"doctor":               "doctor -A",
+		"disks":                "disks -A",
+		"drain-check":          "drain-check --zone " + cluster.ZoneA,
+		"evacuate":             "evacuate --dry-run --zone " + cluster.ZoneA,
+		"move":                 moveOne,
+		"move 30 StatefulSets": thirty + " --dry-run --to-class standard",
+		"move list":            "move list -A",
+		"move status":          "move status pod/db0-0 -n shop0",
+		"snapshot":             "snapshot statefulset/db0 -n shop0 --dry-run",
+		"snapshots":            "snapshots -A",
+		"restore":              "restore statefulset/db0 -n shop0 --dry-run --from " + backupName,
+		"adopt":                "adopt pvc/gone -n shop0 --dry-run",
+		"resize":               "resize statefulset/db0 -n shop0 --to 20Gi --dry-run",
+	})
 	loseZone(b, cluster.ZoneA)
-	timeNearAndFar(b, "a zone lost", "doctor -A", "drain-check", "drain-check --movable-class disks")
+	recovery.measure(b, "recovery, a minute with a zone lost", func(*testing.B) { time.Sleep(time.Minute) })
+	recovery.stop()
+	timeNearAndFar(b, "a zone lost", map[string]string{
+		"doctor":      "doctor -A",
+		"drain-check": "drain-check --movable-class disks",
+	})
+	for i := range 90 * *nodeCount {
+		_, err := c.Cloud.AddDisk(ownDisk(storage("shop0", fmt.Sprint("spare-", i), zones[i%3])))
+		cluster.Must(b, err)
+	}
+	timeDriver(b, "driver, the same with ten times the disks")
+	timeNearAndFar(b, "ten times the disks", map[string]string{"move": moveOne})
 }
 
-func timeNearAndFar(b *testing.B, condition string, lines ...string) {
+func timeNearAndFar(b *testing.B, condition string, lines map[string]string) {
+	defer c.Cloud.SetLatency(emulator.Latency{})
 	for _, roundTrip := range []time.Duration{0, 150 * time.Millisecond} {
 		c.Cloud.SetLatency(emulator.Latency{Read: roundTrip})
-		b.Run(fmt.Sprint(condition, ", cloud ", roundTrip, " away"), func(b *testing.B) { timeCommands(b, lines) })
-	}
-}
-
-func timeCommands(b *testing.B, lines []string) {
-	for _, line := range lines {
-		b.Run(strings.ReplaceAll(line, " --", ","), func(b *testing.B) {
-			words := strings.Fields(line)
-			var cpu time.Duration
-			for b.Loop() {
-				r := platter(b, words[0], words[1:]...)
-				if cpu += r.cpu; r.code > 1 || strings.Contains(r.stdout, "Not checked") {
-					b.Fatalf("it exited with %d: %s%.500s", r.code, r.stderr, r.stdout)
+		for _, name := range slices.Sorted(maps.Keys(lines)) {
+			b.Run(fmt.Sprint(condition, ", cloud ", roundTrip, " away/", name), func(b *testing.B) {
+				var cpu time.Duration
+				for b.Loop() {
+					words := slices.Concat([]string{"platter"}, strings.Fields(lines[name]))
+					r := run(b, exec.Command("kubectl", append(words, "--compute-endpoint", c.CloudURL)...))
+					if cpu += r.cpu; r.code > 1 || strings.Contains(r.stdout, "Not checked") {
+						b.Fatalf("it exited with %d: %s%.500s", r.code, r.stderr, r.stdout)
+					}
 				}
-			}
-			b.ReportMetric(cpu.Seconds()/float64(b.N), "cpu-s/op")
-		})
+				b.ReportMetric(cpu.Seconds()/float64(b.N), "cpu-s/op")
+				reportLoad(b)
+			})
+		}
 	}
 }
 
-// fill makes databases of three replicas that keep apart by host and spread
-// over the zones. Each replica has a claim, a volume, a disk and an attachment, and runs.
-func fill(t testing.TB, nodes, replicas int) {
-	const namespace = metav1.NamespaceDefault
-	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "default"}}
-	cluster.Must(t, client.IgnoreAlreadyExists(c.Client.Create(t.Context(), account)))
-	cluster.Must(t, create(t.Context(), cluster.Class("disks", map[string]string{"type": "pd-balanced"})))
-	hostOf := func(replica int) int { return replica % (nodes - nodes%len(zones)) }
-	claims := make([][]string, nodes)
-	for i := range replicas {
-		claims[hostOf(i)] = append(claims[hostOf(i)], claimOf(i))
+// replica numbers the pods of the large cluster. Three make a StatefulSet, with one in each zone.
+type replica int
+
+func (r replica) set() string  { return fmt.Sprint("db", r/3) }
+func (r replica) pod() string  { return fmt.Sprint(r.set(), "-", r%3) }
+func (r replica) pvc() string  { return "data-" + r.pod() }
+func (r replica) zone() string { return zones[r%3] }
+func (r replica) host() int    { return int(r) % (*nodeCount - *nodeCount%3) }
+func (r replica) node() string { return fmt.Sprint("node-", r.host()) }
+
+// namespace is the same for all pods of a node.
+func (r replica) namespace() string { return fmt.Sprint("shop", r.host()/3%*namespaceCount) }
+
+// fill makes the cluster. Each replica has a PVC, a PV, a disk and an attachment, and runs.
+func fill(t testing.TB) {
+	ctx, replicas := t.Context(), 10**nodeCount
+	for _, class := range [][2]string{{"disks", "pd-balanced"}, {"ssd", "pd-ssd"}, {"standard", "pd-standard"}} {
+		cluster.Must(t, create(ctx, cluster.Class(class[0], map[string]string{"type": class[1]})))
 	}
-	inParallel(t, nodes, func(ctx context.Context, i int) error {
-		n := node(fmt.Sprint("node-", i), zones[i%len(zones)])
-		n.Labels["pool"] = fmt.Sprint(i % 2)
-		serveStats(t, n, namespace, claims[i], 50)
+	inParallel(t, *namespaceCount, func(ctx context.Context, i int) error {
+		name := fmt.Sprint("shop", i)
+		account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: name, Name: "default"}}
+		return client.IgnoreAlreadyExists(create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, account))
+	})
+	pvcs := make([][]string, *nodeCount)
+	for r := range replica(replicas) {
+		pvcs[r.host()] = append(pvcs[r.host()], r.pvc())
+	}
+	inParallel(t, *nodeCount, func(ctx context.Context, i int) error {
+		n := node(fmt.Sprint("node-", i), zones[i%3])
+		serveStats(t, n, replica(i).namespace(), pvcs[i], 50)
 		return create(ctx, n, attachLimit(n.Name, 127))
 	})
-	inParallel(t, replicas, func(ctx context.Context, i int) error {
-		app, host := fmt.Sprint("db", i/3), hostOf(i)
-		pod := largePod(app, i%3, fmt.Sprint("node-", host))
-		v := storage(namespace, "data-"+pod.Name, zones[host%len(zones)])
-		if _, err := c.Cloud.AddDisk(v.disk); err != nil {
-			return err
-		}
-		pod.Namespace = namespace
-		attachment := &storagev1.VolumeAttachment{
-			ObjectMeta: metav1.ObjectMeta{Name: v.volume.Name},
-			Spec: storagev1.VolumeAttachmentSpec{
-				Attacher: cluster.DriverName, NodeName: pod.Spec.NodeName,
-				Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &v.volume.Name},
-			},
-		}
-		if err := create(ctx, v.volume, v.claim, pod, attachment); err != nil {
-			return err
-		}
-		pod.Status.Phase, attachment.Status.Attached = corev1.PodRunning, true
-		return errors.Join(c.Client.Status().Update(ctx, pod), c.Client.Status().Update(ctx, attachment))
+	cluster.Must(t, c.Client.Get(ctx, client.ObjectKey{Name: metav1.NamespaceSystem}, &kubeSystem))
+	inParallel(t, replicas, func(ctx context.Context, i int) error { return replica(i).create(ctx) })
+	addDisk(t, ownDisk(storage("shop0", "gone", cluster.ZoneA)))
+	inParallel(t, (replicas+2)/3, func(ctx context.Context, i int) error {
+		return create(ctx, replica(3*i).statefulSet(min(3, replicas-3*i)))
 	})
-	for i := range replicas {
-		awaitBound(t, namespace, i)
+	for r := range replica(replicas) {
+		pvc, pod := &corev1.PersistentVolumeClaim{}, &corev1.Pod{}
+		cluster.Await(t, "a PVC to be bound, and its pod adopted", func() error {
+			err := errors.Join(c.Client.Get(ctx, client.ObjectKey{Namespace: r.namespace(), Name: r.pvc()}, pvc),
+				c.Client.Get(ctx, client.ObjectKey{Namespace: r.namespace(), Name: r.pod()}, pod))
+			done := pvc.Status.Phase == corev1.ClaimBound && len(pod.OwnerReferences) > 0
+			return cluster.Unless(done, "%s is not (error: %v)", r.pod(), err)
+		})
 	}
+	playKubelets(t)
 }
 
-// loseZone cordons a zone's nodes, and replaces their pods with Pending ones. These name
-// GKE's scheduler, which does not run here: ours would take every core to try them.
-func loseZone(t testing.TB, zone string) {
-	var nodes corev1.NodeList
-	var pods corev1.PodList
-	cluster.Must(t, c.Client.List(t.Context(), &nodes, client.MatchingLabels{cluster.ZoneKey: zone}))
-	cluster.Must(t, c.Client.List(t.Context(), &pods))
-	inParallel(t, len(nodes.Items), func(ctx context.Context, i int) error {
-		cordon := client.RawPatch(types.MergePatchType, []byte(`{"spec": {"unschedulable": true}}`))
-		return c.Client.Patch(ctx, &nodes.Items[i], cordon)
-	})
-	lost := slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool {
-		return !slices.ContainsFunc(nodes.Items, func(n corev1.Node) bool { return n.Name == pod.Spec.NodeName })
-	})
-	inParallel(t, len(lost), func(ctx context.Context, i int) error {
-		pod := &lost[i]
-		if err := c.Client.Delete(ctx, pod, client.GracePeriodSeconds(0)); err != nil {
-			return err
-		}
-		pod.ResourceVersion, pod.Spec.NodeName, pod.Spec.SchedulerName = "", "", "gke.io/default-scheduler"
-		return create(ctx, pod)
-	})
+func (r replica) create(ctx context.Context) error {
+	v := storage(r.namespace(), r.pvc(), r.zone())
+	v.volume.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
+	if _, err := c.Cloud.AddDisk(ownDisk(v)); err != nil {
+		return err
+	}
+	v.claim.Labels = map[string]string{"backup": fmt.Sprint(int(r) < *nodeCount)}
+	template := r.statefulSet(3).Spec.Template
+	pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
+	pod.Namespace, pod.Name, pod.Spec.NodeName = r.namespace(), r.pod(), r.node()
+	pod.Labels[appsv1.StatefulSetPodNameLabel] = pod.Name
+	pod.Spec.Volumes = cluster.Pod("", r.pvc()).Spec.Volumes
+	pod.Spec.Volumes[0].Name = "data"
+	attachment := &storagev1.VolumeAttachment{
+		ObjectMeta: metav1.ObjectMeta{Name: v.volume.Name},
+		Spec: storagev1.VolumeAttachmentSpec{
+			Attacher: cluster.DriverName, NodeName: r.node(),
+			Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &v.volume.Name},
+		},
+	}
+	if err := create(ctx, v.volume, v.claim, pod, attachment); err != nil {
+		return err
+	}
+	attachment.Status.Attached = true
+	return errors.Join(setRunning(ctx, pod), c.Client.Status().Update(ctx, attachment))
 }
 
-func claimOf(replica int) string { return fmt.Sprintf("data-db%d-%d", replica/3, replica%3) }
+// kubeSystem has the cluster's ID.
+var kubeSystem corev1.Namespace
 
-func awaitBound(t testing.TB, namespace string, i int) {
-	claim := &corev1.PersistentVolumeClaim{}
-	cluster.Await(t, "a claim to be bound", func() error {
-		err := c.Client.Get(t.Context(), client.ObjectKey{Namespace: namespace, Name: claimOf(i)}, claim)
-		return cluster.Unless(claim.Status.Phase == corev1.ClaimBound, "it is %s (error: %v)", claim.Status.Phase, err)
-	})
+// ownDisk is tagged as this cluster's, so that the sweep looks at it.
+func ownDisk(v *stored) emulator.DiskSpec {
+	v.disk.Description = cloud.Tags{
+		VolumeName: v.volume.Name, ClaimName: v.claim.Name, ClaimNamespace: v.claim.Namespace,
+		CreatedBy: cluster.DriverName, ClusterID: string(kubeSystem.UID),
+	}.Description()
+	return v.disk
 }
 
-func largePod(app string, ordinal int, node string) *corev1.Pod {
-	name := fmt.Sprintf("%s-%d", app, ordinal)
-	pod := cluster.Pod(name, "data-"+name)
-	pod.Labels, pod.Spec.NodeName = map[string]string{"app": app}, node
-	pod.Spec.Containers[0].Resources.Requests = corev1.ResourceList{
+// statefulSet keeps its pods apart by host, and spreads them over the zones. They name
+// GKE's scheduler, which does not run here: ours would take every core to try the Pending ones.
+func (r replica) statefulSet(replicas int) *appsv1.StatefulSet {
+	set := cluster.StatefulSet(r.set(), "disks", int32(replicas))
+	set.Namespace, set.Spec.UpdateStrategy.Type = r.namespace(), appsv1.OnDeleteStatefulSetStrategyType
+	pod := &set.Spec.Template.Spec
+	pod.SchedulerName = "gke.io/default-scheduler"
+	pod.Containers[0].Resources.Requests = corev1.ResourceList{
 		corev1.ResourceCPU: resource.MustParse("250m"), corev1.ResourceMemory: resource.MustParse("1Gi"),
 	}
-	own := &metav1.LabelSelector{MatchLabels: pod.Labels}
-	pod.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
+	own := set.Spec.Selector.DeepCopy()
+	pod.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
 		RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
 			{LabelSelector: own, TopologyKey: corev1.LabelHostname},
 		},
 	}}
-	pod.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{
+	pod.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{
 		{MaxSkew: 1, TopologyKey: corev1.LabelTopologyZone, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: own},
 	}
-	return pod
+	return set
+}
+
+// loseZone makes a zone's nodes unreachable, and has their pods replaced by Pending ones.
+func loseZone(t testing.TB, zone string) {
+	lostZone.Store(zone)
+	inParallel(t, *nodeCount, func(ctx context.Context, i int) error {
+		const lost = `{"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}`
+		if zones[i%3] != zone {
+			return nil
+		}
+		n := node(fmt.Sprint("node-", i), zone)
+		return errors.Join(c.Client.Status().Patch(ctx, n, client.RawPatch(types.MergePatchType, []byte(lost))),
+			c.Client.Patch(ctx, n, client.RawPatch(types.MergePatchType, []byte(`{"spec": {"unschedulable": true}}`))))
+	})
+	for _, step := range []func(context.Context, *corev1.Pod) error{
+		func(ctx context.Context, pod *corev1.Pod) error { return c.Client.Delete(ctx, pod) },
+		func(ctx context.Context, pod *corev1.Pod) error {
+			return cluster.Poll(ctx, "a Pending pod", func() error {
+				err := c.Client.Get(ctx, client.ObjectKeyFromObject(pod), pod)
+				return cluster.Unless(decided(pod) && pod.Spec.NodeName == "", "%s is not (error: %v)", pod.Name, err)
+			})
+		},
+	} {
+		inParallel(t, 10**nodeCount, func(ctx context.Context, i int) error {
+			if r := replica(i); r.zone() == zone {
+				return step(ctx, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: r.namespace(), Name: r.pod()}})
+			}
+			return nil
+		})
+	}
 }
 
 func create(ctx context.Context, objects ...client.Object) error {
