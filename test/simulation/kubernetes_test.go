@@ -46,7 +46,8 @@ func (k *kubernetes) addVolume(volume cluster.Volume) {
 
 func (k *kubernetes) deleteVolume(name string) {
 	k.change(func() {
-		if volume := k.volumes[name]; volume.Retained {
+		// Where the class retains, the disk must stay even if no controller sees the PV go, so none does.
+		if volume := k.volumes[name]; volume.Retained && !k.retaining[name] {
 			k.deletedRetained = append(k.deletedRetained, volume)
 		}
 		delete(k.volumes, name)
