@@ -221,6 +221,7 @@ func (c *claim) mayLeave(d emulator.Disk, when moment) bool {
 	case d.Name == c.name:
 		return true // another driver began it, and did not tag it with the cluster
 	}
-	// The sweep only reports what may be the only copy of its source by now, or what may have had a retained PV.
-	return (c.source != nil || (c.Retained && c.RetainedByClass)) && d.Status == "READY" && c.disk == ""
+	// The sweep only reports what may have had a retained PV, or may be the only copy of its source by now.
+	mayBeRetained := c.Retained && c.RetainedByClass && (c.disk == "" || c.Deleted)
+	return d.Status == "READY" && (mayBeRetained || (c.source != nil && c.disk == ""))
 }
