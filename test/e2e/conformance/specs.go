@@ -8,6 +8,8 @@ package main
 const (
 	onPD        = `\[pd\].*`
 	onHyperdisk = `\[hyperdisk\].*`
+	// groups is defined in test/tools/conformance.
+	groups = `\[groups\]`
 
 	// onlineGrowth runs on XFS. Growing a mounted ext4 takes CAP_SYS_RESOURCE, which root lacks in many sandboxes.
 	onlineGrowth = `\(default fs\).*(should resize volume when PVC is edited|expansion of pvcs created for ephemeral)`
@@ -23,14 +25,16 @@ type selection struct {
 
 // everything runs each spec once, on one of the two kinds of disk.
 var everything = selection{
-	focus:   []string{onPD, onHyperdisk + `(volume-modify|` + onlineGrowth + `|` + sharedBlock + `)`},
-	atLeast: 130,
+	focus:   []string{onPD, groups, onHyperdisk + `(volume-modify|` + onlineGrowth + `|` + sharedBlock + `)`},
+	atLeast: 131,
 }
 
 // quickSpecs leaves out what must run alone, what mostly waits, and what Kubernetes itself marks as flaky.
 var quickSpecs = selection{
-	focus:   everything.focus,
-	skip:    []string{`\[Serial\]`, `\[Flaky\]`, `data source in parallel`, `restarting containers`, `vac-protection`},
+	focus: everything.focus,
+	skip: []string{
+		`\[Serial\]`, `\[Flaky\]`, `data source in parallel`, `restarting containers`, `vac-protection`, groups,
+	},
 	atLeast: 117,
 }
 
