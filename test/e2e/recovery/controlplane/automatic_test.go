@@ -198,7 +198,7 @@ func leavesLostClaimToAdopt(t *testing.T) {
 	twin := cloud.Tags{ClaimName: dataClaim, ClaimNamespace: w.Namespace, VolumeName: volume.Name}
 	_, err := gce.AddDisk(emulator.DiskSpec{Name: "twin", Zone: cluster.ZoneB, Description: twin.Description()})
 	cluster.Must(t, err)
-	w.wantPlatter(false, "choose one with --disk", "adopt", "pvc/"+dataClaim)
+	w.wantPlatter(false, "name the right one with --disk", "adopt", "pvc/"+dataClaim)
 	w.wantPlatter(true, "gets disk", "adopt", "pvc/"+dataClaim, "--disk", w.oldDisk(), "--dry-run")
 	if phase := w.claim(dataClaim).Status.Phase; phase != corev1.ClaimLost {
 		t.Fatalf("the claim is %s after a dry run", phase)
