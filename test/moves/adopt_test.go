@@ -64,7 +64,7 @@ func TestAnAdoptedPVGetsItsReclaimPolicyBack(t *testing.T) {
 	adopt := func(left int) func(*world) {
 		return func(w *world) {
 			w.deletePVCs()
-			w.platter("adopt pod/db-0", 0, "reclaim policy")
+			w.platter("adopt pod/db-0", 0)
 			w.wantDisksToGoWithThePVCs(left)
 		}
 	}
@@ -97,7 +97,7 @@ func TestWhatDeletedAnAdoptedPVCCannotTakeItsDiskAfterAll(t *testing.T) {
 		})
 		w.Delete(owner)
 		time.Sleep(time.Minute)
-		w.platter("adopt pvc/data-db-0 --owners-paused", 0, "Finished")
+		w.platter("adopt pvc/data-db-0 --owners-paused", 0, "reclaim policy   Delete   Retain", "Finished")
 		time.Sleep(time.Minute)
 		if pvc := w.pvc(data); pvc == nil || pvc.DeletionTimestamp != nil {
 			t.Fatalf("the garbage collector has deleted the PVC again: %v", pvc)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/platter-csi/platter/api/v1alpha1"
 	"github.com/platter-csi/platter/internal/kube"
+	"github.com/platter-csi/platter/internal/operator/recyclebin"
 	"github.com/platter-csi/platter/internal/operator/swap"
 	"github.com/platter-csi/platter/internal/slice"
 	"github.com/platter-csi/platter/pkg/cloud"
@@ -84,6 +85,10 @@ func rate(value int64, facts cloud.Rate) any {
 func (p Planner) Differences(plan Plan) (differences []Difference) {
 	for i, v := range plan.Move.Status.Volumes {
 		if p.staysOnItsPV(plan, v) {
+			if from := recyclebin.ChosenPolicy(plan.Volumes[i].PV); from != v.NewReclaimPolicy {
+				differences = append(differences,
+					Difference{v.Claim.Name, "reclaim policy", string(from), string(v.NewReclaimPolicy)})
+			}
 			continue
 		}
 		before, after := p.ends(plan.Move.Namespace, v, plan.Volumes[i])
