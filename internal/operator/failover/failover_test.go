@@ -77,8 +77,8 @@ func (c *cluster) database(name, class string, replicas int32) {
 
 func (c *cluster) pod(name string) *corev1.Pod { return fake.Get[*corev1.Pod](c.Cluster, name) }
 
-func (c *cluster) tainted(node string) bool {
-	return failover.TaintOf(fake.Get[*corev1.Node](c.Cluster, node)) != nil
+func (c *cluster) a1Tainted() bool {
+	return failover.TaintOf(fake.Get[*corev1.Node](c.Cluster, fake.NodeA1)) != nil
 }
 
 func (c *cluster) awaitOn(node, name string, limit time.Duration) {
@@ -117,7 +117,7 @@ func TestStoppedNodeIsTaintedUntilItRuns(t *testing.T) {
 		c.must(c.Cloud.StartInstance(c.Instance(fake.NodeA1)))
 		c.Await(time.Minute, func() error {
 			marks := fake.Get[*appsv1.StatefulSet](c.Cluster, "db").Annotations
-			return fake.Unless(!c.tainted(fake.NodeA1) && len(marks) == 0, "the taint or a mark is left: %v", marks)
+			return fake.Unless(!c.a1Tainted() && len(marks) == 0, "the taint or a mark is left: %v", marks)
 		})
 	})
 }
@@ -128,7 +128,7 @@ func TestTaintIsRemovedAlsoAfterFailOverWasSwitchedOff(t *testing.T) {
 		c.start()
 		c.must(c.Cloud.StopInstance(c.Instance(fake.NodeA1)))
 		c.SetNodeReachable(fake.NodeA1, false)
-		c.Await(time.Second, func() error { return fake.Unless(c.tainted(fake.NodeA1), "the node has no taint") })
+		c.Await(time.Second, func() error { return fake.Unless(c.a1Tainted(), "the node has no taint") })
 		c.process.Kill()
 		p := c.NewProcess()
 		p.ReconcileKey(client.ObjectKey{}, failover.New(p.Env(reconciler.Policy{})))
@@ -136,7 +136,7 @@ func TestTaintIsRemovedAlsoAfterFailOverWasSwitchedOff(t *testing.T) {
 		c.SetNodeReachable(fake.NodeA1, true)
 		c.Await(5*time.Minute, func() error {
 			marks := fake.Get[*appsv1.StatefulSet](c.Cluster, "db").Annotations
-			return fake.Unless(!c.tainted(fake.NodeA1) && len(marks) == 0, "the taint or a mark is left: %v", marks)
+			return fake.Unless(!c.a1Tainted() && len(marks) == 0, "the taint or a mark is left: %v", marks)
 		})
 	})
 }
@@ -177,7 +177,7 @@ func TestInstanceThatRestartsWhileAnotherZoneHangsIsNotTainted(t *testing.T) {
 
 func TestHungZoneDoesNotHoldUpTheFailOverOfAnother(t *testing.T) {
 	withHungZone(t, func(c *cluster) {
-		c.Await(7*time.Second, func() error { return fake.Unless(c.tainted(fake.NodeA1), "the node has no taint") })
+		c.Await(7*time.Second, func() error { return fake.Unless(c.a1Tainted(), "the node has no taint") })
 	})
 }
 

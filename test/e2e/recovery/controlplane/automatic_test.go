@@ -114,8 +114,8 @@ func recreatesOneAtATime(t *testing.T) {
 	})
 }
 
-func (w *workload) pod(name string) *corev1.Pod {
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name}}
+func (w *workload) firstPod() *corev1.Pod {
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "db-0"}}
 	w.Get(pod)
 	return pod
 }
@@ -193,7 +193,7 @@ func leavesLostClaimToAdopt(t *testing.T) {
 	w.loseVolume(volume)
 	w.scale(1)
 	w.AwaitEvent("db-0", "still exists")
-	pod := w.pod("db-0")
+	pod := w.firstPod()
 
 	twin := cloud.Tags{ClaimName: dataClaim, ClaimNamespace: w.Namespace, VolumeName: volume.Name}
 	_, err := gce.AddDisk(emulator.DiskSpec{Name: "twin", Zone: cluster.ZoneB, Description: twin.Description()})
@@ -237,7 +237,7 @@ func awaitNodeEvent(t *testing.T, node *corev1.Node, text string) {
 
 func failsOver(t *testing.T) {
 	w, node := onDownNode(t, "node")
-	instance, pod := instanceOf(node.Name, cluster.ZoneA), w.pod("db-0")
+	instance, pod := instanceOf(node.Name, cluster.ZoneA), w.firstPod()
 	wantInService := func(why string) {
 		t.Helper()
 		awaitNodeEvent(t, node, why)

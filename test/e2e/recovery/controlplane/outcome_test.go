@@ -34,7 +34,7 @@ func outlivesNewVolume(t *testing.T) {
 	pod := w.AwaitRunning("db-0")
 	w.loseVolume(w.AwaitBound(dataClaim))
 	w.wantPlatter(false, "abort with --discard-writes", "move", "abort", "move")
-	if now := w.pod("db-0"); now.UID != pod.UID || now.DeletionTimestamp != nil {
+	if now := w.firstPod(); now.UID != pod.UID || now.DeletionTimestamp != nil {
 		t.Fatal("the pod was taken off the disk that has its latest writes")
 	}
 	w.wantPlatter(false, "kubectl platter adopt", "move", "finish", "move")

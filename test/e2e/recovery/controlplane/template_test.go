@@ -23,7 +23,7 @@ import (
 // The user is an administrator of the namespace and no more, and the controller has only the chart's role.
 func completesTemplateUpdate(t *testing.T) {
 	w := running(t)
-	pod, key, oldUID := w.pod("db-0"), client.ObjectKeyFromObject(w.set), w.set.UID
+	pod, key, oldUID := w.firstPod(), client.ObjectKeyFromObject(w.set), w.set.UID
 	w.Create(&rbacv1.RoleBinding{
 		ObjectMeta: metav1.ObjectMeta{Name: "admin"}, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "admin"},
 		Subjects: []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: "dba"}},
