@@ -162,12 +162,11 @@ func (v *stored) diskID() string {
 	return cloud.DiskID{Project: emulator.DefaultProject, Zone: v.disk.Zone, Name: v.disk.Name}.String()
 }
 
-func addDisk(t testing.TB, spec emulator.DiskSpec) string {
+func addDisk(t testing.TB, spec emulator.DiskSpec) {
 	t.Helper()
 	id, err := c.Cloud.AddDisk(spec)
 	cluster.Must(t, err)
 	t.Cleanup(func() { _ = c.Cloud.DeleteDisk(id) }) // some tests delete it themselves
-	return id
 }
 
 // bind creates disks, volumes and claims, and waits for the controller manager to bind them.
