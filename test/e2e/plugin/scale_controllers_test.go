@@ -178,8 +178,8 @@ func watch[T client.Object](t testing.TB, kind T, react func(context.Context, T)
 var lostZone atomic.Value
 
 // playKubelets also plays the attacher, and a scheduler that puts each pod where it was.
-func playKubelets(t testing.TB) {
-	watch(t, &corev1.Pod{}, func(ctx context.Context, pod *corev1.Pod) error {
+func playKubelets(t testing.TB) client.Reader {
+	return watch(t, &corev1.Pod{}, func(ctx context.Context, pod *corev1.Pod) error {
 		var set, ordinal replica
 		_, _ = fmt.Sscanf(pod.Name, "db%d-%d", &set, &ordinal) // every pod has such a name
 		switch r := 3*set + ordinal; {
@@ -240,10 +240,10 @@ func playSnapshotter(ctx context.Context, snapshot *snapshotv1.VolumeSnapshot) e
 }
 
 // awaitAll waits until the cache has this many objects that are done, for as long as their number grows.
-func awaitAll[T client.Object](b *testing.B, from client.Reader, list client.ObjectList, want int, done func(T) bool) {
+func awaitAll[T client.Object](t testing.TB, from client.Reader, list client.ObjectList, want int, done func(T) bool) {
 	for count := 0; count < want; {
-		cluster.Await(b, "more to be done", func() error {
-			cluster.Must(b, from.List(b.Context(), list, client.UnsafeDisableDeepCopy))
+		cluster.Await(t, "more to be done", func() error {
+			cluster.Must(t, from.List(t.Context(), list, client.UnsafeDisableDeepCopy))
 			items, err := meta.ExtractList(list)
 			before := count
 			count = 0

@@ -21,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	volumehelper "k8s.io/component-helpers/storage/volume"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/platter-csi/platter/pkg/cloud"
@@ -48,7 +49,7 @@ func BenchmarkLargeCluster(b *testing.B) {
 			thirty, n = thirty+" statefulset/"+r.set(), n+1
 		}
 	}
-	timeNearAndFar(b, "healthy", map[string]string{
+	timeCommands(b, "healthy", map[string]string{
 		"doctor":               "doctor -A",
 		"disks":                "disks -A",
 		"drain-check":          "drain-check --zone " + cluster.ZoneA,
@@ -66,7 +67,7 @@ func BenchmarkLargeCluster(b *testing.B) {
 	loseZone(b, cluster.ZoneA)
 	recovery.measure(b, "recovery, a minute with a zone lost", func(*testing.B) { time.Sleep(time.Minute) })
 	recovery.stop()
-	timeNearAndFar(b, "a zone lost", map[string]string{
+	timeCommands(b, "a zone lost", map[string]string{
 		"doctor":      "doctor -A",
 		"drain-check": "drain-check --movable-class disks",
 	})
@@ -75,27 +76,25 @@ func BenchmarkLargeCluster(b *testing.B) {
 		cluster.Must(b, err)
 	}
 	timeDriver(b, "driver, the same with ten times the disks")
-	timeNearAndFar(b, "ten times the disks", map[string]string{"move": moveOne})
+	timeCommands(b, "ten times the disks", map[string]string{"move": moveOne})
 }
 
-func timeNearAndFar(b *testing.B, condition string, lines map[string]string) {
+func timeCommands(b *testing.B, condition string, lines map[string]string) {
+	c.Cloud.SetLatency(emulator.Latency{Read: 150 * time.Millisecond})
 	defer c.Cloud.SetLatency(emulator.Latency{})
-	for _, roundTrip := range []time.Duration{0, 150 * time.Millisecond} {
-		c.Cloud.SetLatency(emulator.Latency{Read: roundTrip})
-		for _, name := range slices.Sorted(maps.Keys(lines)) {
-			b.Run(fmt.Sprint(condition, ", cloud ", roundTrip, " away/", name), func(b *testing.B) {
-				var cpu time.Duration
-				for b.Loop() {
-					words := slices.Concat([]string{"platter"}, strings.Fields(lines[name]))
-					r := run(b, exec.Command("kubectl", append(words, "--compute-endpoint", c.CloudURL)...))
-					if cpu += r.cpu; r.code > 1 || strings.Contains(r.stdout, "Not checked") {
-						b.Fatalf("it exited with %d: %s%.500s", r.code, r.stderr, r.stdout)
-					}
+	for _, name := range slices.Sorted(maps.Keys(lines)) {
+		b.Run(condition+"/"+name, func(b *testing.B) {
+			words := strings.Fields("platter " + lines[name] + " --compute-endpoint " + c.CloudURL)
+			var cpu time.Duration
+			for b.Loop() {
+				r := run(b, exec.Command("kubectl", words...))
+				if cpu += r.cpu; r.code > 1 || strings.Contains(r.stdout, "Not checked") {
+					b.Fatalf("it exited with %d: %s%.500s", r.code, r.stderr, r.stdout)
 				}
-				b.ReportMetric(cpu.Seconds()/float64(b.N), "cpu-s/op")
-				reportLoad(b)
-			})
-		}
+			}
+			b.ReportMetric(cpu.Seconds()/float64(b.N), "cpu-s/op")
+			reportLoad(b)
+		})
 	}
 }
 
@@ -138,16 +137,21 @@ func fill(t testing.TB) {
 	inParallel(t, (replicas+2)/3, func(ctx context.Context, i int) error {
 		return create(ctx, replica(3*i).statefulSet(min(3, replicas-3*i)))
 	})
-	for r := range replica(replicas) {
-		pvc, pod := &corev1.PersistentVolumeClaim{}, &corev1.Pod{}
-		cluster.Await(t, "a PVC to be bound, and its pod adopted", func() error {
-			err := errors.Join(c.Client.Get(ctx, client.ObjectKey{Namespace: r.namespace(), Name: r.pvc()}, pvc),
-				c.Client.Get(ctx, client.ObjectKey{Namespace: r.namespace(), Name: r.pod()}, pod))
-			done := pvc.Status.Phase == corev1.ClaimBound && len(pod.OwnerReferences) > 0
-			return cluster.Unless(done, "%s is not (error: %v)", r.pod(), err)
-		})
+	adopted := func(pod *corev1.Pod) bool { return len(pod.OwnerReferences) > 0 }
+	awaitAll(t, playKubelets(t), &corev1.PodList{}, replicas, adopted)
+}
+
+// createBound does the work of Kubernetes's binder, whose one worker would take longer than all the rest.
+func createBound(ctx context.Context, v *stored) error {
+	v.claim.Annotations = map[string]string{volumehelper.AnnBindCompleted: "yes"}
+	if err := create(ctx, v.claim); err != nil {
+		return err
 	}
-	playKubelets(t)
+	v.volume.Spec.ClaimRef.UID = v.claim.UID
+	bound := client.RawPatch(types.MergePatchType,
+		[]byte(`{"status": {"phase": "Bound", "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "10Gi"}}}`))
+	return errors.Join(create(ctx, v.volume),
+		c.Client.Status().Patch(ctx, v.volume, bound), c.Client.Status().Patch(ctx, v.claim, bound))
 }
 
 func (r replica) create(ctx context.Context) error {
@@ -170,7 +174,7 @@ func (r replica) create(ctx context.Context) error {
 			Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &v.volume.Name},
 		},
 	}
-	if err := create(ctx, v.volume, v.claim, pod, attachment); err != nil {
+	if err := errors.Join(createBound(ctx, v), create(ctx, pod, attachment)); err != nil {
 		return err
 	}
 	attachment.Status.Attached = true
