@@ -43,6 +43,7 @@ func NewRunner(env *reconciler.Env) *Runner { return &Runner{Env: env, started: 
 func (r *Runner) Run(ctx context.Context, move *v1alpha1.VolumeMove, fill Fill) (reconcile.Result, error) {
 	s := &Swap{Runner: r, Move: move, fill: fill, saved: *move.Status.DeepCopy()}
 	s.tasks = r.tasksOf(ctx, move)
+	defer func() { s.Namespace = nil }() // a task that runs for hours would keep all of it in memory
 	s.readRequest()
 	var err error
 	for err == nil && !move.Status.Phase.Final() {
