@@ -109,9 +109,9 @@ recovery:
   extraArgs: []
   # More environment variables, as in a container.
   extraEnv: []
-  # Requests and limits. It keeps every pod and PVC in memory, so there is no limit.
+  # Requests and limits. It keeps every pod and PVC in memory, so there is no limit. Request 512Mi for each 10,000 PVCs.
   resources:
-    requests: {cpu: 20m, memory: 64Mi}
+    requests: {cpu: 20m, memory: 128Mi}
   # An existing PriorityClass. If empty, the chart creates one.
   priorityClassName: ""
   # More annotations for the pods.
