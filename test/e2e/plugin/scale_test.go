@@ -61,7 +61,7 @@ func BenchmarkLargeCluster(b *testing.B) {
 		"snapshot":             "snapshot statefulset/db0 -n shop0 --dry-run",
 		"snapshots":            "snapshots -A",
 		"restore":              "restore statefulset/db0 -n shop0 --dry-run --from " + backupName,
-		"adopt":                "adopt pvc/gone -n shop0 --dry-run",
+		"adopt":                "adopt pvc/gone -n shop0 --disk shop0-gone --dry-run",
 		"resize":               "resize statefulset/db0 -n shop0 --to 20Gi --dry-run",
 	})
 	loseZone(b, cluster.ZoneA)
