@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/platter-csi/platter/api/v1alpha1"
@@ -20,9 +19,6 @@ const (
 	// planTimeout bounds the reading of the move's disks.
 	planTimeout = 15 * time.Second
 )
-
-// planning lets one plan run at a time. Each builds a model of the whole cluster, and waits for nothing.
-var planning sync.Mutex
 
 // newPlanner reads from the cache, so that neither an evacuation nor a refusal lists the whole cluster.
 // What passes there is not acted on unread: each step of the swap reads its PVCs, PVs and disks itself.
@@ -60,8 +56,8 @@ func planMove(
 	defer cancel()
 	disks := state.GetDisks(reading, s.Cloud, plan.DisksAround(planner.State, s.Move)...)
 	planner.State, planner.Backups = planner.WithCloud(disks), backups
-	planning.Lock()
-	defer planning.Unlock()
+	leave := s.Plans.Enter()
+	defer leave()
 	planned, refusal := planner.Plan(s.Move)
 	switch {
 	case refusal == nil:

@@ -28,7 +28,8 @@ var errIdle = errors.New("nothing to do")
 type Runner struct {
 	*reconciler.Env
 	// Wake asks for a reconcile of a move whose background work has ended. It may be nil.
-	Wake func(client.ObjectKey)
+	Wake  func(client.ObjectKey)
+	Plans PlanQueue
 
 	started time.Time
 	// background has the *tasks of each move, by client.ObjectKey.
@@ -41,6 +42,9 @@ func NewRunner(env *reconciler.Env) *Runner { return &Runner{Env: env, started: 
 // Run takes a move through as many phases as it can without waiting.
 // The work that it leaves in the background ends with ctx.
 func (r *Runner) Run(ctx context.Context, move *v1alpha1.VolumeMove, fill Fill) (reconcile.Result, error) {
+	if r.Plans.putsOff(move) {
+		return reconcile.Result{RequeueAfter: backlogPause}, nil
+	}
 	s := &Swap{Runner: r, Move: move, fill: fill, saved: *move.Status.DeepCopy()}
 	s.tasks = r.tasksOf(ctx, move)
 	defer func() { s.Namespace = nil }() // a task that runs for hours would keep all of it in memory
