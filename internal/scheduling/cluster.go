@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 	resourcehelper "k8s.io/component-helpers/resource"
+	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/utils/ptr"
 
 	"github.com/platter-csi/platter/internal/kube"
@@ -26,6 +27,8 @@ type Cluster struct {
 	byPod        map[*corev1.Pod]*PodInfo
 	// nodeCount includes the nodes that a scale-up has only considered.
 	nodeCount int
+	// lowestPriority is at most that of any pod.
+	lowestPriority int32
 	// Steps measures the work done, so that trials can stop without reading a clock.
 	Steps int
 
@@ -105,6 +108,7 @@ func NewCluster(s *state.State, remove func(*corev1.Node) bool) *Cluster {
 		// Of the pods that are shutting down, only a StatefulSet's are not replaced yet.
 		if pod := &s.Pods[i]; !kube.Finished(pod) && (pod.DeletionTimestamp == nil || kube.OwnedBy(pod, "StatefulSet")) {
 			p := c.newPodInfo(pod)
+			c.lowestPriority = min(c.lowestPriority, schedulinghelper.PodPriority(pod))
 			if node := byName[pod.Spec.NodeName]; node != nil {
 				p.Bind(node)
 			}

@@ -72,6 +72,9 @@ func (c *Cluster) Preemptible(pod *PodInfo) *NodeInfo {
 	if policy := pod.Spec.PreemptionPolicy; policy != nil && *policy == corev1.PreemptNever {
 		return nil
 	}
+	if schedulinghelper.PodPriority(pod.Pod) <= c.lowestPriority {
+		return nil
+	}
 	cycle := c.NewCycle(pod)
 	outranks := func(other *PodInfo) bool {
 		return schedulinghelper.PodPriority(other.Pod) >= schedulinghelper.PodPriority(pod.Pod)
