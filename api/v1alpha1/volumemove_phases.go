@@ -42,6 +42,9 @@ const (
 // Final reports whether the move has ended and holds nothing.
 func (p Phase) Final() bool { return p == Finished || p == Aborted || p == Refused }
 
+// BeforeStop reports whether the move has yet to touch its pod and its PVCs.
+func (p Phase) BeforeStop() bool { return p == "" || p == Preparing }
+
 // Switched reports whether the PVCs have been bound to the new PVs, and the move can still end either way.
 func (p Phase) Switched() bool { return p == Starting || p == Moved }
 

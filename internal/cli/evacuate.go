@@ -152,7 +152,7 @@ func (c *evacuateCommand) plan(ctx context.Context) (result evacuationResult, er
 		}
 	}
 	if !c.skipPodCheck && !c.checkNextPods(ctx, s, result.with(toBeMoved)) {
-		result.Unchecked = append(result.Unchecked, "whether the pods can be created again, since you may not create pods")
+		result.Unchecked = append(result.Unchecked, podsUnchecked)
 	}
 	return result, nil
 }

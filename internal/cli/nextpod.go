@@ -20,7 +20,10 @@ import (
 // The plugin makes this dry run, and not the recovery controller: the right to create pods in every namespace would
 // give the controller the rights of every service account.
 
-const skipPodCheckUsage = "Do not check with a dry run that the pods could be created again."
+const (
+	skipPodCheckUsage = "Do not check with a dry run that the pods could be created again."
+	podsUnchecked     = "whether the pods can be created again, since you may not create pods"
+)
 
 // checkNextPods refuses moves that would stop a pod which admission would then keep from being created again.
 func (c *moveRunner) checkNextPods(ctx context.Context, result *movesResult) error {
@@ -39,8 +42,7 @@ func (c *moveRunner) checkNextPods(ctx context.Context, result *movesResult) err
 			case err != nil:
 				return err
 			case !allowed:
-				result.Unchecked = append(result.Unchecked,
-					"whether the pods can be created again, since you may not create pods")
+				result.Unchecked = append(result.Unchecked, podsUnchecked)
 				return nil
 			}
 		}

@@ -2,11 +2,12 @@ package doctor
 
 import (
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/platter-csi/platter/internal/kube"
 )
 
 // No finding depends on the wording of an event for its verdict, except on whether it names a PV or PVC.
@@ -20,20 +21,9 @@ func indexEvents(events []corev1.Event) map[types.UID][]*corev1.Event {
 		}
 	}
 	for _, events := range byObject {
-		slices.SortStableFunc(events, func(a, b *corev1.Event) int { return lastSeen(b).Compare(lastSeen(a)) })
+		slices.SortStableFunc(events, func(a, b *corev1.Event) int { return kube.LastSeen(b).Compare(kube.LastSeen(a)) })
 	}
 	return byObject
-}
-
-// lastSeen covers both of Kubernetes's ways to record an event.
-func lastSeen(event *corev1.Event) time.Time {
-	switch {
-	case event.Series != nil:
-		return event.Series.LastObservedTime.Time
-	case !event.LastTimestamp.IsZero():
-		return event.LastTimestamp.Time
-	}
-	return event.EventTime.Time
 }
 
 // lastWarning returns, as a sentence, the object's latest warning with one of the reasons, or "" if there is none.
@@ -44,7 +34,7 @@ func (d *doctor) lastWarning(object metav1.Object, reasons ...string) string {
 
 func (d *doctor) lastWarningSince(object metav1.Object, since metav1.Time, reasons ...string) string {
 	for _, event := range d.events[object.GetUID()] {
-		if (len(reasons) == 0 || slices.Contains(reasons, event.Reason)) && !lastSeen(event).Before(since.Time) {
+		if (len(reasons) == 0 || slices.Contains(reasons, event.Reason)) && !kube.LastSeen(event).Before(since.Time) {
 			return sentence(event.Message)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/platter-csi/platter/internal/growth"
+	"github.com/platter-csi/platter/internal/kube"
 	"github.com/platter-csi/platter/internal/resize"
 )
 
@@ -39,7 +40,7 @@ func (d *doctor) blockedGrowth(claim *pvc) *Finding {
 	}
 	// Only the controller knows of a quota, or of a node plugin that it cannot reach.
 	for _, event := range d.events[claim.UID] {
-		if growth.SeenOnlyByController(event) && !lastSeen(event).Before(d.lately(claim).Time) {
+		if growth.SeenOnlyByController(event) && !kube.LastSeen(event).Before(d.lately(claim).Time) {
 			return blocked(strings.TrimPrefix(event.Message, growth.BlockedPrefix))
 		}
 	}

@@ -66,7 +66,7 @@ func (d *doctor) lately(claim *pvc) metav1.Time {
 
 func (d *doctor) otherWarning(object metav1.Object) *corev1.Event {
 	for _, event := range d.events[object.GetUID()] {
-		if !checkedReasons.Has(event.Reason) && d.Now.Sub(lastSeen(event)) < warningLasts {
+		if !checkedReasons.Has(event.Reason) && d.Now.Sub(kube.LastSeen(event)) < warningLasts {
 			return event
 		}
 	}

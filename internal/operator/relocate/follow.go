@@ -27,14 +27,9 @@ func beforeSwitch(move *v1alpha1.VolumeMove) bool {
 	return move.Spec.Outcome == "" && slices.Contains(early, move.Status.Phase)
 }
 
-// preparing reports whether the move has yet to touch the PVCs.
-func preparing(move *v1alpha1.VolumeMove) bool {
-	return move.Status.Phase == "" || move.Status.Phase == v1alpha1.Preparing
-}
-
 func stalled(move *v1alpha1.VolumeMove) bool {
 	since := cmp.Or(move.Status.ProgressTime.Time, move.CreationTimestamp.Time)
-	return preparing(move) && !move.Status.Reason.Progressing() && time.Since(since) >= stallTimeout
+	return move.Status.Phase.BeforeStop() && !move.Status.Reason.Progressing() && time.Since(since) >= stallTimeout
 }
 
 func abortDeclined(move *v1alpha1.VolumeMove) bool {

@@ -37,7 +37,7 @@ func (x *moveIndex) add(move *v1alpha1.VolumeMove) {
 		key := types.NamespacedName{Namespace: move.Namespace, Name: name}
 		x.byClaim[key] = append(x.byClaim[key], move)
 	}
-	if !isOurs(move) || !preparing(move) {
+	if !isOurs(move) || !move.Status.Phase.BeforeStop() {
 		return
 	}
 	if pod := x.podOf(move); pod != nil && kube.Workload(pod) != "" {

@@ -1,7 +1,6 @@
 package relocate
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -44,7 +43,7 @@ func (p *pass) scaleUpToCome(ctx context.Context, pod *corev1.Pod) (_ string, er
 		}
 	}
 	last := p.scaleUps[pod.Namespace][pod.UID]
-	if last != nil && scaleUpEvents[last.Reason] && time.Since(timeOf(last)) < provisionTime {
+	if last != nil && scaleUpEvents[last.Reason] && time.Since(kube.LastSeen(last)) < provisionTime {
 		return "an autoscaler is adding a node for it", nil
 	}
 	return "", nil
@@ -63,19 +62,12 @@ func (p *pass) readScaleUps(ctx context.Context, namespace string) (scaleUps, er
 	for i := range events.Items {
 		event := &events.Items[i]
 		last := latest[event.InvolvedObject.UID]
-		if _, known := scaleUpEvents[event.Reason]; known && (last == nil || !timeOf(event).Before(timeOf(last))) {
+		_, known := scaleUpEvents[event.Reason]
+		if known && (last == nil || !kube.LastSeen(event).Before(kube.LastSeen(last))) {
 			latest[event.InvolvedObject.UID] = event
 		}
 	}
 	return latest, nil
-}
-
-// timeOf returns when the event last occurred, in whichever of the two APIs it was recorded.
-func timeOf(event *corev1.Event) time.Time {
-	if event.Series != nil {
-		return event.Series.LastObservedTime.Time
-	}
-	return cmp.Or(event.LastTimestamp.Time, event.EventTime.Time)
 }
 
 func zonesOfDisks(s *state.State, pod *corev1.Pod) (zones []string) {

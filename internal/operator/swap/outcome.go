@@ -70,7 +70,7 @@ func (v *Volume) leftOld() bool { return !v.original() && !takes(v.PVC, v.OldPV)
 
 // checkWayBack returns nil if going back can be completed, and loses no write that may not be lost.
 func (s *Swap) checkWayBack(ctx context.Context, discardWrites bool) error {
-	if phase := s.Move.Status.Phase; phase == "" || phase == v1alpha1.Preparing {
+	if s.Move.Status.Phase.BeforeStop() {
 		return nil
 	}
 	if err := s.checkWrites(ctx, discardWrites); err != nil {

@@ -32,6 +32,5 @@ func (q *PlanQueue) Enter() (leave func()) {
 // putsOff reports whether the move should come back later, before it has read anything. In the queue it would
 // hold its own copy of the cluster, and a worker that a move whose pod is down may need.
 func (q *PlanQueue) putsOff(move *v1alpha1.VolumeMove) bool {
-	mayPlan := move.Status.Phase == "" || move.Status.Phase == v1alpha1.Preparing
-	return mayPlan && q.length.Load() >= maxQueuedPlans
+	return move.Status.Phase.BeforeStop() && q.length.Load() >= maxQueuedPlans
 }
